@@ -1,0 +1,3 @@
+from ratesim.errors import RatesimError
+
+__all__ = ["RatesimError"]
