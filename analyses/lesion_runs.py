@@ -1,0 +1,166 @@
+"""Run many lesions of one network on the same trials, a bounded number at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import islice
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pint
+import xarray as xr
+
+from ratesim.analyses.labelled import require_dims
+from ratesim.errors import RatesimError, suggest
+
+if TYPE_CHECKING:
+    from ratesim import Network, Population
+
+Measure = Callable[[xr.DataTree], xr.DataArray | float]
+# Row-major unit numbers for each lesioned population, and None for each lesioned projection.
+Cut = dict[str, np.ndarray | None]
+
+BATCH_DIM = "lesion_in_batch"
+LARGEST_BATCH = 256
+# A run holds working arrays beside its recording.
+MEMORY_PER_RECORDED_BYTE = 3
+
+
+class LesionRunner:
+    """Measures the intact network once, and then any number of lesions."""
+
+    def __init__(
+        self,
+        net: Network,
+        measure: Measure,
+        duration: Any,
+        onset: Any,
+        memory: float,
+        run_options: dict[str, Any],
+    ) -> None:
+        if "to" in run_options:
+            raise RatesimError("A lesion study keeps only its measure, so it does not take to=.")
+        self.net, self.measure, self.duration, self.onset = net, measure, duration, onset
+        self.options = {"progress": False, **run_options}
+        rec = net.run(duration, **self.options)
+        self.intact = self._measured(rec)
+        fitting = memory // (MEMORY_PER_RECORDED_BYTE * max(rec.nbytes, 1))
+        self.batch_size = int(np.clip(fitting, 1, LARGEST_BATCH))
+
+    def measure_each(self, cuts: Iterable[Cut]) -> Iterator[xr.DataArray]:
+        """The measure under each lesion in turn."""
+        waiting = iter(cuts)
+        while batch := list(islice(waiting, self.batch_size)):
+            yield from self._run(batch)
+
+    def _run(self, batch: list[Cut]) -> list[xr.DataArray]:
+        lesioned = self.net
+        for name in dict.fromkeys(name for cut in batch for name in cut):
+            lesioned = lesioned.lesion(name, self._mask(name, batch))
+        rec = lesioned.run(self.duration, **self.options)
+        # The measure sees one lesion at a time, so that no reduction can mix them.
+        return [self._measured(rec.isel({BATCH_DIM: k}, drop=True)) for k in range(len(batch))]
+
+    def _measured(self, rec: xr.DataTree) -> xr.DataArray:
+        value = self.measure(rec)
+        if not isinstance(value, xr.DataArray | float | int | np.number):
+            raise RatesimError(
+                f"The measure must return a DataArray or a number, not {type(value).__name__}."
+            )
+        # astype copies: a view would keep the whole recording alive.
+        return xr.DataArray(value).astype(float, copy=True)
+
+    def _mask(self, name: str, batch: list[Cut]) -> xr.DataArray:
+        coords = {BATCH_DIM: np.arange(len(batch))}
+        if name in self.net.synapses:
+            mask = xr.DataArray([name in cut for cut in batch], coords=coords)
+        else:
+            population = self.net.populations[name]
+            flat = np.zeros((len(batch), population.size), bool)
+            for row, cut in zip(flat, batch, strict=True):
+                row[cut.get(name, [])] = True
+            shaped = flat.reshape(-1, *population.shape)
+            mask = xr.DataArray(shaped, coords=coords, dims=(BATCH_DIM, *population.dims))
+        if self.onset is None:
+            return mask
+        attrs = {"units": str(self.onset.units)} if isinstance(self.onset, pint.Quantity) else {}
+        start = float(getattr(self.onset, "magnitude", self.onset))
+        if start <= 0:
+            return mask
+        time = xr.DataArray([0.0, start], dims="time", attrs=attrs)
+        return mask & xr.DataArray([False, True], coords={"time": time})
+
+
+def as_cut(net: Network, lesion: Any) -> Cut:
+    """Read a lesion given as a name, as (name, units), or as a mapping of names to units."""
+    if isinstance(lesion, str):
+        lesion = {lesion: None}
+    elif isinstance(lesion, tuple) and len(lesion) == 2 and isinstance(lesion[0], str):
+        lesion = dict([lesion])
+    if not isinstance(lesion, Mapping) or not lesion:
+        raise RatesimError(
+            "A lesion is a name, a pair (population, units), or a mapping from names to units; "
+            f"got {type(lesion).__name__}."
+        )
+    cut: Cut = {}
+    for name, units in lesion.items():
+        if name not in net.synapses:
+            cut[name] = unit_numbers(population_of(net, name), units)
+        elif units is None:
+            cut[name] = None
+        else:
+            raise RatesimError(f"'{name}' is a projection: it is lesioned whole, without units.")
+    return cut
+
+
+def population_of(net: Network, name: str) -> Population:
+    """A population by name."""
+    if name not in net.populations:
+        known = [*net.populations, *net.synapses]
+        raise RatesimError(f"The network has no population '{name}'. {suggest(name, known)}")
+    return net.populations[name]
+
+
+def per_unit(population: Population, values: Any, what: str) -> np.ndarray:
+    """One value for each unit, in row-major order."""
+    if isinstance(values, xr.DataArray) and set(values.dims) & set(population.dims):
+        require_dims(values, population.dims, what)
+        values = values.transpose(..., *population.dims)
+        for dim in set(population.dims) & set(values.indexes):
+            own = np.asarray(unit_coords(population)[dim])
+            if values.sizes[dim] == len(own) and np.isin(own, values[dim]).all():
+                values = values.sel({dim: own})
+    array = np.asarray(values)
+    if array.shape not in (population.shape, (population.size,)):
+        raise RatesimError(
+            f"Give {what} one value for each unit of '{population.name}', in shape "
+            f"{population.shape}; got {array.shape}."
+        )
+    return array.ravel()
+
+
+def unit_coords(population: Population) -> dict[str, Any]:
+    """The coordinates of a population's unit dimensions, as in its recordings."""
+    given = population.coords or {}
+    sizes = zip(population.dims, population.shape, strict=True)
+    return {dim: given.get(dim, np.arange(size)) for dim, size in sizes}
+
+
+def unit_numbers(population: Population, units: Any) -> np.ndarray:
+    """The distinct units that indices, a slice or a boolean mask select."""
+    everyone = np.arange(population.size)
+    if units is None or isinstance(units, slice):
+        return everyone[units or slice(None)]
+    chosen = np.asarray(sorted(units) if isinstance(units, set) else units)
+    if chosen.dtype == bool:
+        return everyone[per_unit(population, units, "a lesion's mask")]
+    if chosen.size == 0:
+        return everyone[:0]
+    if chosen.dtype.kind not in "iu" or chosen.ndim > 1:
+        raise RatesimError(f"Give the units of '{population.name}' as indices or a boolean mask.")
+    if chosen.min() < -population.size or chosen.max() >= population.size:
+        raise RatesimError(
+            f"'{population.name}' has {population.size} units, but the lesion's indices run from "
+            f"{chosen.min()} to {chosen.max()}."
+        )
+    return np.unique(everyone[chosen])
