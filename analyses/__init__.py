@@ -1,5 +1,28 @@
 """Analyses of any network or recording. They return labelled datasets, and each has a plot."""
 
+from ratesim.analyses.association import (
+    alignment,
+    association_field,
+    axis_profile,
+    summarize_ratios,
+    zone_means,
+    zones,
+)
+from ratesim.analyses.association_plots import plot_association_field, plot_mosaic, plot_ratios
+from ratesim.analyses.dynamics.branches import fixed_point_branch
+from ratesim.analyses.dynamics.equilibria import (
+    fixed_points,
+    inhibition_stabilization,
+    jacobian,
+    stability,
+)
+from ratesim.analyses.dynamics.flows import lyapunov_exponent, phase_plane
+from ratesim.analyses.dynamics.plots import (
+    plot_branch,
+    plot_eigenvalues,
+    plot_lyapunov,
+    plot_phase_plane,
+)
 from ratesim.analyses.ei import balance, drive, ei_correlation, energy
 from ratesim.analyses.ei_plots import (
     plot_balance,
@@ -12,13 +35,21 @@ from ratesim.analyses.ei_plots import (
     plot_sent,
     plot_sent_map,
 )
+from ratesim.analyses.gabor import fit_gabors
+from ratesim.analyses.interaction import around_peaks, interaction_maps, merge_maps
 from ratesim.analyses.lesion_plots import plot_dose_response, plot_lesion_map, plot_lesion_study
 from ratesim.analyses.lesions import dose_response, lesion_map, lesion_study
 from ratesim.analyses.roles import drive_roles, median_roles
 from ratesim.analyses.sending import sent, sent_map
+from ratesim.analyses.similarity import add_noise, ssim
 from ratesim.analyses.statistics import bootstrap_interval, mean_interval, paired_test, welch_test
 
 __all__ = [
+    "add_noise",
+    "alignment",
+    "around_peaks",
+    "association_field",
+    "axis_profile",
     "balance",
     "bootstrap_interval",
     "dose_response",
@@ -26,24 +57,45 @@ __all__ = [
     "drive_roles",
     "ei_correlation",
     "energy",
+    "fit_gabors",
+    "fixed_point_branch",
+    "fixed_points",
+    "inhibition_stabilization",
+    "interaction_maps",
+    "jacobian",
     "lesion_map",
     "lesion_study",
+    "lyapunov_exponent",
     "mean_interval",
     "median_roles",
+    "merge_maps",
     "paired_test",
+    "phase_plane",
+    "plot_association_field",
     "plot_balance",
+    "plot_branch",
     "plot_dose_response",
     "plot_drive",
     "plot_drive_roles",
     "plot_ei_correlation",
+    "plot_eigenvalues",
     "plot_energy",
     "plot_lesion_map",
     "plot_lesion_study",
+    "plot_lyapunov",
     "plot_mean_interval",
     "plot_median_roles",
+    "plot_mosaic",
+    "plot_phase_plane",
+    "plot_ratios",
     "plot_sent",
     "plot_sent_map",
     "sent",
     "sent_map",
+    "ssim",
+    "stability",
+    "summarize_ratios",
     "welch_test",
+    "zone_means",
+    "zones",
 ]

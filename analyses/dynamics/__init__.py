@@ -1,0 +1,1 @@
+"""A network as a dynamical system: fixed points, stability, bifurcations and chaos."""
