@@ -14,6 +14,7 @@ from ratesim.errors import RatesimError
 DELIMITERS = ("\t", ";", ",", "|", " ")
 MISSING = {"", "na", "n/a", "nan", "#n/a", "null", "none", "-"}
 TOTALS = {"total", "totals", "sum", "grand total"}
+SPREADSHEET_ERROR = re.compile(r"#N/A|#[A-Z/0]+[!?]")
 ROWS_TO_SAMPLE = 40
 
 
@@ -61,8 +62,7 @@ def parse_table(
     sample = "\n".join(text.strip().splitlines()[-ROWS_TO_SAMPLE:])
     delimiter = max(DELIMITERS, key=lambda mark: _fit(_rows(sample, mark, name)))
     above, body = _split_body(_without_margins(_rows(text, delimiter, name)), name)
-    width = len(body[0].cells)
-    heading = _text_heading(above, width, delimiter) if header is not False else None
+    heading = _text_heading(above, body, delimiter) if header is not False else None
     if heading is None and (header or (header is None and _numbered_heading(body, name))):
         heading, body = body[0], body[1:]
         if not body:
@@ -97,7 +97,7 @@ def _is_value(cell: str) -> bool:
 
 
 def _is_comment(row: Row) -> bool:
-    return row.cells[0].startswith(("#", "%")) and not _is_value(row.cells[0])
+    return row.cells[0].startswith(("#", "%")) and not SPREADSHEET_ERROR.fullmatch(row.cells[0])
 
 
 def _rows(text: str, delimiter: str, name: str) -> list[Row]:
@@ -112,14 +112,12 @@ def _rows(text: str, delimiter: str, name: str) -> list[Row]:
     return [row for row in rows if any(row.cells)]
 
 
-def _fit(rows: list[Row]) -> tuple[int, int, int]:
-    """How well a delimiter does: rows of numbers, those without a label, and numbers in all."""
-    sampled = [row.cells[:50] for row in rows]
-    clean = [
-        cells for cells in sampled if all(map(_is_value, cells[1:])) and any(map(_is_number, cells))
-    ]
-    numbers = 0 if clean else sum(sum(map(_is_number, cells)) for cells in sampled)
-    return len(clean), sum(_is_number(cells[0]) for cells in clean), numbers
+def _fit(rows: list[Row]) -> tuple[int, ...]:
+    """How well a delimiter does: the rows that it cuts into numbers, with a label or without."""
+    sampled = [row.cells[:50] for row in rows if any(map(_is_number, row.cells[:50]))]
+    words = [sum(not _is_value(cell) for cell in cells) for cells in sampled]
+    cut = [len(cells) > 1 for cells in sampled]
+    return sum(count <= 1 for count in words), words.count(0), any(cut)
 
 
 def _without_margins(rows: list[Row]) -> list[Row]:
@@ -175,13 +173,16 @@ def _split_body(rows: list[Row], name: str) -> tuple[list[Row], list[Row]]:
     return rows[:start], rows[start : found[0]] + body
 
 
-def _text_heading(above: list[Row], width: int, delimiter: str) -> Row | None:
+def _text_heading(above: list[Row], body: list[Row], delimiter: str) -> Row | None:
     """The row of column labels just above the numbers, if there is one."""
+    width, column = len(body[0].cells), [row.cells[0] for row in body]
+    # R writes no cell above the row labels. Without those, so short a row is a title.
+    labelled = len(body) == width - 1 or _counts_up(column) or not any(map(_is_value, column))
     for row in reversed(above):
         if _is_comment(row) and delimiter == " ":
             continue
         cells = [row.cells[0].lstrip("#% "), *row.cells[1:]] if _is_comment(row) else row.cells
-        if len(cells) in (width, width - 1) and all(cells[1:]) and len(cells) > 1:
+        if len(cells) in (width, width - labelled) and all(cells[1:]) and len(cells) > 1:
             return Row(row.line, cells)
     return None
 
@@ -199,19 +200,13 @@ def _numbered_heading(body: list[Row], name: str) -> bool:
     column = [row.cells[0] for row in body[1:]]
     if not rest or not column:
         return False
-    if not _is_number(corner):
-        labelled = not any(map(_is_value, column))
-        distinct = all(cell.isdigit() for cell in rest) and len(set(rest)) == len(rest)
-        blank_diagonal = body[1].cells[1].lower() in MISSING and corner.lower() in MISSING
-        if labelled and corner == "":
-            return True
-        if (
-            distinct
-            and not labelled
-            and not blank_diagonal
-            and corner.lower() not in MISSING - {""}
-        ):
-            return True
+    if not _is_number(corner) and sorted(rest) == sorted(column) and corner.lower() not in MISSING:
+        return True
+    # An empty corner marks a header, unless it is the first cell of an empty diagonal.
+    numbered = all(cell.isdigit() for cell in rest) and len(set(rest)) == len(rest)
+    filled = body[1].cells[1].lower() not in MISSING or _counts_up(rest)
+    if corner == "" and ((numbered and filled) or not any(map(_is_value, column))):
+        return True
     if _counts_up([corner, *rest]) or _counts_up(rest):
         raise RatesimError(
             f"{name}, line {line} counts {', '.join(rest[:3])}, ...: it could be labels or values. "
