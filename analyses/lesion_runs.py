@@ -7,11 +7,11 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pint
 import xarray as xr
 
-from ratesim.analyses.labelled import require_dims
+from ratesim.description.lesions import lesion_mask
 from ratesim.errors import RatesimError, suggest
+from ratesim.units import magnitude_in, unit_label
 
 if TYPE_CHECKING:
     from ratesim import Network, Population
@@ -40,7 +40,11 @@ class LesionRunner:
     ) -> None:
         if "to" in run_options:
             raise RatesimError("A lesion study keeps only its measure, so it does not take to=.")
-        self.net, self.measure, self.duration, self.onset = net, measure, duration, onset
+        self.net, self.measure, self.duration = net, measure, duration
+        self.onset = float(magnitude_in(0 if onset is None else onset, net.clock.unit, "onset"))
+        span = net.clock.time(net.clock.count(duration, "The duration"))
+        if self.onset < 0 or (self.onset >= span and run_options.get("start") is None):
+            raise RatesimError(f"onset={onset} lies outside the run, so no lesion would act.")
         self.options = {"progress": False, **run_options}
         rec = net.run(duration, **self.options)
         self.intact = self._measured(rec)
@@ -81,13 +85,10 @@ class LesionRunner:
                 row[cut.get(name, [])] = True
             shaped = flat.reshape(-1, *population.shape)
             mask = xr.DataArray(shaped, coords=coords, dims=(BATCH_DIM, *population.dims))
-        if self.onset is None:
+        if not self.onset:
             return mask
-        attrs = {"units": str(self.onset.units)} if isinstance(self.onset, pint.Quantity) else {}
-        start = float(getattr(self.onset, "magnitude", self.onset))
-        if start <= 0:
-            return mask
-        time = xr.DataArray([0.0, start], dims="time", attrs=attrs)
+        attrs = {"units": unit_label(self.net.clock.unit)}
+        time = xr.DataArray([0.0, self.onset], dims="time", attrs=attrs)
         return mask & xr.DataArray([False, True], coords={"time": time})
 
 
@@ -124,43 +125,22 @@ def population_of(net: Network, name: str) -> Population:
 def per_unit(population: Population, values: Any, what: str) -> np.ndarray:
     """One value for each unit, in row-major order."""
     if isinstance(values, xr.DataArray) and set(values.dims) & set(population.dims):
-        require_dims(values, population.dims, what)
-        values = values.transpose(..., *population.dims)
-        for dim in set(population.dims) & set(values.indexes):
-            own = np.asarray(unit_coords(population)[dim])
-            if values.sizes[dim] == len(own) and np.isin(own, values[dim]).all():
-                values = values.sel({dim: own})
+        values = population.layout.fixed_value(values, what)
     array = np.asarray(values)
     if array.shape not in (population.shape, (population.size,)):
         raise RatesimError(
-            f"Give {what} one value for each unit of '{population.name}', in shape "
+            f"{what} needs one value for each unit of '{population.name}', in shape "
             f"{population.shape}; got {array.shape}."
         )
     return array.ravel()
 
 
-def unit_coords(population: Population) -> dict[str, Any]:
-    """The coordinates of a population's unit dimensions, as in its recordings."""
-    given = population.coords or {}
-    sizes = zip(population.dims, population.shape, strict=True)
-    return {dim: given.get(dim, np.arange(size)) for dim, size in sizes}
-
-
 def unit_numbers(population: Population, units: Any) -> np.ndarray:
     """The distinct units that indices, a slice or a boolean mask select."""
-    everyone = np.arange(population.size)
-    if units is None or isinstance(units, slice):
-        return everyone[units or slice(None)]
-    chosen = np.asarray(sorted(units) if isinstance(units, set) else units)
-    if chosen.dtype == bool:
-        return everyone[per_unit(population, units, "a lesion's mask")]
-    if chosen.size == 0:
-        return everyone[:0]
-    if chosen.dtype.kind not in "iu" or chosen.ndim > 1:
-        raise RatesimError(f"Give the units of '{population.name}' as indices or a boolean mask.")
-    if chosen.min() < -population.size or chosen.max() >= population.size:
+    mask = lesion_mask(population, units)
+    if mask.dims != population.dims:
         raise RatesimError(
-            f"'{population.name}' has {population.size} units, but the lesion's indices run from "
-            f"{chosen.min()} to {chosen.max()}."
+            f"A lesion of '{population.name}' in a study has one mask over {population.dims}, not "
+            f"over {mask.dims}. Give each lesion its own label, and its start as onset=."
         )
-    return np.unique(everyone[chosen])
+    return np.flatnonzero(np.broadcast_to(mask.values, population.shape))

@@ -19,7 +19,6 @@ from ratesim.analyses.lesion_runs import (
     as_cut,
     per_unit,
     population_of,
-    unit_coords,
 )
 from ratesim.analyses.statistics import paired_test, require_confidence, satterthwaite, t_margin
 from ratesim.errors import RatesimError
@@ -204,7 +203,7 @@ def lesion_map(
             raise RatesimError("The network has no projection to lesion.")
     else:
         target = population_of(net, population)
-        coords = unit_coords(target)
+        coords = {dim: target.coords[dim].values for dim in target.dims}
         cuts = [{population: np.array([unit])} for unit in range(target.size)]
     runner = LesionRunner(net, measure, duration, onset, memory, run)
     if set(coords) & {*runner.intact.dims, *runner.intact.coords}:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -13,18 +12,20 @@ from scipy import sparse
 from ratesim.analyses.labelled import (
     averaged_dims,
     projections,
+    require_dims,
     stack,
     unit_dims,
     variable_of,
     with_units,
 )
+from ratesim.equations.expression import Call, Name, factors
+from ratesim.equations.parser import Kind
 from ratesim.errors import RatesimError, suggest
+from ratesim.units import magnitude_in, parse_unit, unit_label
+from ratesim.wiring import Convolution
 
 if TYPE_CHECKING:
-    from ratesim import Network
-
-PRESYNAPTIC = r"(?:prev\((\w+)_pre\)|(\w+)_pre)"
-PLAIN_PRODUCT = re.compile(rf"_post=(?:w\*{PRESYNAPTIC}|{PRESYNAPTIC}\*w):")
+    from ratesim import Network, Synapses
 
 
 def sent(rec: xr.DataTree, population: str) -> xr.Dataset:
@@ -84,24 +85,83 @@ def sent_map(
             f"The network has no projection '{projection}'. {suggest(projection, net.synapses)}"
         )
     synapses = net.synapses[projection]
-    pre, post = (getattr(side, "population", side) for side in (synapses.pre, synapses.post))
+    pre, post = synapses.site.pre.population, synapses.site.post.population
+    if synapses.kind("w") is Kind.STATE and not np.allclose(
+        signed_matrix(synapses).sum(), synapses.effect * rec[f"final/{projection}"]["w"].sum()
+    ):
+        raise RatesimError(
+            f"The weights of '{projection}' changed during the run. Map a run of the learned "
+            "network, net.with_state(rec), with plastic=False."
+        )
     if activity is None:
-        plain = PLAIN_PRODUCT.search(re.sub(r"[ \t]", "", str(synapses.equations)))
-        if plain is None:
-            raise RatesimError(
-                f"'{projection}' does not sum a plain product like w * r_pre. If it sums w times "
-                "something presynaptic, give that as activity=."
-            )
-        activity = variable_of(rec, pre.name, next(filter(None, plain.groups())))
+        activity = variable_of(rec, pre.name, _presynaptic_variable(synapses))
+    require_dims(activity, pre.dims, "the activity")
+    for mask in (*net.lesions.get(pre.name, ()), *net.lesions.get(projection, ())):
+        activity = _silenced(activity, mask, net)
     averaged = averaged_dims(activity, over, ["trial", "time"])
-    flat = activity.stack(pre=pre.dims, create_index=False)
-    flat = flat.drop_vars([name for name, values in flat.coords.items() if "pre" in values.dims])
+    labels = [name for name, coord in activity.coords.items() if set(coord.dims) & set(pre.dims)]
+    flat = activity.drop_vars(labels).stack(pre=pre.dims, create_index=False)
+    if flat.sizes["pre"] != pre.size:
+        raise RatesimError(f"The activity must cover all {pre.size} units of '{pre.name}'.")
     up, down = (x.mean(averaged, skipna=False) for x in (flat.clip(min=0), flat.clip(max=0)))
-    matrix = synapses.w.toarray() if sparse.issparse(synapses.w) else np.asarray(synapses.w)
-    weights = xr.DataArray(net.effect(projection) * matrix, dims=("post", "pre"))
+    weights = xr.DataArray(signed_matrix(synapses).toarray(), dims=("post", "pre"))
     positive, negative = weights.clip(min=0), weights.clip(max=0)
     exc, inh = positive * up + negative * down, negative * up + positive * down
     result = xr.Dataset({"exc": exc, "inh": inh, "net": exc + inh}).transpose(..., "post", "pre")
     result = result.assign_coords(post=np.arange(post.size), pre=np.arange(pre.size))
     result.attrs = {"projection": projection, "pre_shape": pre.shape, "post_shape": post.shape}
-    return with_units(result, None)
+    unit = synapses.site.unit * parse_unit(activity.attrs.get("units", "1"))
+    return with_units(result, xr.DataArray(attrs={"units": unit_label(unit)}))
+
+
+def signed_matrix(synapses: Synapses) -> sparse.csr_array:
+    """`effect * w` as a [post, pre] matrix between whole populations, for any kind of wiring."""
+    wiring, weights = synapses.connection.wiring, synapses.connection.as_given()
+    own = _unrolled(wiring, weights) if isinstance(wiring, Convolution) else weights
+    own = sparse.coo_array(own if synapses.tied_to is None else own.T)
+    pre, post = synapses.site.pre, synapses.site.post
+    places = own.row + post.span.start, own.col + pre.span.start
+    shape = post.population.size, pre.population.size
+    return sparse.csr_array((synapses.effect * own.data, places), shape=shape)
+
+
+def _unrolled(wiring: Convolution, kernel: np.ndarray) -> sparse.coo_array:
+    targets = np.arange(wiring.rows).reshape(wiring.target)
+    sources = np.arange(wiring.columns).reshape(wiring.source)
+    parts = [
+        np.broadcast_arrays(
+            kernel[:, :, y, x, None, None], targets[:, None, *to], sources[None, :, *origin]
+        )
+        for y, x, to, origin in wiring.offsets()
+    ]
+    values, rows, columns = (np.concatenate(part, axis=None) for part in zip(*parts, strict=True))
+    return sparse.coo_array((values, (rows, columns)), shape=(wiring.rows, wiring.columns))
+
+
+def _presynaptic_variable(synapses: Synapses) -> str:
+    summand = synapses.summed.expression if synapses.summed else None
+    match [part for part in factors(summand or Name("w")) if part != (Name("w"), False)]:
+        case [(Name(name) | Call("prev", (Name(name),)), False)] if name.endswith("_pre"):
+            if summand != Name(name):
+                return name.removesuffix("_pre")
+    raise RatesimError(
+        f"'{synapses.name}' does not sum a plain product like w * r_pre. If it sums w times "
+        "something presynaptic, give that as activity=."
+    )
+
+
+def _silenced(activity: xr.DataArray, mask: xr.DataArray, net: Network) -> xr.DataArray:
+    """The activity, zero where and when a lesion holds."""
+    mask = mask.squeeze([dim for dim in mask.dims if mask.sizes[dim] == 1 and dim != "time"])
+    if "time" in mask.dims:
+        starts = np.arange(mask.sizes["time"]) * net.clock.dt
+        if "time" in mask.coords:
+            starts = mask.time.values
+            if "units" in mask.time.attrs:
+                starts = magnitude_in(mask.time, net.clock.unit, "The lesion's time")
+        since = np.searchsorted(starts, activity.time.values + 1e-6 * net.clock.dt) - 1
+        latest = activity.time.copy(data=since)
+        mask = mask.drop_vars("time", errors="ignore").isel(time=latest.clip(min=0).variable)
+        mask = mask & (latest >= 0)
+    shared = [dim for dim in mask.indexes if dim in activity.coords]
+    return activity.where(~mask.sel({dim: activity[dim] for dim in shared}), 0.0)

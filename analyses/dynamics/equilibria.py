@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xarray as xr
-from scipy import integrate, linalg, optimize, sparse, stats
+from scipy import integrate, linalg, optimize, stats
 
 from ratesim.analyses.dynamics.system import System
 from ratesim.analyses.labelled import as_names
+from ratesim.analyses.sending import signed_matrix
 from ratesim.errors import RatesimError, suggest
 
 if TYPE_CHECKING:
@@ -295,7 +296,7 @@ def _inhibitory_components(system: System, inhibitory: str | Sequence[str] | Non
         if name not in net.populations:
             raise RatesimError(f"There is no population '{name}'. {suggest(name, net.populations)}")
         places = [place for key, place in system.variables.items() if key.startswith(f"{name}.")]
-        driven = any(_population(s.post).name == name for s in net.synapses.values())
+        driven = any(s.post.name == name for s in net.synapses.values())
         if units.any() and driven and not places:
             raise RatesimError(f"'{name}' has no state variable, so it cannot be held fixed.")
         for place in places:
@@ -308,16 +309,12 @@ def _inhibitory_components(system: System, inhibitory: str | Sequence[str] | Non
     return clamped
 
 
-def _population(side: Any) -> Any:
-    return getattr(side, "population", side)
-
-
 def _only_inhibits(net: Network, name: str) -> np.ndarray:
     """Which units of a population have inhibitory synapses, and no excitatory ones."""
     excites, inhibits = np.zeros((2, net.populations[name].size), bool)
-    for key, synapses in net.synapses.items():
-        if _population(synapses.pre).name == name:
-            signed = net.effect(key) * sparse.csr_array(synapses.w)
+    for synapses in net.synapses.values():
+        if synapses.pre.name == name:
+            signed = signed_matrix(synapses)
             excites |= (signed > 0).sum(axis=0) > 0
             inhibits |= (signed < 0).sum(axis=0) > 0
     return inhibits & ~excites
