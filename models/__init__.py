@@ -1,0 +1,6 @@
+"""Bundled models, written with the public API alone."""
+
+from ratesim.models.bathtub import bathtub
+from ratesim.models.prednet import prednet
+
+__all__ = ["bathtub", "prednet"]
