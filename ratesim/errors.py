@@ -2,10 +2,17 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from typing import Any
 
 
 class RatesimError(Exception):
     """A model or its input is wrong. The message names the cause and what to change."""
+
+
+class DivergenceError(RatesimError):
+    """The state reached NaN or infinity. `recording` holds what was recorded until then."""
+
+    recording: Any = None
 
 
 def line_error(owner: str, line: str, problem: str) -> RatesimError:

@@ -1,0 +1,47 @@
+"""Turn a plan into something that advances arrays. Knows no equation text, units or xarray."""
+
+from typing import Any
+
+import numpy as np
+
+from ratesim.backends.protocol import Engine, Values
+from ratesim.errors import RatesimError, suggest
+from ratesim.plan.program import Plan
+
+BACKENDS = ("numpy", "numba", "torch")
+
+
+def check_dtype(dtype: Any) -> np.dtype:
+    name = getattr(dtype, "__name__", None) or str(dtype).removeprefix("torch.")
+    if name not in ("float64", "float32", "float"):
+        raise RatesimError(f"dtype must be 'float64' or 'float32', not {dtype!r}.")
+    return np.dtype(name)
+
+
+def check_backend(backend: str, device: Any) -> None:
+    if backend not in BACKENDS:
+        raise RatesimError(f"Unknown backend {backend!r}. {suggest(str(backend), BACKENDS)}")
+    if backend != "torch" and device is not None and str(device) != "cpu":
+        raise RatesimError(
+            f"The {backend} backend runs on the CPU only. For device={device!r} (CUDA or another "
+            "accelerator), use backend='torch'."
+        )
+
+
+def start_engine(
+    backend: str, plan: Plan, values: Values, batch: int, dtype: np.dtype, device: Any
+) -> Engine:
+    """An engine at the state in `values`. Each backend is imported only when it is used."""
+    if backend == "numba":
+        from ratesim.backends.compiled.engine import CompiledEngine
+
+        return CompiledEngine(plan, values, batch, dtype)
+    from ratesim.backends.interpreter import InterpretedEngine
+
+    if backend == "torch":
+        from ratesim.backends.torch_arrays import TorchArrays
+
+        return InterpretedEngine(plan, values, TorchArrays(dtype, device))
+    from ratesim.backends.numpy_arrays import NumpyArrays
+
+    return InterpretedEngine(plan, values, NumpyArrays(dtype))

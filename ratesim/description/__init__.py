@@ -1,0 +1,1 @@
+"""What a modeller writes down: populations, synapses and networks. Knows no backend."""

@@ -1,0 +1,1 @@
+"""Equation text to checked expression trees. Knows nothing of networks."""

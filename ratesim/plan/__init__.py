@@ -1,0 +1,1 @@
+"""A network as one backend-neutral step program. Knows nothing of numba or torch."""

@@ -1,0 +1,1 @@
+"""Inputs, chunks, progress and recordings. Knows nothing of how a step is computed."""

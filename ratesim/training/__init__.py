@@ -1,0 +1,1 @@
+"""Networks as differentiable torch functions. torch is imported only when one is made."""

@@ -1,0 +1,44 @@
+"""What the interpreter needs of an array library."""
+
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
+from typing import Any, Protocol
+
+import numpy as np
+
+from ratesim.plan.program import Side
+from ratesim.wiring import Wiring
+
+Array = Any
+
+# Multiplies (batch, units) by fixed weights, summing into one side of their wiring.
+Multiplier = Callable[[Array, Side], Array]
+
+
+class Arrays(Protocol):
+    functions: Mapping[str, Callable[..., Array]]  # those of the equation language
+
+    def convert(self, values: np.ndarray) -> Array: ...
+
+    def indices(self, values: np.ndarray) -> Array: ...
+
+    def to_numpy(self, values: Array) -> np.ndarray: ...
+
+    def full(self, shape: tuple[int, ...], value: float) -> Array: ...
+
+    def broadcast(self, values: Array, shape: tuple[int, ...]) -> Array: ...
+
+    def copy(self, values: Array) -> Array: ...
+
+    def reduce(self, function: str, values: Array) -> Array:
+        """sum, mean or max over the last axis, which is kept."""
+
+    def scatter_add(self, values: Array, indices: Array, size: int) -> Array: ...
+
+    def multiplier(self, wiring: Wiring, weights: Array) -> Multiplier: ...
+
+    def guard(self, values: Array, used: Array) -> Array:
+        """The same values, through which no gradient flows where `used` is False."""
+
+    def simulating(self) -> AbstractContextManager[Any]:
+        """The context of a plain run: no gradients, and no warnings about IEEE results."""

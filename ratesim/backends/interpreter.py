@@ -1,0 +1,248 @@
+"""Run a plan one whole-array operation at a time, on NumPy or on torch."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from ratesim.backends.arrays import Array, Arrays, Multiplier
+from ratesim.backends.protocol import Chunk, Feed, Values
+from ratesim.backends.synapse_views import View, sending_units, views
+from ratesim.equations.expression import Call, Expression, Number, leaves
+from ratesim.plan import program as ops
+from ratesim.plan.program import At, Delayed, Operation, Plan, Slot, Space, StepSize, Time
+
+
+class Interpreter:
+    """Holds each slot's array. Arrays are replaced and never changed, except for history rings."""
+
+    def __init__(self, plan: Plan, values: Mapping[Slot, Array], arrays: Arrays) -> None:
+        self.plan, self.arrays = plan, arrays
+        self.values = dict(values)
+        self.step = 0
+        self.load: Callable[[Slot], Array] = self.values.__getitem__
+        self._cache: dict[Any, Any] = {}
+
+    def run(self, operations: Iterable[Operation]) -> None:
+        for operation in operations:
+            self.values[operation.target] = self._compute(operation)
+
+    def take_step(self, record: Callable[[], None] | None, is_last: bool) -> None:
+        """One step. `record` is called while the values are those of the step's start."""
+        self.run(self.plan.evaluate)
+        if record or is_last:
+            self.run(self.plan.observe)
+        if record:
+            record()
+        if is_last:
+            self.run(self.plan.close)
+        self.run(self.plan.derive)
+        self.run(self.plan.advance)
+        self.step += 1
+
+    def feed(self, feeds: Mapping[Slot, Feed], first: int) -> None:
+        """Take loaded values from these feeds, whose samples count from step `first`."""
+        rows = {s: self.arrays.indices(f.rows) for s, f in feeds.items() if f.rows is not None}
+
+        def load(slot: Slot) -> Array:
+            sample = feeds[slot].data[:, int(feeds[slot].samples[self.step - first])]
+            return sample[rows[slot]] if slot in rows else sample
+
+        self.load = load
+
+    def own_rings(self) -> None:
+        """Copy the rings, so that writing to them changes nobody else's array."""
+        for history in self.plan.histories:
+            self.values[history.ring] = self.arrays.copy(self.whole(history.ring))
+
+    def whole(self, slot: Slot) -> Array:
+        """A slot's array with a value for each unit or synapse."""
+        values = self.values[slot]
+        if values.shape[1] == slot.space.size:
+            return values
+        return self.arrays.broadcast(values, (len(values), slot.space.size))
+
+    def _cached(self, key: Any, make: Callable[[], Any]) -> Any:
+        if key not in self._cache:
+            self._cache[key] = make()
+        return self._cache[key]
+
+    def _compute(self, operation: Operation) -> Array:
+        match operation:
+            case ops.Assign(target, expression):
+                if target.space.wiring is None or not self._reads_units(operation):
+                    return self._evaluate(expression, self._leaf)
+                terms = self._on_synapses(expression, self._views(target.space)[0], target.space)
+                return terms.reshape(len(terms), target.space.size)
+            case ops.Product():
+                return self._product(operation)
+            case ops.Load(target):
+                return self.load(target)
+            case ops.SynapseSum(target, expression, over, into):
+                total = self.arrays.full((1, target.space.size), 0.0)
+                for view in self._views(over):
+                    total = total + view.summed(self._on_synapses(expression, view, over), into)
+                return total
+            case ops.Reduce(_, source, function):
+                return self.arrays.reduce(function, self.whole(source))
+            case ops.Window(target, source, offset):
+                values, size = self.whole(source), target.space.size
+                if size <= source.space.size:
+                    return values[:, offset : offset + size]
+                padded = self.arrays.full((len(values), size), 0.0)
+                padded[:, -offset : source.space.size - offset] = values
+                return padded
+            case ops.Recall(_, _, history):
+                row = (self.step - int(history.lag[0])) % history.depth
+                return self.arrays.copy(self.values[history.ring][:, self._ring_row(history, row)])
+            case ops.Push():
+                return self._push(operation)
+        raise NotImplementedError(operation)
+
+    def _evaluate(self, expression: Expression, leaf: Callable[[Expression], Array]) -> Array:
+        if not isinstance(expression, Call):
+            return leaf(expression)
+        function, arguments = self.arrays.functions[expression.function], expression.arguments
+        if expression.function == "where":
+            # The branch not taken may be NaN, and must not leak into a gradient.
+            chosen = self._evaluate(arguments[0], leaf) != 0
+            branches = [
+                self._evaluate(branch, lambda node, used=used: self.arrays.guard(leaf(node), used))  # type: ignore[misc]
+                if isinstance(branch, Call)
+                else leaf(branch)
+                for branch, used in ((arguments[1], chosen), (arguments[2], ~chosen))
+            ]
+            return function(chosen, *branches)
+        if expression.function == "pow" and isinstance(arguments[1], Number):
+            return function(self._evaluate(arguments[0], leaf), arguments[1].value)
+        return function(*[self._evaluate(argument, leaf) for argument in arguments])
+
+    def _leaf(self, leaf: Expression) -> Array:
+        if isinstance(leaf, Slot):
+            return self.values[leaf]
+        if isinstance(leaf, Time):
+            return self.arrays.full((1, 1), self.plan.clock.time(self.step + leaf.fraction))
+        assert isinstance(leaf, Number | StepSize)
+        value = leaf.value if isinstance(leaf, Number) else self.plan.clock.dt
+        return self._cached(leaf, lambda: self.arrays.full((1, 1), value))
+
+    def _reads_units(self, operation: ops.Assign) -> bool:
+        return self._cached(
+            id(operation),
+            lambda: any(isinstance(leaf, At | Delayed) for leaf in leaves(operation.operand)),
+        )
+
+    def _views(self, space: Space) -> list[View]:
+        wiring = space.wiring
+        assert wiring is not None
+        return self._cached(space, lambda: views(wiring, self.arrays))
+
+    def _on_synapses(self, expression: Expression, view: View, space: Space) -> Array:
+        def leaf(node: Expression) -> Array:
+            if isinstance(node, At):
+                return view.units(self.whole(node.slot), node.side)
+            if isinstance(node, Delayed):
+                return view.synapses(self._delayed(node.history, space))
+            values = self._leaf(node)
+            if values.shape[1] != 1:
+                return view.synapses(values)
+            return values.reshape(len(values), *(1 for _ in view.shape))
+
+        terms = self._evaluate(expression, leaf)
+        return self.arrays.broadcast(terms, (len(terms), *view.shape))
+
+    def _delayed(self, history: ops.History, space: Space) -> Array:
+        wiring, width = space.wiring, history.source.space.size
+        assert wiring is not None
+        offsets = self._cached(
+            history,
+            lambda: self.arrays.indices(
+                sending_units(wiring) - history.lag.astype(np.int64) * width
+            ),
+        )
+        places = (offsets + self.step % history.depth * width) % history.ring.space.size
+        return self.values[history.ring][:, places]
+
+    def _ring_row(self, history: ops.History, row: int) -> slice:
+        width = history.source.space.size
+        return slice(row * width, (row + 1) * width)
+
+    def _push(self, push: ops.Push) -> Array:
+        history, values = push.history, self.whole(push.operand)
+        if push.fill:
+            rows = self.arrays.broadcast(
+                values[:, None], (len(values), history.depth, values.shape[1])
+            )
+            return self.arrays.copy(rows).reshape(len(values), -1)
+        ring = self.values[history.ring]
+        if len(ring) < len(values):
+            ring = self.arrays.copy(self.arrays.broadcast(ring, (len(values), ring.shape[1])))
+        ring[:, self._ring_row(history, self.step % history.depth)] = values
+        return ring
+
+    def _product(self, product: ops.Product) -> Array:
+        values, into = self.whole(product.operand), product.into
+        if product.part == "all":
+            return self._multiplier(product.weight, 0)(values, into)
+        # Like signs make the positive terms, and unlike signs the negative ones.
+        sign = 1 if product.part == "positive" else -1
+        from_positive = self._multiplier(product.weight, sign)(self._part(values, 1), into)
+        return from_positive + self._multiplier(product.weight, -sign)(self._part(values, -1), into)
+
+    def _part(self, values: Array, sign: int) -> Array:
+        """The two parts add up to the whole, and so do their gradients, even at zero."""
+        positive = self.arrays.functions["relu"](values)
+        if sign > 0:
+            return positive
+        return self.arrays.functions["where"](values > 0, self._leaf(Number(0.0)), values)
+
+    def _multiplier(self, weight: Slot, sign: int) -> Multiplier:
+        def make() -> Multiplier:
+            weights, wiring = self.whole(weight).reshape(-1), weight.space.wiring
+            assert wiring is not None
+            signed = self._part(weights[None], sign).reshape(-1) if sign else weights
+            return self.arrays.multiplier(wiring, signed)
+
+        return self._cached((weight, sign), make)
+
+
+class InterpretedEngine:
+    """The numpy and torch backends."""
+
+    def __init__(self, plan: Plan, values: Values, arrays: Arrays) -> None:
+        self._arrays = arrays
+        self._machine = Interpreter(plan, {}, arrays)
+        self.write(values)
+        with arrays.simulating():
+            self._machine.run(plan.setup)
+
+    def advance(self, chunk: Chunk) -> None:
+        machine, arrays = self._machine, self._arrays
+        feeds = {s: Feed(arrays.convert(f.data), f.rows, f.samples) for s, f in chunk.feeds.items()}
+        machine.feed(feeds, chunk.first)
+        machine.step = chunk.first
+        # Samples gather where the arrays live, and come back in one piece.
+        buffers = {slot: arrays.full(out.shape, 0.0) for slot, out in chunk.out.items()}
+        first_sample = -(-chunk.first // chunk.every)
+
+        def record() -> None:
+            for slot, buffer in buffers.items():
+                buffer[:, machine.step // chunk.every - first_sample] = machine.values[slot]
+
+        with arrays.simulating():
+            for step in chunk.steps:
+                is_last = chunk.is_last and step == chunk.steps[-1]
+                machine.take_step(None if step % chunk.every else record, is_last)
+        for slot, buffer in buffers.items():
+            chunk.out[slot][...] = arrays.to_numpy(buffer)
+
+    def read(self, slot: Slot) -> np.ndarray:
+        return self._arrays.to_numpy(self._machine.values[slot])
+
+    def write(self, values: Values) -> None:
+        self._machine.values.update({slot: self._arrays.convert(v) for slot, v in values.items()})
+        self._machine.own_rings()
+
+    def keep(self, rows: np.ndarray) -> None:
+        values, kept = self._machine.values, self._arrays.indices(rows)
+        values.update({slot: array[kept] for slot, array in values.items() if len(array) > 1})

@@ -1,0 +1,102 @@
+"""The reference: every operation in its plainest NumPy or SciPy form."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Any
+
+import numpy as np
+import scipy.special
+
+from ratesim.backends.arrays import Multiplier
+from ratesim.plan.program import Side
+from ratesim.wiring import Convolution, Sparse, Wiring
+
+
+def _as_float(test: np.ufunc) -> Callable[..., np.ndarray]:
+    return lambda left, right: test(left, right).astype(left.dtype)
+
+
+_SAME_NAME = """abs exp expm1 log log10 log1p sqrt sin cos tan sinh cosh tanh arcsin arccos arctan
+    arctan2 floor ceil sign minimum maximum add mod"""
+
+FUNCTIONS: dict[str, Callable[..., np.ndarray]] = {
+    **{name: getattr(np, name) for name in _SAME_NAME.split()},
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "div": np.divide,
+    "neg": np.negative,
+    "pow": np.power,
+    "lt": _as_float(np.less),
+    "le": _as_float(np.less_equal),
+    "gt": _as_float(np.greater),
+    "ge": _as_float(np.greater_equal),
+    "eq": _as_float(np.equal),
+    "ne": _as_float(np.not_equal),
+    "int": np.trunc,
+    "erf": scipy.special.erf,
+    "exprel": scipy.special.exprel,
+    "sigmoid": scipy.special.expit,
+    "softplus": lambda x: np.logaddexp(x, 0),
+    "relu": lambda x: np.maximum(x, 0),
+    "clip": lambda x, low, high: np.minimum(np.maximum(x, low), high),
+    "where": np.where,
+}
+
+
+class NumpyArrays:
+    functions = FUNCTIONS
+
+    def __init__(self, dtype: np.dtype) -> None:
+        self.dtype = dtype
+
+    def convert(self, values: np.ndarray) -> np.ndarray:
+        return np.asarray(values, self.dtype)
+
+    def indices(self, values: np.ndarray) -> np.ndarray:
+        return values
+
+    def to_numpy(self, values: np.ndarray) -> np.ndarray:
+        return values
+
+    def full(self, shape: tuple[int, ...], value: float) -> np.ndarray:
+        return np.full(shape, value, self.dtype)
+
+    def broadcast(self, values: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+        return np.broadcast_to(values, shape)
+
+    def copy(self, values: np.ndarray) -> np.ndarray:
+        return values.copy()
+
+    def reduce(self, function: str, values: np.ndarray) -> np.ndarray:
+        return getattr(np, function)(values, axis=-1, keepdims=True)
+
+    def scatter_add(self, values: np.ndarray, indices: np.ndarray, size: int) -> np.ndarray:
+        return np.array([np.bincount(indices, row, size) for row in values], self.dtype)
+
+    def multiplier(self, wiring: Wiring, weights: np.ndarray) -> Multiplier:
+        if isinstance(wiring, Convolution):
+            return lambda values, into: _convolve(wiring, wiring.expand(weights), values, into)
+        matrix = wiring.matrix(weights) if isinstance(wiring, Sparse) else wiring.expand(weights)
+        return lambda values, into: ((matrix if into == "row" else matrix.T) @ values.T).T
+
+    def guard(self, values: np.ndarray, used: np.ndarray) -> np.ndarray:
+        return values
+
+    def simulating(self) -> AbstractContextManager[Any]:
+        return np.errstate(all="ignore")
+
+
+def _convolve(
+    wiring: Convolution, kernel: np.ndarray, values: np.ndarray, into: Side
+) -> np.ndarray:
+    """One product over the channels for each kernel position."""
+    forward = into == "row"
+    given, made = (wiring.source, wiring.target) if forward else (wiring.target, wiring.source)
+    maps = np.moveaxis(values.reshape(-1, *given), 1, -1)
+    result = np.zeros((len(maps), *made[1:], made[0]), values.dtype)
+    for y, x, target, source in wiring.offsets():
+        if forward:
+            result[:, *target] += np.tensordot(maps[:, *source], kernel[:, :, y, x].T, 1)
+        else:
+            result[:, *source] += np.tensordot(maps[:, *target], kernel[:, :, y, x], 1)
+    return np.moveaxis(result, -1, 1).reshape(len(maps), -1)

@@ -1,0 +1,122 @@
+"""The interpreter's operations in torch: differentiable, and on any device."""
+
+import operator
+import warnings
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ratesim.backends.arrays import Multiplier
+from ratesim.backends.torch_products import convolution, dense_product, sparse_product
+from ratesim.errors import RatesimError
+from ratesim.wiring import Convolution, Sparse, Wiring
+
+
+def _as_float(test: Callable[[Tensor, Tensor], Tensor]) -> Callable[[Tensor, Tensor], Tensor]:
+    return lambda left, right: test(left, right).to(left.dtype)
+
+
+def _exprel(x: Tensor) -> Tensor:
+    """Near zero the series keeps the gradient exact, where the quotient's would cancel."""
+    small = x.abs() < (1e-3 if x.dtype == torch.float64 else 0.05)
+    near, far = torch.where(small, x, 0), torch.where(small, 1, x)
+    series = 1 + near / 2 * (1 + near / 3 * (1 + near / 4 * (1 + near / 5)))
+    return torch.where(small, series, torch.where(x == torch.inf, x, torch.expm1(far) / far))
+
+
+def _clip(x: Tensor, low: Tensor, high: Tensor) -> Tensor:
+    return torch.clamp(x, low, high)
+
+
+_SAME_NAME = """abs exp expm1 log log10 log1p sqrt sin cos tan sinh cosh tanh arcsin arccos arctan
+    arctan2 floor ceil minimum maximum add sub mul div neg pow erf sigmoid relu where"""
+
+FUNCTIONS: dict[str, Callable[..., Tensor]] = {
+    **{name: getattr(torch, name) for name in _SAME_NAME.split()},
+    **{name: _as_float(getattr(operator, name)) for name in ("lt", "le", "gt", "ge", "eq", "ne")},
+    "mod": torch.remainder,
+    "int": torch.trunc,
+    "sign": lambda x: torch.where(x.isnan(), x, x.sign()),
+    "exprel": _exprel,
+    "softplus": lambda x: torch.nn.functional.softplus(x, threshold=40),
+    "clip": _clip,
+}
+
+
+def find_device(device: Any) -> torch.device:
+    try:
+        found = torch.device("cpu" if device is None else device)
+    except (RuntimeError, TypeError) as error:
+        raise RatesimError(f"Unknown device {device!r}. Use 'cpu', 'cuda' or 'cuda:1'.") from error
+    if found.type == "cuda" and (found.index or 0) >= torch.cuda.device_count():
+        reason = (
+            f"torch sees {torch.cuda.device_count()} CUDA devices"
+            if torch.version.cuda
+            else "this torch was built without CUDA"
+        )
+        raise RatesimError(
+            f"device={device!r} was asked for, but {reason}. Use device='cpu', or a CUDA build of "
+            "torch on a machine with a GPU."
+        )
+    return found
+
+
+class TorchArrays:
+    functions = FUNCTIONS
+
+    def __init__(self, dtype: np.dtype, device: Any, pool_gradients: bool = False) -> None:
+        self.dtype = getattr(torch, dtype.name)
+        self.device = find_device(device)
+        self.pool_gradients = pool_gradients
+        try:
+            self.full((1,), 0.0)
+        except (RuntimeError, TypeError, AssertionError, ImportError) as error:
+            reason = str(error).partition("\n")[0][:200]
+            raise RatesimError(f"torch cannot use {dtype} on '{device}': {reason}") from error
+
+    def convert(self, values: Any) -> Tensor:
+        if isinstance(values, np.ndarray) and min(values.strides, default=0) < 0:
+            values = values.copy()
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "The given NumPy array is not writable")
+            return torch.as_tensor(values, dtype=self.dtype, device=self.device)
+
+    def indices(self, values: np.ndarray) -> Tensor:
+        return torch.tensor(values, dtype=torch.int64, device=self.device)
+
+    def to_numpy(self, values: Tensor) -> np.ndarray:
+        return values.detach().cpu().numpy()
+
+    def full(self, shape: tuple[int, ...], value: float) -> Tensor:
+        limit = torch.finfo(self.dtype).max
+        value = value if abs(value) <= limit else value * torch.inf
+        return torch.full(shape, value, dtype=self.dtype, device=self.device)
+
+    def broadcast(self, values: Tensor, shape: tuple[int, ...]) -> Tensor:
+        return values.expand(shape)
+
+    def copy(self, values: Tensor) -> Tensor:
+        return values.clone(memory_format=torch.contiguous_format)
+
+    def reduce(self, function: str, values: Tensor) -> Tensor:
+        return getattr(torch, "amax" if function == "max" else function)(values, -1, keepdim=True)
+
+    def scatter_add(self, values: Tensor, indices: Tensor, size: int) -> Tensor:
+        return values.new_zeros(len(values), size).index_add(1, indices, values)
+
+    def multiplier(self, wiring: Wiring, weights: Tensor) -> Multiplier:
+        if isinstance(wiring, Convolution):
+            return convolution(wiring, weights)
+        if isinstance(wiring, Sparse):
+            return sparse_product(wiring, weights)
+        return dense_product(weights.reshape(wiring.shape), self.pool_gradients)
+
+    def guard(self, values: Tensor, used: Tensor) -> Tensor:
+        return torch.where(used, values, values.detach()) if values.requires_grad else values
+
+    def simulating(self) -> AbstractContextManager[Any]:
+        return torch.no_grad()

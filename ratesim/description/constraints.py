@@ -1,0 +1,50 @@
+"""Limits on weights: bounds, Dale's law and normalisation."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ratesim.errors import RatesimError
+from ratesim.wiring import Wiring
+
+NORM_ORDERS = {"l1": 1, "l2": 2}
+
+
+@dataclass(frozen=True, eq=False)
+class Constraint:
+    """Bounds are one number or one per synapse. Each row's `order`-norm is held at 1."""
+
+    low: np.ndarray
+    high: np.ndarray
+    order: int | None = None
+
+    @property
+    def is_bounded(self) -> bool:
+        return bool(np.isfinite(self.low).any() or np.isfinite(self.high).any())
+
+    def with_signs(self, signs: np.ndarray) -> "Constraint":
+        low = np.where(signs > 0, np.maximum(self.low, 0), self.low)
+        high = np.where(signs < 0, np.minimum(self.high, 0), self.high)
+        return Constraint(low, high, self.order)
+
+
+def check_signs(
+    weights: np.ndarray, signs: np.ndarray, name: str, source: str, effect: int
+) -> None:
+    wrong = np.where(signs > 0, weights < 0, weights > 0)
+    if wrong.any():
+        rule = "w" if effect > 0 else "-w, since the target variable is subtracted,"
+        raise RatesimError(
+            f"'{name}' breaks Dale's law: {np.count_nonzero(wrong)} of its weights have the wrong "
+            f"sign, such as {weights[wrong][0]:g}. {rule} must have the sign of '{source}'. "
+            "Change the weights, or the population's sign=."
+        )
+
+
+def normalised(weights: np.ndarray, wiring: Wiring, order: int) -> np.ndarray:
+    """Each receiving unit's weights, or each kernel, at norm 1. All-zero rows stay zero."""
+    counts = np.diff(wiring.row_starts)
+    row_of = np.repeat(np.arange(len(counts)), counts)
+    norms = np.bincount(row_of, np.abs(weights) ** order, len(counts)) ** (1 / order)
+    # Leaving normal rows alone makes saving and loading exact.
+    return weights / np.where((norms > 0) & (np.abs(norms - 1) > 1e-14), norms, 1)[row_of]

@@ -1,0 +1,61 @@
+"""The Hebbian term of a projection, for learning between stimuli."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from ratesim.description.connection import Site
+from ratesim.description.population import Subgroup
+from ratesim.errors import RatesimError
+from ratesim.units import as_numbers, split_unit
+from ratesim.wiring import Convolution, Dense, Wiring
+
+
+def correlate(site: Site, wiring: Wiring, pre: Any, post: Any, transposed: bool) -> np.ndarray:
+    """The batch mean of post * pre at each synapse, flat in the wiring's order."""
+    labelled = [value for value in (pre, post) if isinstance(value, xr.DataArray)]
+    unit_dims = {*site.pre.population.dims, *site.post.population.dims}
+    batch_dims = [dim for value in labelled[:1] for dim in value.dims if dim not in unit_dims]
+    columns = _samples(pre, site.pre, batch_dims, f"pre of '{site.name}.correlate'")
+    rows = _samples(post, site.post, batch_dims, f"post of '{site.name}.correlate'")
+    if rows.shape[:-1] != columns.shape[:-1] or not rows.size:
+        raise RatesimError(
+            f"'{site.name}.correlate' needs the same, non-empty batch on both sides, not "
+            f"{columns.shape[:-1]} and {rows.shape[:-1]}."
+        )
+    rows, columns = (values.reshape(-1, values.shape[-1]) for values in (rows, columns))
+    if transposed:
+        rows, columns = columns, rows
+    return _summed(wiring, rows, columns).astype(np.float64).ravel() / len(rows)
+
+
+def _samples(value: Any, group: Subgroup, batch_dims: list[Any], what: str) -> np.ndarray:
+    dims = (*batch_dims, *group.population.dims)
+    if isinstance(value, xr.DataArray) and set(value.dims) == set(dims):
+        value = value.transpose(*dims)
+    numbers = as_numbers(split_unit(value)[0], what)
+    batch = numbers.shape[: -len(group.shape)]
+    if numbers.shape[len(batch) :] == group.shape:
+        return numbers.reshape(*batch, group.size)
+    if numbers.shape[len(batch) :] == group.population.shape:
+        return numbers.reshape(*batch, group.population.size)[..., group.span]
+    raise RatesimError(f"{what} must end in the shape {group.shape}, but has {numbers.shape}.")
+
+
+def _summed(wiring: Wiring, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    if isinstance(wiring, Dense):
+        return rows.T @ columns
+    if not isinstance(wiring, Convolution):
+        pairs = zip(rows, columns, strict=True)
+        return np.asarray(
+            sum(row[wiring.row_of] * column[wiring.column_of] for row, column in pairs)
+        )
+    # Channels last, so that each kernel position is one matrix product.
+    targets = np.moveaxis(rows.reshape(-1, *wiring.target), 1, -1).copy()
+    sources = np.moveaxis(columns.reshape(-1, *wiring.source), 1, -1).copy()
+    kernel = np.zeros(wiring.shape)
+    for y, x, target_window, source_window in wiring.offsets():
+        target = targets[:, *target_window].reshape(-1, wiring.shape[0])
+        kernel[:, :, y, x] = target.T @ sources[:, *source_window].reshape(-1, wiring.shape[1])
+    return kernel

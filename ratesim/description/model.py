@@ -1,0 +1,154 @@
+"""A whole network as data: its objects, step size, method, seed and lesions."""
+
+import copy
+from collections.abc import Iterable
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+import xarray as xr
+
+from ratesim.clock import Clock
+from ratesim.description.component import Component
+from ratesim.description.constraints import NORM_ORDERS, Constraint
+from ratesim.description.lesions import add_mask, lesion_layout, lesion_mask
+from ratesim.description.population import Population
+from ratesim.description.synapses import Synapses
+from ratesim.errors import RatesimError, suggest
+from ratesim.units import with_unit
+
+
+def check_seed(seed: Any) -> int:
+    if not isinstance(seed, Integral) or not 0 <= int(seed) < 2**63:
+        raise RatesimError(f"seed must be an integer from 0 to 2**63 - 1, not {seed!r}.")
+    return int(seed)
+
+
+class Model:
+    """The part of a `Network` that describes it, and that a plan is made from."""
+
+    def __init__(self, objects: Iterable[Any], dt: Any, method: str, seed: int) -> None:
+        self.clock = Clock.from_dt(dt)
+        self.method = method
+        self._seed = check_seed(seed)
+        self.lesions: dict[str, tuple[xr.DataArray, ...]] = {}
+        self._objects: dict[str, Population | Synapses] = {}
+        for item in objects:
+            for member in item if isinstance(item, list | tuple) else [item]:
+                self._add(member)
+        if not self.populations:
+            raise RatesimError("A Network needs at least one Population.")
+        for synapses in self._objects.values():
+            if isinstance(synapses, Synapses):
+                self._check_members(synapses)
+                synapses._define(_seed=self.seed)
+
+    @property
+    def dt(self) -> Any:
+        return with_unit(self.clock.dt, self.clock.unit)
+
+    @property
+    def seed(self) -> int:
+        return self._seed
+
+    @property
+    def populations(self) -> dict[str, Population]:
+        return {name: item for name, item in self._objects.items() if isinstance(item, Population)}
+
+    @property
+    def synapses(self) -> dict[str, Synapses]:
+        items = self._objects.items()
+        return {name: item.seeded(self.seed) for name, item in items if isinstance(item, Synapses)}
+
+    @property
+    def objects(self) -> dict[str, Population | Synapses]:
+        return {**self.populations, **self.synapses}
+
+    def __getitem__(self, name: str) -> Any:
+        """The population or synapses of that name."""
+        if name not in self._objects:
+            hint = suggest(str(name), self._objects)
+            raise RatesimError(f"The network has no object {name!r}. {hint}")
+        item = self._objects[name]
+        return item.seeded(self.seed) if isinstance(item, Synapses) else item
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._objects
+
+    def find(self, key: str) -> tuple[Population | Synapses, str]:
+        """The object and variable that "object.variable" names."""
+        if not isinstance(key, str) or "." not in key:
+            keys = [f"{name}.{v}" for name, item in self._objects.items() for v in item.units]
+            nearest = [other for other in keys if other.endswith(f".{key}")]
+            hint = f"Did you mean '{nearest[0]}'?" if nearest else suggest(str(key), keys)
+            raise RatesimError(f"{key!r} must have the form 'object.variable'. {hint}")
+        name, _, variable = key.partition(".")
+        return self[name], self[name].known(variable)
+
+    def effect(self, name: str) -> int:
+        """+1 or -1: how the variable that these synapses sum into acts on the cell."""
+        return self[name].effect
+
+    def summed_into(self) -> set[str]:
+        """The variables that synapses set, as "object.variable"."""
+        return {f"{s.post.name}.{s.target}" for s in self.synapses.values() if s.target}
+
+    def constraint(self, owner: Synapses) -> Constraint:
+        """All limits on a set of weights, from the synapses that own it and from its transposes."""
+        low, high = (np.array([bound]) for bound in owner.bounds)
+        constraint = Constraint(low, high, NORM_ORDERS.get(owner.normalize or ""))
+        for synapses in self.synapses.values():
+            if (synapses.tied_to or synapses).name == owner.name:
+                signs = synapses.weight_signs(owner.connection)
+                constraint = constraint if signs is None else constraint.with_signs(signs)
+        return constraint
+
+    def copy(self) -> Self:
+        """A network whose objects can be changed without changing these."""
+        twins: dict[str, Any] = {name: item._copy() for name, item in self.populations.items()}
+        for synapses in sorted(self.synapses.values(), key=lambda s: s.tied_to is not None):
+            twins[synapses.name] = synapses._copy_onto(twins)
+        twin = copy.copy(self)
+        twin._objects = {name: twins[name] for name in self._objects}
+        twin.lesions = dict(self.lesions)
+        return twin
+
+    def lesion(self, name: str, units: Any = None) -> Self:
+        """A new network in which some units send nothing, or a projection delivers nothing.
+
+        Parameters
+        ----------
+        name
+            A population or synapses. Lesioned units still compute their own input, and the
+            transpose of a lesioned projection is left intact.
+        units
+            Flat indices or a boolean mask; by default all. A boolean DataArray may also have
+            `time` and batch dimensions: a lesion that starts mid-run, or many lesions at once.
+        """
+        target = self[name.name if isinstance(name, Component) else name]
+        mask, twin = lesion_mask(target, units), self.copy()
+        earlier = self.lesions.get(target.name, ())
+        twin.lesions[target.name] = add_mask(earlier, mask, lesion_layout(target))
+        return twin
+
+    def _add(self, item: Any) -> None:
+        if not isinstance(item, Population | Synapses):
+            raise RatesimError(f"A Network holds Populations and Synapses, not {item!r}.")
+        if item.name in self._objects:
+            raise RatesimError(f"Two objects are named '{item.name}'. Give one another name=.")
+        self._objects[item.name] = item
+
+    def _check_members(self, synapses: Synapses) -> None:
+        owner = synapses.tied_to
+        for population in (synapses.site.pre.population, synapses.site.post.population):
+            if self._objects.get(population.name) is not population:
+                raise RatesimError(
+                    f"'{synapses.name}' joins a population '{population.name}' that is not in the "
+                    "network. Pass that same object to Network too."
+                )
+        member = self._objects.get(owner.name) if owner else None
+        if owner and not (isinstance(member, Synapses) and member._weights is owner._weights):
+            raise RatesimError(
+                f"'{synapses.name}' shares the weights of '{owner.name}', which is not in the "
+                "network. Pass it to Network too."
+            )

@@ -1,0 +1,253 @@
+"""Populations of units, and their subgroups."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from math import prod
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+import xarray as xr
+
+from ratesim.description.component import Component, check_object_name, refuse_arguments
+from ratesim.description.layout import Layout
+from ratesim.equations.effect import EffectReader
+from ratesim.equations.parser import parse_equations
+from ratesim.errors import RatesimError, line_error
+from ratesim.units import magnitude_in, split_unit, unit_label, with_unit
+
+_DEFAULT_DIMS = {1: ("unit",), 2: ("y", "x"), 3: ("channel", "y", "x")}
+_SIGNS = {"excitatory": 1, "inhibitory": -1}
+
+
+class Population(Component):
+    """Units that share one set of equations.
+
+    Variables and entries of `params` are attributes: ``pop.tau = 10 * ms`` sets one, and
+    ``pop.r = 0.1`` sets an initial value. ``pop[a:b]`` is a subgroup.
+
+    Parameters
+    ----------
+    shape
+        The number of units, or the shape of a sheet or a stack of maps.
+    equations
+        Lines of the form ``dx/dt = ... : unit``, ``x = ... : unit`` or ``x : unit``.
+    name
+        An identifier, unique in the network.
+    params
+        The value of each other name in the equations: a number, or one per unit.
+    sign
+        Dale's law for the outgoing synapses: "excitatory", "inhibitory", or +-1 per unit.
+    dims, coords
+        Names and labels of the unit dimensions in recordings. The default dims are ``unit``,
+        ``(y, x)`` or ``(channel, y, x)``, numbered from 0.
+    trainable
+        The parameters and initial values that training may change. A dict gives each its
+        ``(low, high)`` bounds.
+
+    Examples
+    --------
+    >>> import ratesim as rs
+    >>> cells = rs.Population(3, "dr/dt = -r / tau", name="E", params={"tau": 10 * rs.ms})
+    >>> cells.r = [0, 1, 2]
+    >>> cells[1:].r
+    array([1., 2.])
+    """
+
+    shape: tuple[int, ...]
+    layout: Layout
+    sign: Any
+
+    def __init__(
+        self,
+        shape: int | Sequence[int],
+        equations: str,
+        *,
+        name: str,
+        params: Mapping[str, Any] | None = None,
+        sign: Any = None,
+        dims: str | Sequence[str] | None = None,
+        coords: Mapping[str, Any] | None = None,
+        trainable: Iterable[str] | Mapping[str, Any] = (),
+        **unsupported: Any,
+    ) -> None:
+        self._define(name=check_object_name(name), equations=equations)
+        refuse_arguments(name, unsupported)
+        sizes = tuple(shape) if isinstance(shape, Iterable) else (shape,)
+        if not sizes or not all(isinstance(n, Integral) and n > 0 for n in sizes):
+            raise RatesimError(f"The shape of '{name}' must be positive integers, not {shape!r}.")
+        self._define(shape=tuple(int(n) for n in sizes))
+        self._define(layout=self._make_layout(dims, coords or {}))
+        self._define(sign=self._check_sign(sign))
+        parsed = parse_equations(equations, name)
+        for equation in parsed:
+            if "summed" in equation.flags:
+                raise line_error(name, equation.line, "A (summed) line belongs in Synapses.")
+        self._declare(parsed, params)
+        self._declare_trainable(trainable)
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+    @property
+    def dims(self) -> tuple[str, ...]:
+        return self.layout.dims
+
+    @property
+    def coords(self) -> dict[str, xr.Variable]:
+        return self.layout.coords
+
+    def layout_of(self, name: str) -> Layout:
+        return Layout() if name in self.shared else self.layout
+
+    def unit_signs(self) -> np.ndarray | None:
+        """Dale's law as +-1 for each unit, flat."""
+        if self.sign is None:
+            return None
+        signs = _SIGNS[self.sign] if isinstance(self.sign, str) else self.sign
+        return np.broadcast_to(signs, self.shape).ravel().astype(np.int8)
+
+    def effect_reader(self) -> EffectReader:
+        negative = [name for name, value in self.stored.items() if np.all(value < 0)]
+        return EffectReader(self.declared, [n for n in negative if n not in self.declared])
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, rows: slice) -> "Subgroup":
+        return Subgroup(self, 0, self.shape[0])[rows]
+
+    def __repr__(self) -> str:
+        return f"Population('{self.name}', shape={self.shape}, variables={list(self.declared)})"
+
+    def _make_layout(self, dims: str | Sequence[str] | None, coords: Mapping[str, Any]) -> Layout:
+        names = (dims,) if isinstance(dims, str) else dims or _DEFAULT_DIMS.get(len(self.shape), ())
+        valid = {d for d in names if isinstance(d, str) and d.isidentifier()} - {"time", "trial"}
+        if not len(names) == len(valid) == len(self.shape):
+            raise RatesimError(
+                f"'{self.name}' needs dims= with {len(self.shape)} different identifiers, other "
+                f"than 'time' and 'trial', for its shape {self.shape}."
+            )
+        sizes, labels = dict(zip(names, self.shape, strict=True)), {}
+        for key, given in coords.items():
+            dim, given = given if _is_along_dim(given, sizes) else (key, given)
+            if isinstance(given, xr.DataArray | xr.Variable) and given.ndim == 1:
+                dim = dim if dim in sizes else given.dims[0]
+            values, unit = split_unit(given)
+            if dim not in sizes or np.shape(values) != (sizes[dim],) or not key.isidentifier():
+                raise RatesimError(
+                    f"coords['{key}'] of '{self.name}' must have one label for each entry of one "
+                    f"of its dims {sizes}. Write (dim, labels) for labels with another name."
+                )
+            attrs = {} if unit is None else {"units": unit_label(unit)}
+            labels[key] = xr.Variable(dim, np.array(values), attrs)
+        return Layout(tuple(names), self.shape, labels)
+
+    def _check_sign(self, sign: Any) -> Any:
+        if sign is None or (isinstance(sign, str) and sign in _SIGNS):
+            return sign
+        signs = np.array(sign)
+        if signs.shape not in ((), self.shape) or not np.isin(signs, (1, -1)).all():
+            raise RatesimError(
+                f"sign of '{self.name}' must be 'excitatory', 'inhibitory', or +1 or -1 for each "
+                f"unit, in the shape {self.shape}."
+            )
+        return signs.astype(np.int8)
+
+    def _unset(self, name: str) -> np.ndarray:
+        return np.zeros(self.layout_of(name).shape)
+
+    def _ordered(self, value: Any, what: str) -> Any:
+        return self.layout.fixed_value(value, what) if isinstance(value, xr.DataArray) else value
+
+    def _fit(self, numbers: Any, what: str) -> Any:
+        if scipy.sparse.issparse(numbers) or numbers.shape not in ((), self.shape):
+            raise RatesimError(
+                f"{what} takes a number or an array of shape {self.shape}, not {numbers.shape}."
+            )
+        return numbers
+
+
+def _is_along_dim(given: Any, sizes: Mapping[str, int]) -> bool:
+    is_pair = isinstance(given, tuple) and len(given) == 2
+    return is_pair and isinstance(given[0], str) and given[0] in sizes and np.ndim(given[1]) == 1
+
+
+@dataclass(frozen=True)
+class _Rows:
+    population: Population
+    first: int
+    last: int
+
+
+class Subgroup(_Rows):
+    """Adjacent units of a population, cut along its first dimension: ``pop[a:b]``."""
+
+    @property
+    def name(self) -> str:
+        return self.population.name
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.last - self.first, *self.population.shape[1:]
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+    @property
+    def span(self) -> slice:
+        """Its place among the population's flattened units."""
+        width = prod(self.population.shape[1:])
+        return slice(self.first * width, self.last * width)
+
+    @property
+    def is_whole(self) -> bool:
+        return self.size == self.population.size
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, rows: slice) -> "Subgroup":
+        if not isinstance(rows, slice) or rows.step not in (None, 1):
+            raise RatesimError(f"A subgroup is a plain slice, such as {self.name}[10:20].")
+        kept = range(self.first, self.last)[rows]
+        if not kept or max(abs(rows.start or 0), abs(rows.stop or 0)) > len(self):
+            raise RatesimError(
+                f"{self.name}[{rows.start}:{rows.stop}] must hold some of its {len(self)} rows, "
+                "and none beyond them."
+            )
+        return Subgroup(self.population, kept.start, kept.stop)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or "population" not in self.__dict__:
+            raise AttributeError(name)
+        name = self.population.known(name)
+        return with_unit(self._whole(name)[self.first : self.last], self.population.units[name])
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        name = self.population.known(name)
+        unit, what = self.population.units[name], f"'{self!r}.{name}'"
+        numbers, whole = magnitude_in(value, unit, what), self._whole(name)
+        if numbers.shape not in ((), self.shape):
+            raise RatesimError(f"{what} takes a number or an array of shape {self.shape}.")
+        whole[self.first : self.last] = numbers
+        self.population.set(name, with_unit(whole, unit))
+
+    def _whole(self, name: str) -> np.ndarray:
+        return np.array(
+            np.broadcast_to(self.population.stored.get(name, 0.0), self.population.shape)
+        )
+
+    def __repr__(self) -> str:
+        return self.name if self.is_whole else f"{self.name}[{self.first}:{self.last}]"
+
+
+def as_subgroup(group: Any, role: str) -> Subgroup:
+    if isinstance(group, Population):
+        return group[:]
+    if not isinstance(group, Subgroup):
+        raise RatesimError(f"{role} must be a Population or a slice of one, not {group!r}.")
+    return group

@@ -1,0 +1,424 @@
+"""Projections from one group of units to another."""
+
+import copy
+import hashlib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import scipy.sparse
+import xarray as xr
+
+from ratesim.description.component import (
+    UNBOUNDED,
+    Bounds,
+    Component,
+    check_object_name,
+    parse_bounds,
+    refuse_arguments,
+)
+from ratesim.description.connection import Connection, Rule, Site, from_matrix
+from ratesim.description.constraints import NORM_ORDERS, check_signs, normalised
+from ratesim.description.correlation import correlate
+from ratesim.description.layout import Layout
+from ratesim.description.population import Population, Subgroup, as_subgroup
+from ratesim.equations.effect import UnclearEffect
+from ratesim.equations.parser import Equation, Kind, parse_equations
+from ratesim.errors import RatesimError, line_error, suggest
+from ratesim.units import ONE, as_numbers, magnitude_in, split_unit, with_unit
+from ratesim.wiring import Convolution, Sparse
+
+SPLITS = ("exc", "inh", "exc_sent", "inh_sent")
+KERNEL_DIMS = ("post_channel", "pre_channel", "kernel_y", "kernel_x")
+
+
+@dataclass(frozen=True)
+class Transpose:
+    """``synapses.T``: the same weights, used in the other direction."""
+
+    owner: "Synapses"
+
+
+@dataclass
+class _Weights:
+    """A rule with what it drew for each seed. Weights that need no seed stand under None."""
+
+    rule: Rule | None
+    drawn: dict[int | None, Connection]
+
+
+class Synapses(Component):
+    """A projection: equations that hold at each synapse from `pre` to `post`.
+
+    The line ``x_post = ... : unit (summed)`` adds its value over each receiving unit's synapses
+    into that unit's parameter ``x``. ``dw/dt = ...`` makes the weights plastic.
+
+    Parameters
+    ----------
+    pre, post
+        Populations or subgroups. Their variables are read as ``x_pre`` and ``x_post``.
+    equations
+        At most one summed line, and any state, definitions and parameters of a synapse.
+    w
+        An array indexed [post, pre], a SciPy sparse matrix, a rule from `ratesim.connect`, or
+        ``other.T``, which shares another projection's weights.
+    name
+        By default ``"{pre}_to_{post}"``.
+    params
+        The value of each other name in the equations: a number, or a [post, pre] array.
+    delay
+        One time, or a [post, pre] array of times, by which every ``x_pre`` lags.
+    effect
+        +1 or -1: how the target variable acts on the cell. By default it is read off the
+        equations of `post`.
+    trainable
+        True for the weights, or the names that training may change.
+    bounds
+        ``(low, high)`` for the weights, with None for no bound.
+    normalize
+        "l1" or "l2": hold the weights onto each unit, or each kernel, at norm 1.
+
+    Examples
+    --------
+    >>> import ratesim as rs
+    >>> cells = rs.Population(2, "dr/dt = -r + relu(1 - I) \\n I : 1", name="E")
+    >>> mutual = rs.Synapses(cells, cells, "I_post = w * r_pre (summed)", w=[[0, 2], [2, 0]])
+    >>> mutual.name, mutual.effect
+    ('E_to_E', -1)
+    """
+
+    pre: Population | Subgroup
+    post: Population | Subgroup
+    site: Site
+    summed: Equation | None
+    delay: Any
+    given_effect: int | None
+    bounds: Bounds
+    normalize: str | None
+    tied_to: "Synapses | None"
+    _weights: _Weights
+    _seed: int | None
+
+    def __init__(
+        self,
+        pre: Population | Subgroup,
+        post: Population | Subgroup,
+        equations: str,
+        *,
+        w: Any,
+        name: str | None = None,
+        params: Mapping[str, Any] | None = None,
+        delay: Any = None,
+        effect: int | None = None,
+        trainable: bool | Iterable[str] | Mapping[str, Any] = False,
+        bounds: tuple[Any, Any] | None = None,
+        normalize: str | None = None,
+        **unsupported: Any,
+    ) -> None:
+        source, target = as_subgroup(pre, "pre"), as_subgroup(post, "post")
+        name = check_object_name(f"{pre.name}_to_{post.name}" if name is None else name)
+        refuse_arguments(name, unsupported)
+        if effect not in (None, 1, -1):
+            raise RatesimError(f"effect of '{name}' must be +1 or -1, not {effect!r}.")
+        if normalize not in (None, *NORM_ORDERS):
+            raise RatesimError(f"normalize of '{name}' must be 'l1' or 'l2', not {normalize!r}.")
+        if params and "w" in params:
+            raise RatesimError(f"The weights of '{name}' are given as w=, not in params.")
+        self._define(name=name, equations=equations, pre=pre, post=post, normalize=normalize)
+        own = self._own_equations(parse_equations(equations, name), target.population)
+        self._define(
+            site=Site(name, source, target, own["w"].unit),
+            given_effect=None if effect is None else int(effect),
+            bounds=parse_bounds(bounds, own["w"].unit, f"bounds of '{name}'"),
+            tied_to=w.owner if isinstance(w, Transpose) else None,
+            _weights=_Weights(None, {}),
+            _seed=None,
+        )
+        if normalize and any(0 < abs(bound) < np.inf for bound in self.bounds):
+            raise RatesimError(f"'{name}' is normalised, so its bounds can only be 0 or None.")
+        self._declare(own.values(), params)
+        self._declare_trainable(["w"] * trainable if isinstance(trainable, bool) else trainable)
+        self._define(delay=self._check_delay(delay))
+        if self.tied_to is None:
+            self.set("w", w)
+        else:
+            self._check_tie(self.tied_to)
+
+    @property
+    def T(self) -> Transpose:
+        if self.tied_to is not None:
+            raise RatesimError(f"'{self.name}' is itself a transpose of '{self.tied_to.name}'.")
+        return Transpose(self)
+
+    @property
+    def target(self) -> str | None:
+        """The variable of `post` that is summed into."""
+        return self.summed.name.removesuffix("_post") if self.summed else None
+
+    @property
+    def effect(self) -> int:
+        """+1 if the target variable raises the receiving cell, and -1 if it lowers it."""
+        if self.given_effect is not None or self.target is None:
+            return self.given_effect or 1
+        try:
+            return self.site.post.population.effect_reader().effect(self.target)
+        except UnclearEffect as unclear:
+            raise line_error(
+                self.post.name,
+                unclear.line,
+                f"Cannot tell whether '{self.target}' excites or inhibits: {unclear}. "
+                f"Give the synapses '{self.name}' effect=+1 or effect=-1.",
+            ) from None
+
+    @property
+    def connection(self) -> Connection:
+        """The wiring and weights. For a transpose these are its owner's, not transposed."""
+        if self.tied_to is not None:
+            return self.tied_to.seeded(self._seed).connection
+        rule, drawn = self._weights.rule, self._weights.drawn
+        if rule is None:
+            return drawn[None]
+        if self._seed is None:
+            raise RatesimError(
+                f"'{self.name}' is wired at random from its network's seed. Put it in a Network "
+                "before using its weights."
+            )
+        if self._seed not in drawn:
+            digest = hashlib.sha256(f"{self._seed} {self.name}".encode()).digest()
+            rng = np.random.default_rng(int.from_bytes(digest))
+            drawn[self._seed] = self._admit(rule.wire(self.site, rng))
+        return drawn[self._seed]
+
+    def is_per_synapse(self, name: str) -> bool:
+        if name in self.declared:
+            return name not in self.shared
+        return bool(self.stored[name].ndim)
+
+    def layout_of(self, name: str) -> Layout:
+        if not self.is_per_synapse(name):
+            return Layout()
+        wiring = self.connection.wiring
+        if isinstance(wiring, Convolution):
+            return Layout(KERNEL_DIMS, wiring.shape)
+        return self._matrix_layout()
+
+    def seeded(self, seed: int | None) -> Self:
+        """These same synapses, as a network with that seed sees them."""
+        if seed == self._seed:
+            return self
+        view = copy.copy(self)
+        view._define(_seed=seed)
+        return view
+
+    def get(self, name: str) -> Any:
+        if name != "w":
+            return super().get(name)
+        weights = self.connection.as_given()
+        if self.tied_to is not None and weights.ndim == 2:
+            weights = weights.T
+        return with_unit(weights, self.site.unit)
+
+    def set(self, name: str, value: Any) -> None:
+        if name != "w":
+            return super().set(name, value)
+        if self.tied_to is not None or isinstance(value, Transpose):
+            owner = self.tied_to or value.owner
+            raise RatesimError(
+                f"A tie between '{self.name}' and '{owner.name}' is fixed when the synapses are "
+                f"made, and its weights are set as '{owner.name}.w'."
+            )
+        if isinstance(value, Rule) and value.needs_seed:
+            self._weights.rule, self._weights.drawn = value, {}
+            return None
+        if isinstance(value, Rule):
+            connection = value.wire(self.site, np.random.default_rng(0))
+        else:
+            connection = value if isinstance(value, Connection) else self._connect(value)
+        self._weights.drawn, self._weights.rule = {None: self._admit(connection)}, None
+        return None
+
+    def correlate(self, pre: Any, post: Any) -> Any:
+        """The Hebbian term ``post * pre`` at each synapse, averaged over the batch.
+
+        `pre` and `post` are arrays or DataArrays of the two groups' shapes, after any batch
+        dimensions. The result has the form of `w`. For a kernel, it is summed over positions.
+        """
+        wiring = self.connection.wiring
+        flat = correlate(self.site, wiring, pre, post, transposed=self.tied_to is not None)
+        result = Connection(wiring, flat).as_given()
+        return result.T if self.tied_to is not None and result.ndim == 2 else result
+
+    def weight_signs(self, connection: Connection) -> np.ndarray | None:
+        """The sign that Dale's law asks of each weight, or of all of them."""
+        signs = self.site.pre.population.unit_signs()
+        if signs is None or self.summed is None:
+            return None
+        signs, wiring = signs[self.site.pre.span] * np.int8(self.effect), connection.wiring
+        if np.ptp(signs) == 0:
+            return signs[:1]
+        if isinstance(wiring, Convolution):
+            maps = wiring.source if self.tied_to is None else wiring.target
+            if np.ptp(signs.reshape(maps[0], -1), axis=1).any():
+                raise RatesimError(
+                    f"'{self.name}' uses one kernel at all positions, so the sign of "
+                    f"'{self.pre.name}' must be the same within each channel."
+                )
+        return wiring.at_columns(signs) if self.tied_to is None else wiring.at_rows(signs)
+
+    def check_weights(self, connection: Connection) -> None:
+        weights, (low, high) = connection.weights, self.bounds
+        smallest, largest = (weights.min(), weights.max()) if weights.size else (None, None)
+        if smallest is None or largest is None:
+            return
+        if not np.isfinite([smallest, largest]).all():
+            raise RatesimError(f"The weights of '{self.name}' hold NaN or infinity.")
+        if smallest < low or largest > high:
+            raise RatesimError(
+                f"The weights of '{self.name}' run from {smallest:g} to {largest:g}, outside its "
+                f"bounds ({low:g}, {high:g})."
+            )
+        if (signs := self.weight_signs(connection)) is not None:
+            check_signs(weights, signs, self.name, self.pre.name, self.effect)
+
+    def __repr__(self) -> str:
+        return f"Synapses('{self.name}', from {self.site.pre!r} to {self.site.post!r})"
+
+    def _own_equations(self, parsed: Iterable[Equation], post: Population) -> dict[str, Equation]:
+        """Set the summed line aside, and return the lines that declare this object's variables."""
+        own = {"w": Equation(Kind.PARAMETER, "w", None, ONE, frozenset(), "w : 1")}
+        self._define(summed=None)
+        for equation in parsed:
+            if problem := self._line_problem(equation, post):
+                raise line_error(self.name, equation.line, problem)
+            if "summed" in equation.flags:
+                self._define(summed=equation)
+            else:
+                own[equation.name] = equation
+        return own
+
+    def _line_problem(self, equation: Equation, post: Population) -> str | None:
+        name, target = equation.name, equation.name.removesuffix("_post")
+        if "summed" not in equation.flags:
+            if name.endswith(("_pre", "_post")):
+                return "Only a line that ends in (summed) may set a variable of a population."
+            if name == "w" and (equation.kind is Kind.DEFINITION or "shared" in equation.flags):
+                return "'w' is given by w=, so it can only be declared or have a dw/dt."
+            return f"'{name}' is recorded for all synapses. Rename it." if name in SPLITS else None
+        if self.summed is not None:
+            return "Synapses have one (summed) line. Put this one in a second Synapses."
+        if name == target:
+            return f"A (summed) line sets a variable of '{post.name}', written as 'x_post'."
+        if target not in post.declared:
+            hint = suggest(target, post.declared)
+            return f"'{post.name}' has no line '{target} : unit' to sum into. Add one. {hint}"
+        declaration = post.declared[target]
+        if declaration.kind is not Kind.PARAMETER or declaration.flags:
+            return (
+                f"Only a plain parameter can be summed into, but '{post.name}' has: "
+                f"{declaration.line}"
+            )
+        return None
+
+    def _check_delay(self, delay: Any) -> Any:
+        if delay is None:
+            return None
+        what = f"The delay of '{self.name}'"
+        magnitude, unit = split_unit(self._ordered(delay, what))
+        numbers = self._fit(as_numbers(magnitude, what), what).copy()
+        stored = numbers.tocoo().data if scipy.sparse.issparse(numbers) else numbers
+        if not np.all((stored >= 0) & (stored < np.inf)):
+            raise RatesimError(f"{what} must be finite and not negative.")
+        return with_unit(numbers if numbers.ndim else float(numbers), unit or ONE)
+
+    def _check_tie(self, owner: "Synapses") -> None:
+        site, other = self.site, owner.site
+        if (site.pre.size, site.post.size) != (other.post.size, other.pre.size):
+            raise RatesimError(
+                f"'{self.name}' is the transpose of '{owner.name}', so it must join "
+                f"{other.post.size} units to {other.pre.size}, not {site.pre.size} to "
+                f"{site.post.size}."
+            )
+        if self.declared["w"].line != "w : 1" and site.unit != other.unit:
+            raise RatesimError(f"'{self.name}' must declare w in the same unit as '{owner.name}'.")
+        limited = self.bounds != UNBOUNDED or self.normalize
+        if (
+            self.kind("w") is Kind.STATE
+            or limited
+            or "w" in set(self.trainable) - set(owner.trainable)
+        ):
+            raise RatesimError(
+                f"'{self.name}' shares the weights of '{owner.name}'. Put dw/dt, trainable=, "
+                "bounds= and normalize= there."
+            )
+        self.units["w"] = other.unit
+        self.trainable.pop("w", None)
+        self._define(site=Site(self.name, site.pre, site.post, other.unit))
+
+    def _connect(self, value: Any) -> Connection:
+        """New weights from numbers. They keep the present wiring if they fit it."""
+        what = f"'{self.name}.w'"
+        wired = None in self._weights.drawn or (self._weights.rule and self._seed is not None)
+        wiring = self.connection.wiring if wired else None
+        value = value if isinstance(wiring, Convolution) else self._ordered(value, what)
+        numbers = magnitude_in(value, self.site.unit, what)
+        if wiring is None or scipy.sparse.issparse(numbers):
+            return from_matrix(numbers, self.site)
+        if numbers.ndim == 0:
+            return Connection(wiring, np.full(wiring.size, numbers, np.float64))
+        if isinstance(wiring, Convolution):
+            if (1, 1, *numbers.shape)[-4:] != wiring.shape:
+                raise RatesimError(f"{what} is a kernel of {wiring.shape}, not {numbers.shape}.")
+            return Connection(wiring, np.array(numbers, np.float64).ravel())
+        if isinstance(wiring, Sparse) and numbers.shape == wiring.shape:
+            kept = wiring.flatten(numbers).astype(np.float64)
+            if np.count_nonzero(kept) == np.count_nonzero(numbers):
+                return Connection(wiring, kept)
+        return from_matrix(numbers, self.site)
+
+    def _admit(self, connection: Connection) -> Connection:
+        self.check_weights(connection)
+        if self.normalize is None:
+            return connection
+        order = NORM_ORDERS[self.normalize]
+        return Connection(
+            connection.wiring, normalised(connection.weights, connection.wiring, order)
+        )
+
+    def _matrix_layout(self) -> Layout:
+        labels = {}
+        for dim, group in (("post", self.site.post), ("pre", self.site.pre)):
+            layout = group.population.layout
+            if len(layout.dims) == 1 and (layout.labels or not group.is_whole):
+                coordinate = layout.coords[layout.dims[0]][group.span]
+                labels[dim] = xr.Variable(dim, coordinate.values, coordinate.attrs)
+        return Layout(("post", "pre"), (self.site.post.size, self.site.pre.size), labels)
+
+    def _ordered(self, value: Any, what: str) -> Any:
+        if isinstance(value, xr.DataArray) and {"post", "pre"} & set(value.dims):
+            return self._matrix_layout().fixed_value(value, what)
+        return value
+
+    def _fit(self, numbers: Any, what: str) -> Any:
+        if numbers.ndim:
+            self.site.check_shape(numbers.shape, what)
+        return numbers
+
+    def _copy_onto(self, twins: Mapping[str, Any]) -> Self:
+        """A copy with its own weights, between the copies of its populations."""
+        twin = self._copy()
+        pre, post = (
+            Subgroup(twins[group.name], group.first, group.last)
+            for group in (self.site.pre, self.site.post)
+        )
+        twin._define(
+            site=Site(self.name, pre, post, self.site.unit),
+            pre=pre.population if pre.is_whole else pre,
+            post=post.population if post.is_whole else post,
+        )
+        if self.tied_to is not None:
+            twin._define(tied_to=twins[self.tied_to.name])
+        else:
+            own = Connection(self.connection.wiring, self.connection.weights.copy())
+            twin._define(_weights=_Weights(None, {None: own}))
+        return twin

@@ -1,0 +1,172 @@
+"""A block of equation text to a list of equations."""
+
+import keyword
+import re
+import unicodedata
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import lru_cache
+
+from ratesim.equations.expression import UNITY, Call, Expression, Name, Number
+from ratesim.equations.functions import RESERVED, is_noise
+from ratesim.equations.syntax import keyword_hint, parse_expression
+from ratesim.errors import RatesimError, line_error, suggest
+from ratesim.units import ONE, Unit, parse_unit
+
+MAX_TEXT = 200_000
+MAX_LINE = 10_000
+
+SPIKING = "belongs to spiking models, and ratesim simulates rates only."
+
+
+class Kind(StrEnum):
+    STATE = "state"
+    DEFINITION = "definition"
+    PARAMETER = "parameter"
+
+
+@dataclass(frozen=True)
+class Equation:
+    kind: Kind
+    name: str
+    expression: Expression | None
+    unit: Unit
+    flags: frozenset[str]
+    line: str
+
+
+# Brian's flags that mean something here, and the lines that may carry them.
+_FLAGS = {
+    "summed": {Kind.DEFINITION},
+    "constant": {Kind.PARAMETER},
+    "constant over dt": {Kind.DEFINITION},
+    "clock-driven": {Kind.STATE},
+    "shared": set(Kind),
+}
+_REFUSED_FLAGS = {
+    "unless refractory": f"(unless refractory) {SPIKING} Remove the flag.",
+    "event-driven": f"(event-driven) {SPIKING} Remove the flag to integrate at every step.",
+    "linked": "(linked) is not supported. Copy the variable with Synapses and connect.one_to_one.",
+}
+_STATE = re.compile(r"d(\w+)\s*/\s*dt\s*=(?!=)(.*)", re.DOTALL)
+_DEFINITION = re.compile(r"(\w+)\s*=(?!=)(.*)", re.DOTALL)
+_TRAILING_WORDS = re.compile(r"\(([A-Za-z][A-Za-z ,-]*)\)$")
+
+
+def normalise(name: str) -> str:
+    """Python's own normal form for identifiers, so that a Greek letter has one spelling."""
+    return unicodedata.normalize("NFKC", name)
+
+
+def name_problem(name: str) -> str | None:
+    """Why a variable may not have this name, if it may not."""
+    if keyword.iskeyword(name):
+        return keyword_hint(name)
+    if not name.isidentifier():
+        return f"'{name}' is not a valid name: use letters, digits and underscores."
+    if name in RESERVED or is_noise(name):
+        return f"'{name}' is built in and cannot be redefined. Choose another name."
+    return None
+
+
+def parse_equations(text: str, owner: str) -> tuple[Equation, ...]:
+    if not isinstance(text, str):
+        raise RatesimError(f"The equations of '{owner}' must be text, not {type(text).__name__}.")
+    if len(text) > MAX_TEXT:
+        raise RatesimError(f"The equations of '{owner}' are over {MAX_TEXT:,} characters long.")
+    equations: dict[str, Equation] = {}
+    for line in _logical_lines(text):
+        try:
+            equation = _parse_line(line)
+        except RatesimError as error:
+            raise line_error(owner, line, str(error)) from None
+        if equation.name in equations:
+            earlier = equations[equation.name].line
+            raise line_error(owner, line, f"'{equation.name}' is already declared by: {earlier}")
+        equations[equation.name] = equation
+    return tuple(equations.values())
+
+
+def _logical_lines(text: str) -> list[str]:
+    """Strip comments, and join each equation's continuation lines."""
+    lines: list[list[str]] = []
+    unfinished, open_brackets = False, 0
+    for raw in text.lstrip("\ufeff").splitlines():
+        line = raw.partition("#")[0].strip()
+        if not line:
+            continue
+        assigns = _STATE.match(line) or _DEFINITION.match(line)
+        carries_on = unfinished or line[0] in "+-*/%<>=:()" or re.match(r"(and|or)\b", line)
+        if lines and carries_on and not assigns:
+            lines[-1].append(line.rstrip("\\ "))
+        else:
+            lines.append([line.rstrip("\\ ")])
+            open_brackets = 0
+        open_brackets += line.count("(") - line.count(")")
+        dangling = line[-1] in "+-*/%<>=,:\\" or line.endswith((" and", " or"))
+        unfinished = dangling or (open_brackets > 0 and ":" not in line)
+    return [" ".join(parts) for parts in lines]
+
+
+@lru_cache(maxsize=1024)
+def _parse_line(line: str) -> Equation:
+    if len(line) > MAX_LINE:
+        raise RatesimError(f"The equation is over {MAX_LINE:,} characters long. Split it.")
+    body, flags = _split_flags(line)
+    body, colon, unit_text = body.partition(":")
+    body, expression = body.strip(), None
+    if match := _STATE.match(body) or _DEFINITION.match(body):
+        kind = Kind.STATE if match.re is _STATE else Kind.DEFINITION
+        name, expression = match[1], parse_expression(match[2])
+    elif re.fullmatch(r"\w+", body):
+        kind, name = Kind.PARAMETER, body
+    elif re.match(r"\w+\s*[-+*/]=", body):
+        raise RatesimError(f"A statement like this {SPIKING} Write 'x_post = ... (summed)'.")
+    else:
+        raise RatesimError(
+            "A line must read 'dx/dt = expression : unit', 'x = expression : unit' or 'x : unit'. "
+            "Move anything else, such as a time constant, to the right-hand side."
+        )
+    name = normalise(name)
+    if problem := name_problem(name):
+        raise RatesimError(problem)
+    for flag in flags:
+        if kind not in _FLAGS[flag]:
+            raise RatesimError(f"({flag}) has no meaning on a {kind}. Remove the flag.")
+    if colon and not unit_text.strip():
+        raise RatesimError("A unit must follow the colon. Write ': 1' for a plain number.")
+    unit = _unit(parse_expression(unit_text)) if colon else ONE
+    return Equation(kind, name, expression, unit, flags, line)
+
+
+def _split_flags(line: str) -> tuple[str, frozenset[str]]:
+    match = _TRAILING_WORDS.search(line)
+    if not match:
+        return line, frozenset()
+    body = line[: match.start()].rstrip()
+    flags = [" ".join(word.split()) for word in match[1].split(",")]
+    known = all(flag in _FLAGS or flag in _REFUSED_FLAGS for flag in flags)
+    if body.endswith(tuple("+-*/=")) or not (known or re.search(r":\s*\S", body)):
+        return line, frozenset()
+    for flag in flags:
+        if flag not in _FLAGS:
+            unknown = f"Unknown flag ({flag}). {suggest(flag, _FLAGS)}"
+            raise RatesimError(_REFUSED_FLAGS.get(flag, unknown))
+    return body, frozenset(flags)
+
+
+def _unit(expression: Expression) -> Unit:
+    match expression:
+        case Name("boolean" | "integer"):
+            return ONE
+        case Name(name):
+            return parse_unit(name)
+        case Call("mul", (left, right)):
+            return _unit(left) * _unit(right)
+        case Call("div", (left, right)):
+            return _unit(left) / _unit(right)
+        case Call("pow", (base, Number(exponent))) if abs(exponent) <= 20:
+            return _unit(base) ** exponent
+    if expression == UNITY:
+        return ONE
+    raise RatesimError("After the colon comes a unit, such as 1, Hz or mV/ms.")

@@ -1,0 +1,203 @@
+"""The `Network`: a model, and everything that can be done with one."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Self
+
+import xarray as xr
+
+from ratesim import storage
+from ratesim.backends import check_backend, check_dtype
+from ratesim.description.model import Model
+from ratesim.description.population import Population
+from ratesim.description.synapses import Synapses
+from ratesim.files import PathLike, reading, write_tree
+from ratesim.plan.build import build_plan
+from ratesim.plan.lowering import lower
+from ratesim.plan.system import Variant
+from ratesim.running.in_memory import check_fits, run_in_memory
+from ratesim.running.job import Job
+from ratesim.running.recording import Labeller
+from ratesim.running.settle import settle
+from ratesim.running.simulation import Simulation
+from ratesim.running.start import take_state
+from ratesim.running.variables import recorded_variables
+
+if TYPE_CHECKING:
+    from ratesim.training.module import NetworkModule
+    from ratesim.training.vector_field import VectorField
+
+
+class Network(Model):
+    """Populations and synapses that advance together.
+
+    Names, units and the order of evaluation are checked here. The network holds the objects
+    themselves, so a value set on one later applies to the next run.
+
+    Parameters
+    ----------
+    *objects
+        Populations and synapses.
+    dt
+        The step: a time, or a plain number for a model without units.
+    method
+        "euler", "heun", "rk4" or "exponential_euler".
+    seed
+        Fixes random wiring and noise.
+
+    Examples
+    --------
+    >>> import ratesim as rs
+    >>> cell = rs.Population(1, "dr/dt = (1 - r) / (10*ms)", name="E")
+    >>> rec = rs.Network(cell, dt=1 * rs.ms).run(3 * rs.ms)
+    >>> rec["E"].r.values.ravel()
+    array([0.  , 0.1 , 0.19])
+    """
+
+    def __init__(
+        self, *objects: Population | Synapses, dt: Any, method: str = "euler", seed: int = 0
+    ) -> None:
+        super().__init__(objects, dt, method, seed)
+        build_plan(lower(self, Variant()), method)
+
+    def run(
+        self,
+        duration: Any,
+        *,
+        inputs: Mapping[str, Any] | None = None,
+        trials: int | None = None,
+        seed: int | None = None,
+        record: Iterable[str] | None = None,
+        every: Any = None,
+        backend: str = "numba",
+        device: Any = None,
+        dtype: Any = "float64",
+        plastic: bool = True,
+        start: xr.DataTree | None = None,
+        strict: bool = True,
+        progress: bool = True,
+    ) -> xr.DataTree:
+        """Simulate, and return one dataset for each object. The network is not changed.
+
+        Parameters
+        ----------
+        duration
+            A whole number of steps, in time.
+        inputs
+            Maps "object.name" to a number, an array of the object's shape, or a DataArray. `trial`,
+            and any other dimension with a coordinate, is a batch dimension; `time` is time.
+        trials
+            Repeats the run along `trial`, each time with other noise.
+        seed
+            Changes the noise, and not the wiring.
+        record
+            Objects and variables, as in ``["E.r", "I_to_E"]``. By default all, but not weights.
+        every
+            The time between samples. By default one step.
+        backend, device, dtype
+            "numba", "torch" or "numpy"; a torch device; "float64" or "float32".
+        plastic
+            False freezes the weights.
+        start
+            A recording, to go on exactly where it ended.
+        strict
+            Whether a state that reaches NaN or infinity raises a `DivergenceError`.
+        progress
+            Whether a run that takes seconds shows a bar.
+        """
+        check_backend(backend, device)
+        count = self.clock.count(duration, "The duration")
+        interval = 1 if every is None else self.clock.count(every, "The interval every=")
+        job = Job(
+            self, count, check_dtype(dtype), inputs=inputs, trials=trials, seed=seed, start=start,
+            recorded=recorded_variables(self, record), plastic=plastic,
+        )  # fmt: skip
+        check_fits(job, interval)
+        simulation = Simulation(job, backend, device, interval, strict)
+        return run_in_memory(simulation, Labeller(job, backend), progress)
+
+    def settle(
+        self,
+        *,
+        inputs: Mapping[str, Any] | None = None,
+        tol: Any,
+        max_steps: int,
+        residual: str | Sequence[str] | None = None,
+        strict: bool = True,
+        check_every: int = 10,
+        start: xr.DataTree | None = None,
+        plastic: bool = True,
+        backend: str = "numba",
+        device: Any = None,
+        dtype: Any = "float64",
+        progress: bool = True,
+    ) -> xr.DataTree:
+        """Run each batch element to a steady state, and return the final datasets.
+
+        The root of the result holds `converged`, `steps` and `residual` for each element, and the
+        first two also label every dataset. Other arguments are those of `run`.
+
+        Parameters
+        ----------
+        tol
+            An element has converged when no unit's residual is larger in magnitude.
+        max_steps
+            An element that takes more has not converged.
+        residual
+            The variable or variables that state the model's own criterion. By default it is each
+            state's rate of change (per second, if time has a unit), and each remembered or delayed
+            variable's change.
+        strict
+            Whether an element that does not converge raises.
+        check_every
+            The steps between checks.
+        """
+        check_backend(backend, device)
+        return settle(
+            self, inputs=inputs, tol=tol, max_steps=max_steps, residual=residual, strict=strict,
+            check_every=check_every, start=start, plastic=plastic, backend=backend, device=device,
+            dtype=check_dtype(dtype), progress=progress,
+        )  # fmt: skip
+
+    def with_state(self, recording: xr.DataTree) -> Self:
+        """A new network whose initial state and plastic weights are a recording's final ones.
+
+        Its runs begin at t = 0. To keep the clock and the delayed signals too, use ``start=``.
+        """
+        twin = self.copy()
+        take_state(twin, recording)
+        return twin
+
+    def to_torch(self, dtype: Any = "float64", device: Any = None) -> "NetworkModule":
+        """A `torch.nn.Module` whose parameters are the trainable weights and parameters."""
+        from ratesim.training.module import NetworkModule
+
+        return NetworkModule(self, check_dtype(dtype), device)
+
+    def vector_field(
+        self,
+        inputs: Mapping[str, Any] | None = None,
+        parameters: Sequence[str] = (),
+        *,
+        ignore_delays: bool = False,
+    ) -> "VectorField":
+        """The dynamics as a differentiable function of one flat state, with no noise or plasticity.
+
+        `inputs` are constant, and `parameters` names the values that each call may change.
+        """
+        from ratesim.training.vector_field import VectorField
+
+        return VectorField(self, inputs or {}, parameters, ignore_delays)
+
+    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
+        """Write the network, with its weights and lesions, to a netCDF4 file for `ratesim.load`."""
+        write_tree(storage.to_tree(self), path, overwrite)
+
+
+def load(path: PathLike) -> Network:
+    """Read a network that `Network.save` wrote. Nothing in the file is run."""
+    with reading(path, "network") as tree:
+        objects, options = storage.from_tree(tree)
+        network = Network(*objects, **options)
+        for name, mask in storage.stored_lesions(tree):
+            network = network.lesion(name, mask)
+    return network

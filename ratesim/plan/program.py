@@ -1,0 +1,241 @@
+"""The vocabulary of a plan: arrays, and the few operations that fill them.
+
+Every array is (batch, size). Either length may be 1, and then stands for all.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Literal, Self
+
+import numpy as np
+
+from ratesim.clock import Clock
+from ratesim.equations.expression import Expression, leaves, map_leaves
+from ratesim.wiring import Wiring
+
+Side = Literal["row", "column"]
+Part = Literal["all", "positive", "negative"]
+
+
+@dataclass(frozen=True, eq=False)
+class Space:
+    """What an array has one value for: some units, or the synapses of a wiring."""
+
+    name: str
+    size: int
+    wiring: Wiring | None = None
+
+
+SCALAR = Space("scalar", 1)
+
+
+@dataclass(frozen=True)
+class Slot(Expression):
+    """A named array."""
+
+    name: str
+    space: Space = field(compare=False, repr=False)
+
+
+@dataclass(frozen=True)
+class Time(Expression):
+    """The time at a fraction of the present step."""
+
+    fraction: float = 0.0
+
+
+@dataclass(frozen=True)
+class StepSize(Expression):
+    pass
+
+
+@dataclass(frozen=True)
+class At(Expression):
+    """At a synapse: the value of the unit on one side of it."""
+
+    slot: Slot
+    side: Side
+
+
+@dataclass(frozen=True, eq=False)
+class History:
+    """The last `depth` values of `source`. That of step k is row k % depth of `ring`."""
+
+    ring: Slot
+    source: Slot
+    depth: int
+    lag: np.ndarray  # in steps: one number, or one for each synapse
+
+
+@dataclass(frozen=True)
+class Delayed(Expression):
+    """At a synapse: the value that its sending unit had that synapse's lag ago."""
+
+    history: History
+
+
+@dataclass(frozen=True)
+class Operation:
+    """Fills `target` from `operand`, if it has one. `line` is the equation that it serves."""
+
+    target: Slot
+    operand: Expression | None
+    line: str = field(default="", kw_only=True, compare=False)
+
+    def leaves(self) -> list[Expression]:
+        return [] if self.operand is None else leaves(self.operand)
+
+    def reads(self) -> Iterator[Slot]:
+        for leaf in self.leaves():
+            if isinstance(leaf, Slot | At):
+                yield leaf.slot if isinstance(leaf, At) else leaf
+            elif isinstance(leaf, Delayed):
+                yield leaf.history.ring
+
+    def renamed(self, slots: Mapping[Slot, Slot], time: Time) -> Self:
+        def change(leaf: Expression) -> Expression:
+            if isinstance(leaf, At):
+                return At(slots.get(leaf.slot, leaf.slot), leaf.side)
+            if isinstance(leaf, Slot):
+                return slots.get(leaf, leaf)
+            return time if isinstance(leaf, Time) else leaf
+
+        operand = None if self.operand is None else map_leaves(self.operand, change)
+        return replace(self, target=slots.get(self.target, self.target), operand=operand)
+
+
+@dataclass(frozen=True)
+class Assign(Operation):
+    """Evaluate an expression at every unit or synapse of the target's space."""
+
+    operand: Expression
+
+
+@dataclass(frozen=True)
+class Reduce(Operation):
+    operand: Slot
+    function: str  # sum, mean or max
+
+
+@dataclass(frozen=True)
+class Window(Operation):
+    """target[k] = operand[k + offset], and 0 where that lies outside."""
+
+    operand: Slot
+    offset: int
+
+
+@dataclass(frozen=True)
+class Product(Operation):
+    """Sum weight * operand into one side of a wiring: all of the terms, or those of one sign.
+
+    The weights are constant, and shared by the whole batch.
+    """
+
+    operand: Slot
+    weight: Slot
+    into: Side
+    part: Part = "all"
+
+    def reads(self) -> Iterator[Slot]:
+        yield from (self.operand, self.weight)
+
+
+@dataclass(frozen=True)
+class SynapseSum(Operation):
+    """Evaluate an expression at every synapse of `over`, and sum it into one side."""
+
+    operand: Expression
+    over: Space
+    into: Side
+
+
+@dataclass(frozen=True)
+class Load(Operation):
+    """Take this step's value from outside: an input, a lesion mask or noise."""
+
+    operand: None = None
+
+
+@dataclass(frozen=True)
+class Recall(Operation):
+    """The value of a history's source, one uniform lag ago. The operand is its ring."""
+
+    operand: Slot
+    history: History
+
+
+@dataclass(frozen=True)
+class Push(Operation):
+    """Write this step's value into the ring that is the target, or with `fill` into all of it."""
+
+    operand: Slot
+    history: History
+    fill: bool = False
+
+
+@dataclass(frozen=True)
+class Noise:
+    """Independent draws for each trial, step and, unless `shared`, unit."""
+
+    slot: Slot
+    stream: str
+    shared: bool = False
+    uniform: bool = False
+
+
+Operations = tuple[Operation, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """Everything a backend needs to advance a network.
+
+    A run from the initial values begins with `prime`, and every run then with `setup`. A step is:
+
+    1. `evaluate`: the definitions and sums that the dynamics need;
+    2. `observe`, on a recorded or the last step: what only the recording needs;
+    3. on a recorded step, the `sampled` arrays are stored;
+    4. `close`, on the last step: what only the final result needs;
+    5. `derive`: each state's rate of change;
+    6. `advance`: any further stages, then the new state, memories and histories.
+    """
+
+    clock: Clock
+    values: Mapping[Slot, np.ndarray]  # initial values and parameters
+    prime: Operations
+    setup: Operations
+    evaluate: Operations
+    observe: Operations
+    close: Operations
+    derive: Operations
+    advance: Operations
+    rates: Mapping[Slot, Slot]  # each state's target in `derive`
+    memories: Mapping[Slot, Slot]  # each prev(x), and its x
+    histories: tuple[History, ...]
+    noises: tuple[Noise, ...]
+    recorded: tuple[Slot, ...]
+    results: tuple[Slot, ...]  # what is read after the last step
+
+    @property
+    def step(self) -> Operations:
+        return (*self.evaluate, *self.observe, *self.close, *self.derive, *self.advance)
+
+    @property
+    def carried(self) -> tuple[Slot, ...]:
+        """What one step hands to the next."""
+        return (*self.rates, *self.memories, *(history.ring for history in self.histories))
+
+    @property
+    def varying(self) -> set[Slot]:
+        return {operation.target for operation in self.step}
+
+    @property
+    def sampled(self) -> tuple[Slot, ...]:
+        """The recorded arrays that can change from step to step."""
+        varying = self.varying
+        return tuple(slot for slot in self.recorded if slot in varying)
+
+    @property
+    def loaded(self) -> tuple[Slot, ...]:
+        return tuple(operation.target for operation in self.step if isinstance(operation, Load))

@@ -1,0 +1,123 @@
+"""A summed line as a matrix product where it is one, and as a loop over synapses where not.
+
+Beside the sum come its excitatory and inhibitory parts, per receiving and per sending unit.
+"""
+
+from dataclasses import replace
+
+from ratesim.equations.dimensions import strip_units
+from ratesim.equations.expression import ZERO, Expression, Number, call, factors, product, times
+from ratesim.equations.parser import Equation
+from ratesim.errors import RatesimError
+from ratesim.plan.program import Assign, At, Product, Slot, SynapseSum
+from ratesim.plan.synapse_scope import End, SynapseScope, silenced
+from ratesim.units import conversion, unit_label
+
+_SPLIT_NAMES: dict[End, tuple[str, str]] = {"post": ("exc", "inh"), "pre": ("exc_sent", "inh_sent")}
+
+
+def lower_sum(scope: SynapseScope, equation: Equation, effect: int) -> Expression:
+    """Add the rules of a summed line. Returns what it delivers to each unit of the population."""
+    assert equation.expression is not None
+    post = scope.scopes["post"].owner
+    target = post.declared[str(scope.owner.target)]
+    if conversion(equation.unit, target.unit) is None:
+        raise RatesimError(
+            f"The units do not match: this line is in {unit_label(equation.unit)}, but "
+            f"'{post.name}' declares: {target.line}"
+        )
+    summand = strip_units(equation.expression, target.unit, scope.unit_of)
+    split = _as_product(scope, summand)
+    if split is None:
+        total, delivered = _loop(scope, summand, effect)
+    else:
+        total, delivered = _matrix_product(scope, *split, effect)
+    if scope.lag.any():
+        scope.system.delayed_sums.add(total)
+    return scope.in_population("sum", delivered, "post")
+
+
+def _as_product(
+    scope: SynapseScope, summand: Expression
+) -> tuple[Expression, Expression, Expression] | None:
+    """The summand as weight * f(pre) * g(post), if it has that form and the weight is fixed."""
+    groups: dict[str, list[tuple[Expression, bool]]] = {"synapse": [], "pre": [], "post": []}
+    for factor, divides in factors(summand):
+        places = scope.places(factor) or {"post"}
+        if len(places) > 1:
+            return None
+        groups[places.pop()].append((factor, divides))
+    weight = product(groups["synapse"])
+    if not groups["synapse"] or not scope.is_fixed(weight):
+        return None
+    return weight, product(groups["pre"]), product(groups["post"])
+
+
+def _matrix_product(
+    scope: SynapseScope, weight: Expression, pre: Expression, post: Expression, effect: int
+) -> tuple[Slot, Expression]:
+    system, line = scope.system, scope.line
+    weights = system.array(scope.key("(weight)"), scope.space, scope.lower(weight), line)
+    sent = silenced(scope.at_end(pre, "pre"), scope.pre_lesions())
+    gain = scope.at_end(post, "post")
+    source = system.array(scope.key("(sent)"), scope.spaces["pre"], sent, line)
+    total = system.slot(scope.key("(sum)"), scope.spaces["post"])
+    system.add(Product(total, source, weights, scope.sides["post"], line=line))
+
+    signed_gain = gain if effect > 0 else _negated(gain)
+    received = silenced(signed_gain, scope.lesions)
+    back = system.array(scope.key("(gain)"), scope.spaces["post"], received, line)
+    directions: list[tuple[End, Slot, Expression]] = [
+        ("post", source, signed_gain),
+        ("pre", back, source),
+    ]
+    for end, operand, factor in directions:
+        whole = Product(total, operand, weights, scope.sides[end], line=line)
+        positive, negative = (
+            system.add(
+                replace(
+                    whole,
+                    target=system.slot(scope.key(f"({part} at {end})"), scope.spaces[end]),
+                    part=part,
+                )
+            )
+            for part in ("positive", "negative")
+        )
+        parts = _signed(factor, positive, negative), _signed(factor, negative, positive)
+        _name_parts(scope, end, [silenced(part, scope.lesions) for part in parts])
+    return total, silenced(times(gain, total), scope.lesions)
+
+
+def _negated(expression: Expression) -> Expression:
+    return Number(-expression.value) if isinstance(expression, Number) else call("neg", expression)
+
+
+def _signed(factor: Expression, same: Slot, opposite: Slot) -> Expression:
+    """A negative factor turns the terms of one sign into those of the other."""
+    if isinstance(factor, Number):
+        return times(factor, opposite if factor.value < 0 else same)
+    return times(factor, call("where", call("lt", factor, ZERO), opposite, same))
+
+
+def _loop(scope: SynapseScope, summand: Expression, effect: int) -> tuple[Slot, Expression]:
+    masks: list[Expression] = [At(mask, scope.sides["pre"]) for mask in scope.pre_lesions()]
+    term = silenced(scope.lower(summand), masks)
+
+    def summed(name: str, expression: Expression, end: End) -> Slot:
+        slot = scope.system.slot(scope.key(f"({name})"), scope.spaces[end])
+        rule = SynapseSum(slot, expression, scope.space, scope.sides[end], line=scope.line)
+        return scope.system.add(rule)
+
+    signed = term if effect > 0 else _negated(term)
+    for end in _SPLIT_NAMES:
+        positive = summed(f"positive at {end}", call("maximum", signed, ZERO), end)
+        negative = summed(f"negative at {end}", call("minimum", signed, ZERO), end)
+        _name_parts(scope, end, [silenced(part, scope.lesions) for part in (positive, negative)])
+    total = summed("sum", term, "post")
+    return total, silenced(total, scope.lesions)
+
+
+def _name_parts(scope: SynapseScope, end: End, parts: list[Expression]) -> None:
+    for name, part in zip(_SPLIT_NAMES[end], parts, strict=True):
+        slot = scope.system.slot(scope.key(name), scope.scopes[end].space)
+        scope.system.add(Assign(slot, scope.in_population(name, part, end), line=scope.line))

@@ -1,0 +1,273 @@
+"""Names in synaptic equations: those of the synapse, and those of the units at its two ends."""
+
+from typing import Literal
+
+import numpy as np
+import scipy.sparse
+
+from ratesim.description.connection import per_synapse
+from ratesim.description.synapses import Synapses
+from ratesim.equations.expression import ZERO, Call, Expression, Name, call, names, nodes
+from ratesim.equations.functions import DRAWS, REDUCTIONS, is_noise
+from ratesim.equations.parser import Kind
+from ratesim.errors import RatesimError
+from ratesim.plan.program import SCALAR, At, Delayed, History, Recall, Side, Slot, Space, Window
+from ratesim.plan.scope import PopulationScope, Scope
+from ratesim.plan.system import System, memory_name
+from ratesim.units import ONE, Unit, magnitude_in
+from ratesim.wiring import Convolution
+
+End = Literal["pre", "post"]
+Place = Literal["pre", "post", "synapse"]
+ENDS: tuple[End, End] = ("pre", "post")
+MAX_LAG = 10**8
+
+
+def silenced(expression: Expression, masks: list[Expression] | list[Slot]) -> Expression:
+    for mask in masks:
+        expression = call("where", mask, ZERO, expression)
+    return expression
+
+
+class SynapseScope(Scope):
+    owner: Synapses
+
+    def __init__(
+        self,
+        system: System,
+        synapses: Synapses,
+        populations: dict[str, PopulationScope],
+        tied_to: "SynapseScope | None",
+        lesions: int,
+    ) -> None:
+        connection = synapses.connection
+        self.wiring = connection.wiring
+        space = tied_to.space if tied_to else Space(synapses.name, self.wiring.size, self.wiring)
+        super().__init__(system, synapses, space)
+        self.groups = {"pre": synapses.site.pre, "post": synapses.site.post}
+        self.scopes = {end: populations[self.groups[end].name] for end in ENDS}
+        self.spaces = {end: self._space_of(end) for end in ENDS}
+        self.sides: dict[End, Side] = {"pre": "column", "post": "row"}
+        self.tied_to = tied_to
+        if tied_to:
+            self.sides = {"pre": "row", "post": "column"}
+            self.variables["w"] = tied_to.variables["w"]
+        else:
+            self.declare("w", self.space, connection.weights)
+        for name in synapses.units:
+            if name != "w":
+                self._declare_own(name)
+        self.declare_lesions(lesions, SCALAR)
+        self.lag = self._lag_in_steps()
+        self._histories: dict[str, History] = {}
+        self._hears_lesions = False
+
+    @property
+    def has_uneven_lags(self) -> bool:
+        return self.lag.size > 1
+
+    def is_integrated(self, name: str) -> bool:
+        return super().is_integrated(name) and (name != "w" or self.system.variant.plastic)
+
+    def lower_equations(self) -> None:
+        # To the synapse's own state, such as a learning rule, a lesioned unit is silent.
+        self._hears_lesions = True
+        super().lower_equations()
+        self._hears_lesions = False
+
+    def split_name(self, name: str) -> tuple[End, str] | None:
+        """('pre', 'r') for 'r_pre'. As in Brian, `i` and `j` number the units at the two ends."""
+        if name in self.owner.units:
+            return None
+        stem, _, suffix = {"i": "i_pre", "j": "i_post"}.get(name, name).rpartition("_")
+        for end in ENDS:
+            if suffix == end and (stem in self.scopes[end].variables or stem in ("i", "N")):
+                return end, stem
+        return None
+
+    def unit_of(self, name: str) -> Unit | None:
+        if found := self.split_name(name):
+            return self.scopes[found[0]].owner.units.get(found[1], ONE)
+        return super().unit_of(name)
+
+    def known_names(self) -> set[str]:
+        ends = {f"{name}_{end}" for end in ENDS for name in self.scopes[end].variables}
+        return super().known_names() | ends
+
+    def differs_by_unit(self, name: str) -> bool:
+        return bool(self.places(Name(name))) and not is_noise(name)
+
+    def places(self, expression: Expression) -> set[Place]:
+        """Where the values that an expression reads belong. Uniform values belong nowhere."""
+        found: set[Place] = set()
+        for node in nodes(expression):
+            if isinstance(node, Call) and node.function in REDUCTIONS:
+                raise RatesimError(
+                    f"{node.function}() runs over a population's units. Define m = "
+                    f"{node.function}(...) in the population, and read m_pre or m_post here."
+                )
+            if isinstance(node, Call) and node.function in DRAWS:
+                found.add("synapse")
+            if not isinstance(node, Name):
+                continue
+            if split := self.split_name(node.name):
+                uneven = self.has_uneven_lags and self._is_delayed(*split)
+                found |= {"pre", "synapse"} if uneven else {split[0]}
+            elif is_noise(node.name) or self._is_per_synapse(node.name):
+                found.add("synapse")
+        return found
+
+    def is_fixed(self, expression: Expression, depth: int = 0) -> bool:
+        """Whether it is constant and the same for the whole batch, and so can be a weight."""
+        if any(isinstance(n, Call) and n.function in ("prev", *DRAWS) for n in nodes(expression)):
+            return False
+        variant = self.system.variant
+        for name in names(expression):
+            holder = self.tied_to if self.tied_to and name == "w" else self
+            if name not in self.variables or holder.is_integrated(name) or depth > 20:
+                return False
+            if holder.key(name) in variant.timed or holder.key(name) in variant.batched:
+                return False
+            line = holder.owner.declared.get(name)
+            defined = line.expression if line and line.kind is Kind.DEFINITION else None
+            if defined is not None and not self.is_fixed(defined, depth + 1):
+                return False
+        return True
+
+    def lower(self, expression: Expression) -> Expression:
+        places = self.places(expression)
+        for end in ENDS:
+            if places == {end}:  # work that is the same for all of a unit's synapses is done once
+                per_unit = self.at_end(expression, end)
+                name = self.key(f"({end} term)")
+                return At(self.system.array(name, self.spaces[end], per_unit), self.sides[end])
+        if isinstance(expression, Call) and expression.function not in ("prev", *DRAWS):
+            return Call(expression.function, tuple([self.lower(a) for a in expression.arguments]))
+        if "pre" in places:
+            return self._unevenly_delayed(expression)
+        return self.own(expression) if isinstance(expression, Name | Call) else expression
+
+    def at_end(self, expression: Expression, end: End) -> Expression:
+        """Lower an expression that reads only the units at one end, and uniform values."""
+        if isinstance(expression, Call) and expression.function != "prev":
+            arguments = [self.at_end(argument, end) for argument in expression.arguments]
+            return Call(expression.function, tuple(arguments))
+        if not self.places(expression):
+            return self.own(expression) if isinstance(expression, Name | Call) else expression
+        stem, slot = self._unit_value(expression)
+        if not self._is_delayed(end, stem):
+            return slot
+        if self.lag.any():
+            history = self._history(expression, slot)
+            delayed = self.system.slot(f"{history.ring.name} delayed", slot.space)
+            slot = self.system.add(Recall(delayed, history.ring, history))
+        return silenced(slot, self.pre_lesions()) if self._is_silenced(stem) else slot
+
+    def pre_lesions(self) -> list[Slot]:
+        return [self._in_group(mask, "pre") for mask in self.scopes["pre"].lesions]
+
+    def in_population(self, name: str, expression: Expression, end: End) -> Expression:
+        """A value over one end's subgroup, with zeros for the population's other units."""
+        group = self.groups[end]
+        if group.is_whole:
+            return expression
+        inner = self.system.array(self.key(f"({name} in group)"), self.spaces[end], expression)
+        outer = self.system.slot(self.key(f"({name} in population)"), self.scopes[end].space)
+        return self.system.add(Window(outer, inner, -group.span.start))
+
+    def counter(self, name: str) -> Slot:
+        return self.system.constant(self.key(name), SCALAR, self.wiring.size)
+
+    def _space_of(self, end: End) -> Space:
+        group = self.groups[end]
+        return self.scopes[end].space if group.is_whole else Space(self.key(end), group.size)
+
+    def _declare_own(self, name: str) -> None:
+        synapses, value = self.owner, self.owner.stored.get(name, np.zeros(()))
+        if not synapses.is_per_synapse(name):
+            return self.declare(name, SCALAR, value)
+        self._refuse_on_shared_weights(f"a value of '{name}' at each synapse")
+        return self.declare(name, self.space, per_synapse(value, self.wiring))
+
+    def _refuse_on_shared_weights(self, what: str) -> None:
+        if self.tied_to or isinstance(self.wiring, Convolution):
+            kind = "a transpose" if self.tied_to else "convolutional"
+            raise RatesimError(
+                f"'{self.owner.name}' is {kind}, and cannot have {what}. Use one value for all: a "
+                "number in params= or delay=, or a line flagged (shared)."
+            )
+
+    def _lag_in_steps(self) -> np.ndarray:
+        if self.owner.delay is None or not self.system.variant.delays:
+            return np.zeros(1, np.int32)
+        clock, what = self.system.clock, f"The delay of '{self.owner.name}'"
+        delay = magnitude_in(self.owner.delay, clock.unit, f"{what}, like dt,")
+        if scipy.sparse.issparse(delay) or delay.ndim:
+            self._refuse_on_shared_weights("a delay for each synapse")
+        steps = np.floor(per_synapse(delay, self.wiring) / clock.dt + 0.5 + 1e-9)
+        if steps.max(initial=0) > MAX_LAG:
+            raise RatesimError(f"{what} is over {MAX_LAG:,} steps long. Check its unit.")
+        uniform = not steps.size or np.ptp(steps) == 0
+        return (np.array([steps.max(initial=0)]) if uniform else steps).astype(np.int32)
+
+    def _is_per_synapse(self, name: str) -> bool:
+        return name in self.variables and self.variables[name].space is self.space
+
+    def _is_delayed(self, end: End, stem: str) -> bool:
+        return end == "pre" and stem in self.scopes[end].variables
+
+    def _is_silenced(self, stem: str) -> bool:
+        return self._hears_lesions and self.scopes["pre"].owner.kind(stem) is not Kind.PARAMETER
+
+    def _unit_value(self, expression: Expression) -> tuple[str, Slot]:
+        """The undelayed array behind `x_pre`, `x_post` or prev() of one."""
+        split = self.split_name(names(expression)[0])
+        assert split is not None
+        end, stem = split
+        scope, space = self.scopes[end], self.spaces[end]
+        if isinstance(expression, Call):
+            return stem, self._in_group(scope.memory(stem), end)
+        if stem in scope.variables:
+            return stem, self._in_group(scope.variables[stem], end)
+        value = np.arange(space.size) if stem == "i" else space.size
+        return stem, self.system.constant(self.key(f"{stem}_{end}"), space, value)
+
+    def _in_group(self, slot: Slot, end: End) -> Slot:
+        group = self.groups[end]
+        if slot.space is SCALAR:
+            return self.system.array(self.key(f"({slot.name} at {end})"), self.spaces[end], slot)
+        if group.is_whole:
+            return slot
+        part = self.system.slot(self.key(f"({slot.name} of {end})"), self.spaces[end])
+        return self.system.add(Window(part, slot, group.span.start))
+
+    def _history(self, expression: Expression, source: Slot) -> History:
+        name = names(expression)[0]
+        name = self.key(f"history({memory_name(name) if isinstance(expression, Call) else name})")
+        if name not in self._histories:
+            depth = int(self.lag.max())
+            ring = self.system.slot(name, Space(name, depth * source.space.size))
+            self._histories[name] = History(ring, source, depth, self.lag)
+            self.system.histories.append(self._histories[name])
+        return self._histories[name]
+
+    def _unevenly_delayed(self, expression: Expression) -> Expression:
+        stem, slot = self._unit_value(expression)
+        value: Expression = Delayed(self._history(expression, slot))
+        if not self.lag.all():
+            instant = self.system.constant(self.key("(undelayed)"), self.space, self.lag == 0)
+            value = call("where", instant, At(slot, "column"), value)
+        masks: list[Expression] = [At(mask, "column") for mask in self.pre_lesions()]
+        return silenced(value, masks) if self._is_silenced(stem) else value
+
+    def _hint(self, name: str) -> str:
+        ends = [f"'{name}_{end}'" for end in ENDS if name in self.scopes[end].variables]
+        if ends:
+            return f"Say which end of the synapse it belongs to: {' or '.join(ends)}."
+        stem, _, suffix = name.rpartition("_")
+        for end in ENDS:
+            if suffix == end:
+                owner = self.scopes[end].owner.name
+                nearest = super()._hint(name).partition(" Give a new")[0]
+                return f"'{owner}' has no variable '{stem}'. {nearest}"
+        return super()._hint(name)

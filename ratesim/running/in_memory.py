@@ -1,0 +1,70 @@
+"""Run with the whole recording in memory."""
+
+from contextlib import suppress
+from math import prod
+from pathlib import Path
+
+import psutil
+import xarray as xr
+
+from ratesim.errors import DivergenceError, RatesimError
+from ratesim.running.job import Job
+from ratesim.running.recording import Labeller
+from ratesim.running.simulation import Simulation
+
+_ALWAYS_FITS = 64 << 20
+
+
+def available_memory() -> int:
+    """Free memory, within the limit that a container or a cluster's scheduler has set."""
+    limits = [psutil.virtual_memory().available]
+    with suppress(OSError):
+        group = Path(Path("/proc/self/cgroup").read_text().strip().rpartition(":")[2])
+        for folder in (group, *group.parents):
+            with suppress(OSError, ValueError):
+                limits.append(int(Path(f"/sys/fs/cgroup{folder}/memory.max").read_text()))
+    return min(limits)
+
+
+def bytes_per_sample(job: Job, constants: bool = False) -> dict[str, int]:
+    sampled = set(job.plan.sampled)
+    return {
+        variable.key: job.batch.size * prod(variable.stored_shape) * job.dtype.itemsize
+        for variable in job.recorded
+        if constants or job.slot(variable) in sampled
+    }
+
+
+def check_fits(job: Job, every: int) -> None:
+    sizes, samples = bytes_per_sample(job), len(job.steps) // every + 1
+    needed = (sum(sizes.values()) + 8 * bool(job.recorded)) * samples
+    if needed > _ALWAYS_FITS and needed > (available := available_memory()):
+        largest = sorted(sizes, key=sizes.__getitem__, reverse=True)[:3]
+        shares = ", ".join(f"{key}: {sizes[key] * samples / 1e9:,.1f} GB" for key in largest)
+        raise RatesimError(
+            f"The recording would take {needed / 1e9:,.1f} GB ({shares}), but only "
+            f"{available / 1e9:,.1f} GB of memory is free. Stream it to a file with to='run.nc', "
+            "select less with record=[...], or thin it with every=."
+        )
+
+
+def run_in_memory(simulation: Simulation, labeller: Labeller, progress: bool) -> xr.DataTree:
+    steps = simulation.job.steps
+    arrays = simulation.buffers(len(simulation.sampled_steps(steps.start, steps.stop)))
+
+    def recording() -> xr.DataTree:
+        read, end = simulation.engine.read, simulation.step
+        sampled = simulation.sampled_steps(steps.start, end)
+        samples = labeller.samples(arrays, read, sampled)
+        return labeller.tree(samples, sampled, labeller.final_values(read, end), end)
+
+    try:
+        for count in simulation.chunks(progress, sum(bytes_per_sample(simulation.job).values())):
+            taken = len(simulation.sampled_steps(steps.start, simulation.step))
+            out = {slot: array[:, taken:] for slot, array in arrays.items()}
+            simulation.advance(count, out, is_last=simulation.step + count == steps.stop)
+    except DivergenceError as error:
+        error.recording = recording()
+        error.recording.attrs["complete"] = 0
+        raise
+    return recording()

@@ -1,0 +1,112 @@
+"""Labelled inputs as flat arrays on the step grid."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+import xarray as xr
+
+from ratesim.backends.protocol import Feed
+from ratesim.clock import Clock
+from ratesim.description.connection import per_synapse
+from ratesim.errors import RatesimError
+from ratesim.running.batch import Batch
+from ratesim.running.variables import Variable
+from ratesim.units import as_numbers, magnitude_in, second, with_unit
+
+
+@dataclass(frozen=True)
+class Signal:
+    """One input. Sample j holds from step `starts[j]`; without `starts` there is only one."""
+
+    dims: tuple[str, ...]  # its batch dimensions, which the rows run over
+    data: np.ndarray  # (rows, samples, size or 1)
+    starts: np.ndarray | None = None
+
+    def fixed(self, batch: Batch) -> np.ndarray:
+        return self.data[batch.rows(self.dims), 0] if self.dims else self.data[:, 0]
+
+    def preceded_by(self, value: np.ndarray, first_step: int) -> "Signal":
+        """The same signal, with `value` until its first sample."""
+        assert self.starts is not None
+        if self.starts[0] <= first_step:
+            return self
+        rows, samples, size = len(self.data), self.data.shape[1], self.data.shape[2]
+        data = np.empty((rows, samples + 1, max(size, value.shape[1])))
+        data[:, 0], data[:, 1:] = value, self.data
+        return replace(self, data=data, starts=np.insert(self.starts, 0, first_step))
+
+    def feed(self, steps: range, rows: np.ndarray | None, dtype: np.dtype) -> Feed:
+        """Only the samples that these steps read are converted."""
+        assert self.starts is not None
+        samples = np.searchsorted(self.starts, np.arange(steps.start, steps.stop), "right") - 1
+        used, samples = np.unique(samples, return_inverse=True)
+        adjacent = used[-1] - used[0] == len(used) - 1
+        data = self.data[:, used[0] : used[-1] + 1] if adjacent else self.data[:, used]
+        return Feed(np.ascontiguousarray(data, dtype), rows, samples)
+
+
+def read_signal(
+    value: Any, variable: Variable, batch: Batch, clock: Clock, steps: range, what: str
+) -> Signal:
+    """Check a value against its variable, and add its batch dimensions to `batch`."""
+    if not isinstance(value, xr.DataArray):
+        return Signal((), _plain(value, variable, what).reshape(1, 1, -1))
+    array = variable.layout.arrange(value, what)
+    dims = tuple(str(d) for d in array.dims if d != "time" and d not in variable.layout.dims)
+    batch.add(array, dims, what)
+    starts = _sample_steps(array, clock, steps, what) if "time" in array.dims else None
+    array = array.transpose(*dims, ..., *variable.layout.dims)
+    flat = variable.flat(magnitude_in(array, variable.unit, what))
+    return Signal(dims, flat.reshape(-1, array.sizes.get("time", 1), flat.shape[-1]), starts)
+
+
+def _plain(value: Any, variable: Variable, what: str) -> np.ndarray:
+    numbers = magnitude_in(value, variable.unit, what)
+    if numbers.shape not in ((), variable.layout.shape):
+        shaped = f"an array of shape {variable.layout.shape}, " if variable.layout.dims else ""
+        dims = ("trial", "time", *variable.layout.dims)
+        raise RatesimError(
+            f"{what} must be a number, {shaped}or a DataArray, but has shape {numbers.shape}. Name "
+            f"its dimensions, as in xr.DataArray(values, dims={dims})."
+        )
+    if variable.wiring is not None:
+        return per_synapse(numbers, variable.wiring)
+    return numbers.toarray() if scipy.sparse.issparse(numbers) else numbers
+
+
+def _sample_steps(array: xr.DataArray, clock: Clock, steps: range, what: str) -> np.ndarray:
+    """The step from which each sample holds."""
+    count = array.sizes["time"]
+    if "time" not in array.coords or not count:
+        if count != len(steps):
+            raise RatesimError(
+                f"{what} has {count} samples in time, but the run has {len(steps)} steps. Give it "
+                "one sample a step, or a time coordinate."
+            )
+        return np.arange(steps.start, steps.stop)
+    coordinate, label = array.coords["time"], f"The time of {what[0].lower()}{what[1:]}"
+    if coordinate.dtype.kind == "m":
+        seconds = with_unit(coordinate.values / np.timedelta64(1, "s"), second)
+        times = magnitude_in(seconds, clock.unit, label)
+    elif "units" in coordinate.attrs:
+        times = magnitude_in(coordinate, clock.unit, f"{label}, like dt,")
+    else:
+        times = as_numbers(coordinate.values, label)
+    if not (np.isfinite(times).all() and np.all(np.diff(times) > 0)):
+        raise RatesimError(f"{label} must increase from sample to sample. Use .sortby('time').")
+    exact = times.astype(np.float64) / clock.dt
+    slack = np.minimum(1e-6 + 4 * np.finfo(times.dtype).eps * np.abs(exact), 0.4)
+    hint = "Its unit is probably wrong: set the time coordinate's 'units' attribute."
+    if exact[0] - slack[0] > steps.stop:
+        raise RatesimError(
+            f"{what} starts at {clock.describe(times[0])}, after the run's end at "
+            f"{clock.describe(clock.time(steps.stop))}. {hint}"
+        )
+    if count > 1 and exact[-1] - exact[0] < 1 - slack[-1] - slack[0]:
+        raise RatesimError(
+            f"All {count} samples of {what[0].lower()}{what[1:]} fall within one step of "
+            f"{clock.describe(clock.dt)}. {hint}"
+        )
+    return np.ceil(np.clip(exact - slack, -(2**62), 2**62)).astype(np.int64)

@@ -1,0 +1,94 @@
+"""Advance a job in chunks: short enough for Ctrl-C and a progress bar, and checked for NaN."""
+
+import time
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from tqdm.auto import tqdm
+
+from ratesim.backends import start_engine
+from ratesim.backends.protocol import Chunk, Values
+from ratesim.errors import DivergenceError
+from ratesim.plan.program import Slot
+from ratesim.running.divergence import divergence_error, first_non_finite, watched
+from ratesim.running.job import Job
+
+CHUNK_SECONDS = 0.2
+CHUNK_BYTES = 32 << 20  # of inputs, noise and samples on their way
+QUIET_SECONDS = 2.0  # shorter work shows no progress bar
+
+
+def progress_bar(total: int | None, unit: str, wanted: bool, **options: Any) -> Any:
+    return tqdm(
+        total=total, unit=unit, delay=QUIET_SECONDS, disable=not wanted, leave=False, **options
+    )
+
+
+class Simulation:
+    def __init__(self, job: Job, backend: str, device: Any, every: int, strict: bool) -> None:
+        self.job, self.every, self.strict = job, every, strict
+        self.engine = start_engine(backend, job.plan, job.values, job.batch.size, job.dtype, device)
+        self.step = job.steps.start
+
+    def sampled_steps(self, first: int, stop: int) -> range:
+        """Samples lie on one grid from t = 0, so that joined runs equal one long run."""
+        return range(-(-first // self.every) * self.every, stop, self.every)
+
+    def buffers(self, samples: int) -> dict[Slot, np.ndarray]:
+        batch, dtype = self.job.batch.size, self.job.dtype
+        return {s: np.empty((batch, samples, s.space.size), dtype) for s in self.job.plan.sampled}
+
+    def chunks(self, progress: bool, bytes_per_sample: int) -> Iterator[int]:
+        """The length of each next chunk, which the caller then passes to `advance`."""
+        job = self.job
+        bytes_per_step = job.fed_bytes_per_step() + bytes_per_sample / self.every
+        longest, count = max(1, int(CHUNK_BYTES / max(1, bytes_per_step))), 1
+        done = self.step - job.steps.start
+        with progress_bar(len(job.steps), "step", progress, initial=done, unit_scale=True) as bar:
+            while self.step < job.steps.stop:
+                count = min(count, longest, job.steps.stop - self.step)
+                started = time.perf_counter()
+                yield count
+                bar.update(count)
+                elapsed = max(time.perf_counter() - started, 1e-6)
+                count = max(1, int(count * min(100, CHUNK_SECONDS / elapsed)))
+
+    def advance(self, count: int, out: Mapping[Slot, np.ndarray], is_last: bool) -> None:
+        """Take `count` steps. After a `DivergenceError`, `step` is just past the fatal one."""
+        before = self._snapshot() if self.strict else {}
+        first = self.step
+        self._take(first, count, out, is_last)
+        if self.strict and first_non_finite(self._watched()):
+            raise self._locate(before, first, count, out)
+
+    def _take(self, first: int, count: int, out: Mapping[Slot, np.ndarray], is_last: bool) -> None:
+        samples = len(self.sampled_steps(first, first + count))
+        out = {slot: array[:, :samples] for slot, array in out.items()}
+        feeds = self.job.feeds(range(first, first + count))
+        self.engine.advance(Chunk(first, count, feeds, self.every, out, is_last))
+        self.step = first + count
+
+    def _watched(self) -> Values:
+        return {slot: self.engine.read(slot) for slot in watched(self.job.plan)}
+
+    def _snapshot(self) -> Values:
+        return {slot: self.engine.read(slot).copy() for slot in self.job.plan.carried}
+
+    def _locate(
+        self, state: Values, first: int, count: int, out: Mapping[Slot, np.ndarray]
+    ) -> DivergenceError:
+        """Halve the chunk until the fatal step is left. Its samples are the same when redone."""
+        while count > 1:
+            half = count // 2
+            self.engine.write(state)
+            self._take(first, half, out, is_last=False)
+            if first_non_finite(self._watched()):
+                count = half
+            else:
+                taken = len(self.sampled_steps(first, first + half))
+                out = {slot: array[:, taken:] for slot, array in out.items()}
+                state, first, count = self._snapshot(), first + half, count - half
+        self.engine.write(state)
+        self._take(first, 1, out, is_last=True)
+        return divergence_error(self.job, state, self._watched(), first)

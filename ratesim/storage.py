@@ -1,0 +1,215 @@
+"""A network as a netCDF4 tree: equation text and numbers, and nothing that could run."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+import xarray as xr
+
+from ratesim.connect import conv2d
+from ratesim.description.component import Bounds, Component
+from ratesim.description.model import Model
+from ratesim.description.population import Population
+from ratesim.description.synapses import Synapses
+from ratesim.files import format_attrs
+from ratesim.units import ONE, Unit, parse_unit, split_unit, unit_label, with_unit
+from ratesim.version import __version__
+from ratesim.wiring import Convolution
+
+_CSR_PARTS = ("data", "indices", "indptr")
+
+
+def to_tree(model: Model) -> xr.DataTree:
+    attrs = format_attrs("network") | {
+        "ratesim_version": __version__,
+        "objects": json.dumps(list(model.objects)),
+        "dt": model.clock.dt,
+        "time_units": unit_label(model.clock.unit),
+        "method": model.method,
+        "seed": model.seed,
+    }
+    nodes = {"/": xr.Dataset(attrs=attrs)}
+    for name, item in model.objects.items():
+        is_population = isinstance(item, Population)
+        own = _population_node(item) if isinstance(item, Population) else _synapses_node(item)
+        shared = {
+            "kind": "population" if is_population else "synapses",
+            "equations": item.equations,
+        }
+        nodes[name] = own.assign(_stored_values(item)).assign_attrs(shared, **_names(item))
+        for position, mask in enumerate(model.lesions.get(name, ())):
+            nodes[f"{name}/lesion {position}"] = mask.to_dataset(name="lesion mask")
+    return xr.DataTree.from_dict(nodes)
+
+
+def fingerprint(model: Model, digest: Any) -> Any:
+    """Feed a hashlib object everything that decides how the model behaves."""
+    for path, node in to_tree(model).subtree_with_keys:
+        attrs = {k: v for k, v in node.attrs.items() if not k.endswith("_version")}
+        digest.update(json.dumps([path, attrs], sort_keys=True).encode())
+        for name in sorted(node.variables, key=str):
+            values = node.variables[name].values
+            if values.dtype.kind not in "fiub":
+                digest.update(f"{name} {values.tolist()}".encode())
+            elif values.any():  # reading an unset variable stores its zeros
+                digest.update(f"{name} {values.shape}".encode())
+                digest.update(np.ascontiguousarray(values))
+    return digest
+
+
+def _pack(label: str, value: Any, unit: Unit = ONE) -> dict[str, xr.Variable]:
+    """A number, an array or a sparse matrix, with dimensions of its own."""
+    attrs: dict[str, Any] = {"units": unit_label(unit)}
+    if not scipy.sparse.issparse(value):
+        dims = [f"{label} axis {n}" for n in range(np.ndim(value))]
+        return {label: xr.Variable(dims, value, attrs)}
+    matrix, attrs = scipy.sparse.csr_array(value), attrs | {"matrix_shape": list(value.shape)}
+    return {
+        f"{label} {part}": xr.Variable(f"{label} {part} axis", getattr(matrix, part), attrs)
+        for part in _CSR_PARTS
+    }
+
+
+def _unpack(node: xr.DataTree, label: str) -> Any:
+    if label in node.data_vars:
+        value, attrs = node.data_vars[label].values, node.data_vars[label].attrs
+    elif f"{label} data" in node.data_vars:
+        attrs = node.data_vars[f"{label} data"].attrs
+        parts = tuple(node.data_vars[f"{label} {part}"].values for part in _CSR_PARTS)
+        value = scipy.sparse.csr_array(parts, shape=tuple(attrs["matrix_shape"]))
+        value.check_format(full_check=True)  # compiled code trusts these indices
+    else:
+        return None
+    return with_unit(value, parse_unit(attrs["units"]))
+
+
+def _stored_values(item: Component) -> dict[str, xr.Variable]:
+    packed = [
+        _pack(f"value({name})", value, item.units[name]) for name, value in item.stored.items()
+    ]
+    return {label: variable for entry in packed for label, variable in entry.items()}
+
+
+def _names(item: Component) -> dict[str, str]:
+    params = [name for name in item.units if name not in item.declared]
+    return {"params": json.dumps(params), "trainable": json.dumps(item.trainable)}
+
+
+def _population_node(population: Population) -> xr.Dataset:
+    labels = population.layout.labels
+    attrs = {
+        "dims": json.dumps(population.dims),
+        "shape": json.dumps(population.shape),
+        "labels": json.dumps({name: label.dims[0] for name, label in labels.items()}),
+    }
+    variables = {
+        f"labels({name})": xr.Variable(f"labels({name}) axis", label.values, label.attrs)
+        for name, label in labels.items()
+    }
+    if isinstance(population.sign, str):
+        attrs["sign"] = population.sign
+    elif population.sign is not None:
+        variables |= _pack("sign", population.sign)
+    return xr.Dataset(variables, attrs=attrs)
+
+
+def _synapses_node(synapses: Synapses) -> xr.Dataset:
+    site, variables = synapses.site, {}
+    settings: dict[str, Any] = {
+        "pre": [site.pre.name, site.pre.first, site.pre.last],
+        "post": [site.post.name, site.post.first, site.post.last],
+        "effect": synapses.given_effect,
+        "bounds": synapses.bounds,
+        "normalize": synapses.normalize,
+        "weight_units": unit_label(site.unit),
+        "transpose_of": synapses.tied_to.name if synapses.tied_to else None,
+    }
+    if synapses.tied_to is None:
+        variables |= _pack("w", synapses.connection.as_given(), site.unit)
+        if isinstance(wiring := synapses.connection.wiring, Convolution):
+            settings["conv2d"] = {"stride": wiring.stride, "padding": wiring.padding}
+    if synapses.delay is not None:
+        delay, unit = split_unit(synapses.delay)
+        variables |= _pack("delay", delay, ONE if unit is None else unit)
+    return xr.Dataset(variables, attrs={"settings": json.dumps(settings)})
+
+
+def from_tree(tree: xr.DataTree) -> tuple[list[Population | Synapses], dict[str, Any]]:
+    """The objects and the options of the `Network`. All go through the checks of user input."""
+    order = json.loads(tree.attrs["objects"])
+    nodes = {name: tree.children[name] for name in order}
+    settings = {n: json.loads(node.attrs.get("settings", "{}")) for n, node in nodes.items()}
+    objects: dict[str, Any] = {}
+    for name in sorted(
+        order, key=lambda n: (bool(settings[n]), bool(settings[n].get("transpose_of")))
+    ):
+        node = nodes[name]
+        params = {key: _unpack(node, f"value({key})") for key in json.loads(node.attrs["params"])}
+        if node.attrs["kind"] == "population":
+            objects[name] = _load_population(name, node, params)
+        else:
+            objects[name] = _load_synapses(name, node, params, settings[name], objects)
+        item = objects[name]
+        for key in item.declared:
+            if (value := _unpack(node, f"value({key})")) is not None:
+                item.set(key, value)
+        trainable = json.loads(node.attrs["trainable"])
+        item._declare_trainable({k: _bounds(b, item.units[k]) for k, b in trainable.items()})
+    dt = with_unit(float(tree.attrs["dt"]), parse_unit(tree.attrs["time_units"]))
+    options = {"dt": dt, "method": tree.attrs["method"], "seed": tree.attrs["seed"]}
+    return [objects[name] for name in order], options
+
+
+def stored_lesions(tree: xr.DataTree) -> list[tuple[str, xr.DataArray]]:
+    return [
+        (name, node.children[f"lesion {position}"].to_dataset()["lesion mask"])
+        for name, node in tree.children.items()
+        for position in range(len(node.children))
+    ]
+
+
+def _bounds(bounds: Bounds, unit: Unit) -> list[Any]:
+    return [None if np.isinf(bound) else with_unit(bound, unit) for bound in bounds]
+
+
+def _load_population(name: str, node: xr.DataTree, params: Mapping[str, Any]) -> Population:
+    coords = {
+        key: xr.Variable(dim, node[f"labels({key})"].values, node[f"labels({key})"].attrs)
+        for key, dim in json.loads(node.attrs["labels"]).items()
+    }
+    return Population(
+        json.loads(node.attrs["shape"]),
+        node.attrs["equations"],
+        name=name,
+        params=params,
+        sign=node.attrs.get("sign", _unpack(node, "sign")),
+        dims=json.loads(node.attrs["dims"]),
+        coords=coords,
+    )
+
+
+def _load_synapses(
+    name: str,
+    node: xr.DataTree,
+    params: Mapping[str, Any],
+    settings: Mapping[str, Any],
+    objects: Mapping[str, Any],
+) -> Synapses:
+    pre, post = (
+        objects[owner][first:last] for owner, first, last in (settings["pre"], settings["post"])
+    )
+    w = objects[settings["transpose_of"]].T if settings["transpose_of"] else _unpack(node, "w")
+    return Synapses(
+        pre.population if pre.is_whole else pre,
+        post.population if post.is_whole else post,
+        node.attrs["equations"],
+        w=conv2d(w, **settings["conv2d"]) if "conv2d" in settings else w,
+        name=name,
+        params=params,
+        delay=_unpack(node, "delay"),
+        effect=settings["effect"],
+        bounds=tuple(_bounds(settings["bounds"], parse_unit(settings["weight_units"]))),
+        normalize=settings["normalize"],
+    )

@@ -1,0 +1,44 @@
+"""What a training has done so far."""
+
+from bisect import bisect_left, bisect_right
+from dataclasses import dataclass, field
+
+import numpy as np
+import xarray as xr
+
+
+@dataclass
+class History:
+    losses: list[float] = field(default_factory=list)
+    epochs: list[int] = field(default_factory=list)  # the epoch of each loss
+    validations: list[float] = field(default_factory=list)
+    epoch: int = 0  # the number finished
+
+    def add(self, loss: float, epoch: int) -> None:
+        self.losses.append(loss)
+        self.epochs.append(epoch)
+
+    def batches_in(self, epoch: int) -> int:
+        return bisect_right(self.epochs, epoch) - bisect_left(self.epochs, epoch)
+
+    def end_epoch(self, validation: float | None) -> None:
+        self.epoch += 1
+        if validation is not None:
+            self.validations.append(validation)
+
+    def to_dataset(self) -> xr.Dataset:
+        coords = {
+            "step": np.arange(len(self.losses)),
+            "step_epoch": ("step", np.array(self.epochs)),
+        }
+        dataset = xr.Dataset({"loss": ("step", self.losses)}, coords, {"epochs": self.epoch})
+        if self.validations:
+            epochs = np.arange(self.epoch - len(self.validations), self.epoch)
+            dataset["validation"] = xr.DataArray(self.validations, {"epoch": epochs})
+        return dataset
+
+    @classmethod
+    def from_dataset(cls, dataset: xr.Dataset) -> "History":
+        validations = dataset["validation"].values.tolist() if "validation" in dataset else []
+        losses, epochs = dataset["loss"].values.tolist(), dataset["step_epoch"].values.tolist()
+        return cls(losses, epochs, validations, int(dataset.attrs["epochs"]))

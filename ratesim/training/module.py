@@ -1,0 +1,266 @@
+"""A network as a `torch.nn.Module`."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from numbers import Integral
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+import torch.utils.checkpoint
+from torch import Tensor
+
+from ratesim.backends import check_dtype
+from ratesim.backends.interpreter import Interpreter
+from ratesim.backends.protocol import Feed
+from ratesim.backends.torch_arrays import TorchArrays
+from ratesim.description.model import check_seed
+from ratesim.errors import RatesimError
+from ratesim.plan.build import build_plan
+from ratesim.plan.lowering import is_settable, lower, unsettable
+from ratesim.plan.program import Plan, Slot
+from ratesim.plan.system import System, Variant
+from ratesim.running.batch import Batch
+from ratesim.running.job import check_can_vary, lesion_signals
+from ratesim.running.noise import noise_feed
+from ratesim.running.variables import Variable, find_variable, recorded_variables
+from ratesim.training.tensors import FlatInputs, flat_input, shaped_output
+from ratesim.training.trainables import find_trainables
+
+if TYPE_CHECKING:
+    from ratesim.network import Network
+
+
+@dataclass(frozen=True)
+class _Program:
+    """What stays the same between calls that give and record the same names."""
+
+    system: System
+    plan: Plan
+    recorded: list[Variable]
+    values: dict[Slot, Tensor]
+
+
+class NetworkModule(torch.nn.Module):
+    """Runs a copy of a network differentiably. Made by `Network.to_torch`.
+
+    ``module["E_to_E.w"]`` is a parameter. Each call first moves the parameters back within their
+    bounds, signs and norms, so these hold under any optimiser.
+    """
+
+    _like: Tensor
+
+    def __init__(self, network: "Network", dtype: np.dtype, device: Any) -> None:
+        super().__init__()
+        arrays = TorchArrays(dtype, device)
+        self._network = network.copy()
+        self._trainables = {t.variable.key: t for t in find_trainables(self._network)}
+        self._variables: dict[str, Variable] = {}
+        self._programs: dict[tuple, _Program] = {}
+        self._calls = 0
+        # Follows module.to(), even if nothing is trainable.
+        self.register_buffer("_like", arrays.full((), 0.0), persistent=False)
+        for key, trainable in self._trainables.items():
+            parameter = torch.nn.Parameter(arrays.convert(trainable.initial).clone())
+            self.register_parameter(_parameter_name(key), parameter)
+
+    def __getitem__(self, key: str) -> Tensor:
+        if key not in self._trainables:
+            raise RatesimError(f"{key!r} is not trainable. These are: {list(self._trainables)}.")
+        return getattr(self, _parameter_name(key))
+
+    def project(self) -> None:
+        """Move the parameters back within their limits."""
+        for key, trainable in self._trainables.items():
+            trainable.project(self[key])
+
+    def to_network(self) -> "Network":
+        """A new network with the present parameters, which runs on any backend."""
+        self.project()
+        network = self._network.copy()
+        for key, trainable in self._trainables.items():
+            trainable.write_back(network, self[key])
+        return network
+
+    def forward(
+        self,
+        steps: int,
+        inputs: Mapping[str, Any] | None = None,
+        record: Iterable[str] | None = None,
+        seed: int | None = None,
+        *,
+        trials: int | None = None,
+        first_trial: int = 0,
+        plastic: bool = True,
+        recompute: int | None = None,
+    ) -> dict[str, Tensor]:
+        """Run from the initial values, and return (trial, time, unit dims...) tensors by name.
+
+        Parameters
+        ----------
+        steps
+            The number of steps.
+        inputs
+            Tensors of (trial, time, unit dims...), of (trial, unit dims...), or of the unit dims.
+        record, plastic
+            As in `Network.run`.
+        seed
+            Gives the noise of ``run(seed=seed)``. Without it, each call draws afresh.
+        trials, first_trial
+            The size of the batch if no input has one, and the number of its first trial's noise.
+        recompute
+            Keep only every so-many-th state for the backward pass, and compute the steps between
+            again there. About the square root of `steps` takes the least memory.
+        """
+        for name, count in (("steps", steps), ("trials", trials), ("recompute", recompute)):
+            if (count is not None or name == "steps") and not (
+                isinstance(count, Integral) and count > 0
+            ):
+                raise RatesimError(f"{name} must be a positive integer, not {count!r}.")
+        dtype = check_dtype(self._like.dtype)
+        arrays = TorchArrays(dtype, self._like.device, pool_gradients=recompute is None)
+        given = self._read_inputs(inputs or {}, steps, arrays)
+        trials = given.trials(trials)
+        program = self._program(given, record, plastic, arrays)
+        self.project()
+
+        slots, feeds = program.system.slots, {}
+        values = program.values | {slots[key]: self[key].reshape(1, -1) for key in self._trainables}
+        for key, tensor in given.items():
+            if tensor.ndim == 3:
+                feeds[slots[key]] = Feed(_Steps(tensor), None, np.arange(steps))
+            else:
+                values[slots[key]] = tensor
+        self._calls += seed is None
+        seed = (self._network.seed + self._calls - 1) % 2**63 if seed is None else check_seed(seed)
+
+        def machine_at(state: dict[Slot, Tensor], span: range) -> Interpreter:
+            machine = Interpreter(program.plan, state, arrays)
+            machine.step = span.start
+            drawn = {
+                slot: noise_feed(noise, seed, first_trial + np.arange(trials), span, dtype)
+                for slot, noise in program.system.noises.items()
+            }
+            drawn = {s: Feed(arrays.convert(f.data), None, f.samples) for s, f in drawn.items()}
+            fed = {s: Feed(f.data, None, f.samples[span.start :]) for s, f in feeds.items()}
+            machine.feed(fed | drawn, span.start)
+            return machine
+
+        def block(
+            state: dict[Slot, Tensor], span: range
+        ) -> tuple[dict[Slot, Tensor], list[Tensor]]:
+            machine = machine_at(state, span)
+            if span.start == 0:
+                machine.run(program.plan.prime + program.plan.setup)
+            machine.own_rings()
+            samples = _take_steps(machine, len(span))
+            kept = (set(machine.values) - program.plan.varying) | set(program.plan.carried)
+            return {slot: machine.values[slot] for slot in kept}, samples
+
+        blocks = []
+        for first in range(0, steps, recompute or steps):
+            span = range(first, min(first + (recompute or steps), steps))
+            if recompute and torch.is_grad_enabled():
+                values, samples = torch.utils.checkpoint.checkpoint(
+                    block, values, span, use_reentrant=False
+                )
+            else:
+                values, samples = block(values, span)
+            blocks.append(samples)
+        return {
+            variable.key: shaped_output(_joined(parts, torch.cat), variable, trials, arrays)
+            for variable, parts in zip(program.recorded, zip(*blocks, strict=True), strict=True)
+        }
+
+    def flatten(self, inputs: Mapping[str, Any]) -> FlatInputs:
+        """Inputs in the form that a run uses. A call takes them in place of the originals."""
+        if isinstance(inputs, FlatInputs):
+            return inputs
+        if not isinstance(inputs, Mapping):
+            raise RatesimError("inputs must be a dict, as in {'E.drive': tensor}.")
+        arrays, flat = TorchArrays(check_dtype(self._like.dtype), self._like.device), FlatInputs()
+        for key, value in inputs.items():
+            if key not in self._variables:
+                self._network.find(key)
+                self._variables[key] = find_variable(self._network, key)
+            variable = self._variables[key]
+            flat[variable.key] = flat_input(value, variable, arrays)
+            if flat[variable.key].ndim == 3:
+                check_can_vary(self._network, variable)
+        return flat
+
+    def _read_inputs(
+        self, inputs: Mapping[str, Any], steps: int, arrays: TorchArrays
+    ) -> FlatInputs:
+        given = FlatInputs(self.flatten(inputs))
+        for key, tensor in given.items():
+            if tensor.ndim == 3 and tensor.shape[1] != steps:
+                raise RatesimError(
+                    f"The input '{key}' has {tensor.shape[1]} samples in time, but the run has "
+                    f"{steps} steps. Its layout is (trial, time, unit)."
+                )
+        batch = Batch()
+        for name, signal in lesion_signals(self._network, batch, range(steps)).items():
+            if set(batch.dims) - {"trial"}:
+                raise RatesimError(f"A lesion varies along {batch.dims}, but here only trial can.")
+            if signal.starts is None:
+                given[name] = arrays.convert(signal.data[:, 0])
+            else:
+                feed = signal.preceded_by(np.zeros((1, 1)), 0).feed(
+                    range(steps), None, np.dtype("f4")
+                )
+                given[name] = arrays.convert(feed.data[:, feed.samples])
+        return given
+
+    def _program(
+        self, given: Mapping[str, Tensor], record: Any, plastic: bool, arrays: TorchArrays
+    ) -> _Program:
+        timed = frozenset(key for key, tensor in given.items() if tensor.ndim == 3)
+        batched = frozenset(key for key, tensor in given.items() if len(tensor) > 1)
+        record = record if record is None or isinstance(record, str) else tuple(record)
+        key = frozenset(given), timed, batched, record, plastic, arrays.dtype, arrays.device
+        if key not in self._programs:
+            system = lower(self._network, Variant(timed, batched, plastic))
+            for name in given:
+                if not is_settable(system, system.slots[name]):
+                    raise unsettable(system, system.slots[name])
+            recorded = recorded_variables(self._network, record)
+            plan = build_plan(system, self._network.method, [system.slots[v.key] for v in recorded])
+            fixed = [slot for slot in plan.values if slot.name not in self._trainables]
+            values = {slot: arrays.convert(plan.values[slot]) for slot in fixed}
+            self._programs[key] = _Program(system, plan, recorded, values)
+        return self._programs[key]
+
+
+class _Steps:
+    """An input cut into its steps at once. A slice per step would each cost a full-sized gradient."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        self._steps = tensor.unbind(1)
+
+    def __getitem__(self, index: tuple[slice, int]) -> Tensor:
+        return self._steps[index[1]]
+
+
+def _parameter_name(key: str) -> str:
+    return key.replace(".", ":")  # torch keeps the dot for submodules
+
+
+def _take_steps(machine: Interpreter, count: int) -> list[Tensor]:
+    samples: dict[Slot, list[Tensor]] = {slot: [] for slot in machine.plan.recorded}
+
+    def record() -> None:
+        for slot, taken in samples.items():
+            taken.append(machine.whole(slot))
+
+    for _ in range(count):
+        machine.take_step(record, is_last=False)
+    return [_joined(taken, torch.stack) for taken in samples.values()]
+
+
+def _joined(parts: Any, join: Any) -> Tensor:
+    """Join along time. Early steps may not differ across the batch yet."""
+    if len(parts) == 1 and join is torch.cat:
+        return parts[0]
+    batch = max(len(part) for part in parts)
+    return join([p if len(p) == batch else p.expand(batch, *p.shape[1:]) for p in parts], dim=1)

@@ -1,0 +1,86 @@
+"""Between users' tensors, which keep their unit dimensions, and the plan's flat arrays."""
+
+from math import prod
+from typing import Any
+
+import torch
+import xarray as xr
+from torch import Tensor
+
+from ratesim.backends.torch_arrays import TorchArrays
+from ratesim.errors import RatesimError
+from ratesim.running.variables import Variable
+from ratesim.units import magnitude_in
+from ratesim.wiring import Sparse
+
+
+class FlatInputs(dict[str, Tensor]):
+    """Inputs by name, each as `flat_input` gives it."""
+
+    def trials(self, asked: int | None = None) -> int:
+        sizes = {key: len(tensor) for key, tensor in self.items() if len(tensor) != 1}
+        sizes |= {"trials=": asked} if asked else {}
+        if len(set(sizes.values())) > 1 or 0 in sizes.values():
+            raise RatesimError(f"The inputs must agree on a number of trials, but have {sizes}.")
+        return next(iter(sizes.values()), 1)
+
+    def steps(self) -> int | None:
+        return next((tensor.shape[1] for tensor in self.values() if tensor.ndim == 3), None)
+
+    def share(self, trials: range) -> "FlatInputs":
+        rows = slice(trials.start, trials.stop)
+        return FlatInputs({key: t if len(t) == 1 else t[rows] for key, t in self.items()})
+
+
+def flat_input(value: Any, variable: Variable, arrays: TorchArrays) -> Tensor:
+    """(trial or 1, size or 1), or (trial or 1, time, size or 1) if it varies in time.
+
+    A tensor is read in the variable's declared unit.
+    """
+    what, shape = f"The input '{variable.key}'", variable.layout.shape
+    if isinstance(value, xr.DataArray):
+        value = _in_order(value, variable, what)
+    tensor = arrays.convert(
+        value if isinstance(value, Tensor) else magnitude_in(value, variable.unit, what)
+    )
+    if not shape and tensor.ndim == 3 and tensor.shape[2] == 1:
+        tensor = tensor[:, :, 0]
+    if not tensor.ndim:
+        return tensor.reshape(1, 1)
+    split = tensor.ndim - len(shape)
+    leading, units = tensor.shape[: max(split, 0)], tensor.shape[max(split, 0) :]
+    if not (0 <= split <= 2 and all(n in (1, m) for n, m in zip(units, shape, strict=True))):
+        if tensor.ndim == 3 and tensor.shape[2] == prod(shape) and variable.wiring is None:
+            return tensor
+        raise RatesimError(
+            f"{what} has shape {tuple(tensor.shape)}. It must end in {shape}, after (trial, time), "
+            "after (trial,) or alone."
+        )
+    leading = leading or torch.Size([1])
+    if prod(units) == 1:
+        return tensor.reshape(*leading, 1)
+    tensor = tensor.expand(*leading, *shape)
+    if isinstance(wiring := variable.wiring, Sparse):
+        return tensor[..., arrays.indices(wiring.row_of), arrays.indices(wiring.column_of)]
+    return tensor.reshape(*leading, -1)
+
+
+def _in_order(array: xr.DataArray, variable: Variable, what: str) -> xr.DataArray:
+    array = variable.layout.arrange(array, what)
+    if extra := set(array.dims) - {"trial", "time", *variable.layout.dims}:
+        raise RatesimError(
+            f"{what} has a dimension '{extra.pop()}', but only trial can be a batch."
+        )
+    if "time" in array.dims and "trial" not in array.dims:
+        array = array.drop_vars("trial", errors="ignore").expand_dims("trial")
+    return array.transpose("trial", "time", *variable.layout.dims, missing_dims="ignore")
+
+
+def shaped_output(flat: Tensor, variable: Variable, trials: int, arrays: TorchArrays) -> Tensor:
+    """(trial or 1, time, size) as (trial, time, unit dims...)."""
+    if isinstance(wiring := variable.wiring, Sparse) and not variable.is_listed:
+        matrix = flat.new_zeros(*flat.shape[:2], *wiring.shape)
+        matrix[..., arrays.indices(wiring.row_of), arrays.indices(wiring.column_of)] = flat
+        flat = matrix
+    shaped = flat.reshape(*flat.shape[:2], *variable.stored_shape)
+    return shaped if len(shaped) == trials else shaped.expand(trials, *shaped.shape[1:])

@@ -1,0 +1,159 @@
+"""Which units a projection joins, apart from its weights.
+
+Rows are the receiving units and columns the sending ones, as in a [post, pre] matrix. Values
+that belong to synapses are held flat, in the wiring's own order.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from math import prod
+from typing import TypeAlias
+
+import numpy as np
+import scipy.sparse
+
+
+@dataclass(frozen=True, eq=False)
+class Dense:
+    """Every pair, row by row."""
+
+    rows: int
+    columns: int
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.rows, self.columns
+
+    @property
+    def size(self) -> int:
+        return self.rows * self.columns
+
+    @property
+    def row_starts(self) -> np.ndarray:
+        return np.arange(self.rows + 1) * self.columns
+
+    def flatten(self, values: np.ndarray) -> np.ndarray:
+        return values.reshape(*values.shape[:-2], self.size)
+
+    def expand(self, flat: np.ndarray) -> np.ndarray:
+        return flat.reshape(*flat.shape[:-1], *self.shape)
+
+    def at_columns(self, values: np.ndarray) -> np.ndarray:
+        return np.tile(values, self.rows)
+
+    def at_rows(self, values: np.ndarray) -> np.ndarray:
+        return np.repeat(values, self.columns)
+
+
+@dataclass(frozen=True, eq=False)
+class Sparse:
+    """Listed pairs, in compressed sparse row order."""
+
+    rows: int
+    columns: int
+    row_starts: np.ndarray
+    column_of: np.ndarray
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.rows, self.columns
+
+    @property
+    def size(self) -> int:
+        return len(self.column_of)
+
+    @cached_property
+    def row_of(self) -> np.ndarray:
+        return self.at_rows(np.arange(self.rows, dtype=np.int32))
+
+    def matrix(self, flat: np.ndarray) -> scipy.sparse.csr_array:
+        # With one index type, SciPy shares the arrays and does not copy them.
+        starts = self.row_starts.astype(np.int32) if self.size < 2**31 else self.row_starts
+        return scipy.sparse.csr_array((flat, self.column_of, starts), shape=self.shape)
+
+    def flatten(self, values: np.ndarray) -> np.ndarray:
+        return values[..., self.row_of, self.column_of]
+
+    def expand(self, flat: np.ndarray) -> np.ndarray:
+        values = np.zeros((*flat.shape[:-1], *self.shape), flat.dtype)
+        values[..., self.row_of, self.column_of] = flat
+        return values
+
+    def at_columns(self, values: np.ndarray) -> np.ndarray:
+        return values[self.column_of]
+
+    def at_rows(self, values: np.ndarray) -> np.ndarray:
+        return np.repeat(values, np.diff(self.row_starts))
+
+
+@dataclass(frozen=True, eq=False)
+class Convolution:
+    """One kernel at every position. The values held are the kernel's entries."""
+
+    shape: tuple[int, ...]  # (out channels, in channels, height, width)
+    source: tuple[int, int, int]  # (channel, y, x)
+    stride: tuple[int, int]
+    padding: tuple[int, int]
+
+    @cached_property
+    def target(self) -> tuple[int, int, int]:
+        height, width = (
+            (self.source[1 + n] + 2 * self.padding[n] - self.shape[2 + n]) // self.stride[n] + 1
+            for n in range(2)
+        )
+        return self.shape[0], height, width
+
+    @property
+    def rows(self) -> int:
+        return prod(self.target)
+
+    @property
+    def columns(self) -> int:
+        return prod(self.source)
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+    @property
+    def row_starts(self) -> np.ndarray:
+        """Where each output channel's kernel starts."""
+        return np.arange(self.shape[0] + 1) * prod(self.shape[1:])
+
+    def flatten(self, values: np.ndarray) -> np.ndarray:
+        return values.reshape(*values.shape[:-4], self.size)
+
+    def expand(self, flat: np.ndarray) -> np.ndarray:
+        return flat.reshape(*flat.shape[:-1], *self.shape)
+
+    def at_columns(self, values: np.ndarray) -> np.ndarray:
+        """For values that are uniform within each channel."""
+        channels = values.reshape(self.source)[:, :1, :1]
+        return np.broadcast_to(channels, self.shape).ravel()
+
+    def at_rows(self, values: np.ndarray) -> np.ndarray:
+        """For values that are uniform within each channel."""
+        return np.repeat(values.reshape(self.target)[:, 0, 0], prod(self.shape[1:]))
+
+    def offsets(self) -> list[tuple[int, int, tuple[slice, slice], tuple[slice, slice]]]:
+        """For each kernel position: the target window that it reaches, and the source window."""
+        vertical, horizontal = self._windows(0), self._windows(1)
+        return [
+            (y, x, (target_y, target_x), (source_y, source_x))
+            for y, target_y, source_y in vertical
+            for x, target_x, source_x in horizontal
+        ]
+
+    def _windows(self, axis: int) -> list[tuple[int, slice, slice]]:
+        stride, windows = self.stride[axis], []
+        for offset in range(self.shape[2 + axis]):
+            shift = offset - self.padding[axis]
+            first = max(0, -(shift // stride))
+            last = min(self.target[1 + axis], (self.source[1 + axis] - 1 - shift) // stride + 1)
+            if first < last:
+                source = slice(first * stride + shift, (last - 1) * stride + shift + 1, stride)
+                windows.append((offset, slice(first, last), source))
+        return windows
+
+
+Wiring: TypeAlias = Dense | Sparse | Convolution
