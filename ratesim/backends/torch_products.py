@@ -1,5 +1,6 @@
 """Products with dense, sparse and convolutional weights in torch."""
 
+import platform
 import warnings
 from functools import cache
 from typing import Any
@@ -14,6 +15,7 @@ from ratesim.wiring import Convolution, Sparse
 
 _POOL = 16  # steps whose weight gradient is taken in one product
 _SMALLEST_POOLED = 1 << 14  # weights; below this, the bookkeeping costs more than it saves
+_HAS_ONEDNN = hasattr(torch.ops.mkldnn, "_linear_pointwise") and platform.machine() == "x86_64"
 
 
 def convolution(wiring: Convolution, weights: Tensor) -> Multiplier:
@@ -82,6 +84,14 @@ def dense_product(matrix: Tensor, pool_gradients: bool) -> Multiplier:
     return multiply
 
 
+def _linear(values: Tensor, matrix: Tensor) -> Tensor:
+    """values @ matrix.T. On AMD processors oneDNN is twice as fast as torch's default, MKL."""
+    plain = values.device.type == "cpu" and values.dtype == torch.float32 and len(values) > 1
+    if plain and _HAS_ONEDNN and not torch.is_grad_enabled():
+        return torch.ops.mkldnn._linear_pointwise(values, matrix, None, "none", [], "")
+    return functional.linear(values, matrix)
+
+
 class _WeightGradient(torch.autograd.Function):
     """Hands out tickets, which autograd brings back holding each step's output gradient."""
 
@@ -98,19 +108,19 @@ class _WeightGradient(torch.autograd.Function):
         if not used:
             return None, None, None
         outputs, inputs = (torch.cat(side) for side in zip(*used, strict=True))
-        return outputs.T @ inputs, None, None
+        return _linear(outputs.T, inputs.T), None, None
 
 
 class _PooledProduct(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, values: Tensor, matrix: Tensor, ticket: Tensor) -> Tensor:
         context.save_for_backward(values, matrix)
-        return functional.linear(values, matrix)
+        return _linear(values, matrix)
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> Any:
         values, matrix = context.saved_tensors
-        for_values = gradient @ matrix if context.needs_input_grad[0] else None
+        for_values = _linear(gradient, matrix.T) if context.needs_input_grad[0] else None
         if torch.is_grad_enabled():  # a second derivative needs this product in the graph
             return for_values, gradient.T @ values, None
         return for_values, None, gradient

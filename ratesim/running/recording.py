@@ -81,8 +81,18 @@ class Labeller:
         nodes = {"/": xr.Dataset(attrs=attrs)}
         nodes |= self.datasets(self.job.recorded, samples, {"time": self.times(steps)})
         nodes["final"] = xr.Dataset(attrs=self.clock_attrs(end))
-        nodes |= {f"final/{k}": v for k, v in self.datasets(self.job.final, final, {}).items()}
+        nodes |= {f"final/{name}": node for name, node in self.final_datasets(final, {}).items()}
         return xr.DataTree.from_dict(nodes)
+
+    def final_datasets(
+        self, values: Mapping[str, np.ndarray], coords: Mapping[str, xr.Variable]
+    ) -> dict[str, xr.Dataset]:
+        """One for every object, even if it has no values: its attributes describe the network."""
+        filled = self.datasets(self.job.final, values, coords)
+        return {
+            name: filled[name] if name in filled else xr.Dataset(attrs=self._object_attrs(owner))
+            for name, owner in self.job.model.objects.items()
+        }
 
     def datasets(
         self,

@@ -165,7 +165,7 @@ def _label(
     labeller, batch = Labeller(job, backend), job.batch
     report = {name: xr.Variable(batch.dims, v.reshape(batch.shape)) for name, v in outcome.items()}
     marks = {name: report[name] for name in ("converged", "steps")}
-    nodes = labeller.datasets(job.final, labeller.final_values(final.__getitem__, 0), marks)
+    nodes = labeller.final_datasets(labeller.final_values(final.__getitem__, 0), marks)
     summary = {free_name(name, [*nodes, *batch.coords]): value for name, value in report.items()}
     root = xr.Dataset(summary, batch.coords, labeller.attrs() | labeller.clock_attrs(0))
     return xr.DataTree.from_dict({"/": root, **nodes})

@@ -96,7 +96,7 @@ def find_variable(model: Model, key: str) -> Variable:
         wiring = owner.connection.wiring if owner.is_per_synapse(part) else None
     elif f"{name}.{part}" in model.summed_into():
         attrs["kind"] = "summed"
-    elif owner.kind(part) is Kind.PARAMETER and part in owner.declared:
+    elif owner.kind(part) is Kind.PARAMETER:
         attrs.update(_effect(owner, part))
     return Variable(name, part, owner.layout_of(part), owner.units[part], wiring, attrs)
 
@@ -167,11 +167,10 @@ def _is_bare_variable(model: Model, name: str) -> bool:
 
 
 def final_variables(model: Model) -> list[Variable]:
-    """The declared variables that a run's final state holds."""
+    """The variables and parameters that a run's final state holds."""
     keys = []
     for name, population in model.populations.items():
-        per_unit = [key for key, value in population.stored.items() if value.ndim]
-        keys += [f"{name}.{key}" for key in dict.fromkeys([*population.declared, *per_unit])]
+        keys += [f"{name}.{key}" for key in population.units]
     for name, synapses in model.synapses.items():
         small = prod(synapses.connection.wiring.shape) <= LARGEST_MATRIX
         for key in synapses.declared:

@@ -10,10 +10,10 @@ from torch import Tensor
 from ratesim.backends.interpreter import Interpreter
 from ratesim.backends.torch_arrays import TorchArrays
 from ratesim.description.model import Model
-from ratesim.errors import RatesimError
+from ratesim.errors import RatesimError, line_error
 from ratesim.plan.build import build_plan
 from ratesim.plan.lowering import is_settable, lower, unsettable
-from ratesim.plan.program import Slot
+from ratesim.plan.program import Slot, Time
 from ratesim.plan.system import Variant
 from ratesim.running.batch import Batch
 from ratesim.running.inputs import read_signal
@@ -22,7 +22,7 @@ from ratesim.running.variables import find_variable
 
 
 class VectorField:
-    """``field(state)`` is d(state)/dt at t = 0, or for a model with `prev` the next state.
+    """``field(state)`` is d(state)/dt, or for a model with `prev` the next state.
 
     Time is in the unit of dt, and each state in its declared unit.
 
@@ -71,6 +71,11 @@ class VectorField:
         self._plan = plan = build_plan(system, model.method if self.discrete else "euler")
         if not plan.carried:
             raise RatesimError("The network has no state: no dx/dt and no prev().")
+        for rule in plan.step:
+            if any(isinstance(leaf, Time) for leaf in rule.leaves()):
+                owner = rule.target.name.partition(".")[0]
+                problem = "A vector field cannot depend on t. Make that term a parameter."
+                raise line_error(owner, rule.line, problem)
         values = dict(plan.values) | {system.slots[k]: s.data[:, 0] for k, s in signals.items()}
         self._values = {slot: self._arrays.convert(value.copy()) for slot, value in values.items()}
 
