@@ -7,16 +7,15 @@ import numpy as np
 import pint
 import xarray as xr
 
-from ratesim.analyses.external import Equations, external_inputs
+from ratesim.analyses.external import ExternalInputs
 from ratesim.analyses.labelled import (
     as_names,
     averaged_dims,
-    dataset_of,
-    population_attrs,
     projections,
     require_dims,
     stack,
     unit_dims,
+    value_of,
     variable_of,
     with_units,
 )
@@ -37,7 +36,7 @@ def drive(
     target
         Count only what is summed into this variable, such as one gate of an LSTM.
     external
-        The external inputs. By default, the variables that the equations add to the synaptic
+        The external inputs. By default, the terms that the equations add to the synaptic
         input and that depend on no state. Otherwise names of recorded variables, or a mapping
         from labels to values, positive where they excite.
 
@@ -212,35 +211,22 @@ def _external(
     if isinstance(external, Mapping):
         return {name: xr.DataArray(values).astype(float) for name, values in external.items()}
     if external is None:
-        text = population_attrs(rec, population)["equations"]
-        equations = Equations.read(text)
-        recorded = dataset_of(rec, population) if population in rec.children else xr.Dataset()
-        driven = {
-            str(name)
-            for name, values in recorded.data_vars.items()
-            if values.attrs.get("kind") == "parameter" and name not in equations.parameters
-        }
-        chosen = effects if target is None else {target: effects[target]}
-        signs = external_inputs(population, text, chosen, set(effects), driven)
-    else:
-        signs = {}
-        for name in as_names(external):
-            attrs = variable_of(rec, population, name).attrs
-            if "effect" not in attrs:
-                raise RatesimError(
-                    f"Whether '{population}.{name}' excites or inhibits is not known. Give its "
-                    f"signed values, as external={{'{name}': values}}."
-                )
-            signs[name] = int(attrs["effect"])
-    found = {}
-    for name, sign in signs.items():
-        if population not in rec.children:
+        if not effects:
             raise RatesimError(
-                f"The external input '{population}.{name}' is not in the recording: add it to "
-                "record=, or leave it out with external=[]."
+                f"No synapses sum into '{population}', so its inputs cannot be told from its other "
+                "parameters. Name them with external=."
             )
-        values = variable_of(rec, population, name)
-        found[name] = (sign * values).assign_attrs(values.attrs)
+        chosen = effects if target is None else {target: effects[target]}
+        return ExternalInputs(rec, population, set(effects)).beside(chosen)
+    found = {}
+    for name in as_names(external):
+        values = value_of(rec, population, name)
+        if "effect" not in values.attrs:
+            raise RatesimError(
+                f"Whether '{population}.{name}' excites or inhibits is not known. Give its signed "
+                f"values, as external={{'{name}': values}}."
+            )
+        found[name] = (values.attrs["effect"] * values).assign_attrs(values.attrs)
     return found
 
 

@@ -1,129 +1,144 @@
 """Tell a population's external inputs from its other parameters, by reading its equations.
 
 A time constant or a gain is a parameter too, but no input. An external input is a term that the
-equations add to the synaptic input, and that depends on neither a state nor a synapse.
+equations add to the synaptic input, and that depends on no state, synapse or noise.
 """
 
-import ast
-import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 
+import numpy as np
+import xarray as xr
+
+from ratesim.analyses.labelled import population_attrs, value_of
+from ratesim.equations.expression import Call, Expression, Name, Number, factors, nodes
+from ratesim.equations.functions import ARITHMETIC, DRAWS, is_noise
+from ratesim.equations.parser import Kind, parse_equations
 from ratesim.errors import RatesimError
+from ratesim.units import UNIT_NAMES, conversion, mV, parse_unit, registry, unit_label
 
-LINE = re.compile(r"(?:d(?P<state>\w+)\s*/\s*dt|(?P<name>\w+))\s*(?:=(?!=)(?P<value>[^:]*)|:)")
+OPERATIONS = {
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "div": np.divide,
+    "pow": np.power,
+    "neg": np.negative,
+    "relu": lambda x: np.maximum(x, 0 * x),
+    **{name: getattr(np, name) for name in ("sin", "cos", "exp", "tanh", "sqrt", "abs")},
+}
+ADVICE = (
+    "Give its values, as external={'name': values}, or leave it out with external=[]. A term is "
+    "found by itself when it is a recorded variable that is added to the summed variable."
+)
 
-Term = tuple[int, ast.expr]
 
+class ExternalInputs:
+    """The external inputs of one recorded population."""
 
-@dataclass
-class Equations:
-    """The names of a population's equations, and their right-hand sides."""
+    def __init__(self, rec: xr.DataTree, population: str, summed: set[str]) -> None:
+        self.rec, self.population = rec, population
+        equations = parse_equations(population_attrs(rec, population)["equations"], population)
+        self.declared = {equation.name: equation for equation in equations}
+        self.definitions = {
+            equation.name: equation.expression
+            for equation in equations
+            if equation.kind is Kind.DEFINITION and equation.expression is not None
+        }
+        self.states = {equation.name for equation in equations if equation.kind is Kind.STATE}
+        self.internal = summed | self.states
 
-    parameters: set[str] = field(default_factory=set)
-    definitions: dict[str, ast.expr] = field(default_factory=dict)
-    derivatives: dict[str, ast.expr] = field(default_factory=dict)
-
-    @classmethod
-    def read(cls, text: str) -> "Equations":
-        """Split text that the engine has already checked."""
-        lines: list[str] = []
-        for raw in text.splitlines():
-            line = raw.partition("#")[0].strip().rstrip("\\")
-            if LINE.match(line) or not lines:
-                lines.append(line)
-            else:
-                lines[-1] += " " + line
-        found = cls()
-        for match in filter(None, map(LINE.match, lines)):
-            if match["value"] is None:
-                found.parameters.add(match["name"])
-            else:
-                tree = ast.parse(match["value"].strip(), mode="eval").body
-                table = found.derivatives if match["state"] else found.definitions
-                table[match["state"] or match["name"]] = tree
+    def beside(self, effects: dict[str, int]) -> dict[str, xr.DataArray]:
+        """What is added to the summed variables in `effects`, positive where it excites."""
+        found: dict[str, xr.DataArray] = {}
+        lines = [equation.expression for equation in self.declared.values() if equation.expression]
+        for node in (node for line in lines for node in nodes(line)):
+            if not (isinstance(node, Call) and node.function in ("add", "sub")):
+                continue
+            terms = list(self._terms(node))
+            anchors = [(s, t.name) for s, t in terms if isinstance(t, Name) and t.name in effects]
+            scaled = any((Name(name), False) in factors(t) for _, t in terms for name in effects)
+            for sign, term in terms:
+                if not scaled or not self._is_external(term) or _text(term) in found:
+                    continue
+                if not anchors:
+                    raise self._unreadable(term, "it is on another scale than the synaptic input")
+                anchor_sign, target = anchors[0]
+                found[_text(term)] = self._values(
+                    term, sign * anchor_sign * effects[target], target
+                )
         return found
 
-    def reads(self, node: ast.expr) -> set[str]:
-        """Every name that an expression depends on, through definitions too."""
-        seen: set[str] = set()
-        waiting = [node]
-        while waiting:
-            names = {n.id for n in ast.walk(waiting.pop()) if isinstance(n, ast.Name)} - seen
-            seen |= names
-            waiting += [self.definitions[name] for name in names if name in self.definitions]
-        return seen
-
-
-def external_inputs(
-    population: str, text: str, effects: dict[str, int], summed: set[str], driven: set[str]
-) -> dict[str, int]:
-    """The external inputs beside the summed variables in `effects`, each with its own effect.
-
-    Parameters
-    ----------
-    summed
-        All the variables that synapses sum into.
-    driven
-        Entries of `params` that count as inputs, because the run set them.
-    """
-    equations = Equations.read(text)
-    internal = summed | set(equations.derivatives)
-    sources = (equations.parameters - summed) | driven | {"t"}
-
-    def is_external(node: ast.expr) -> bool:
-        names = equations.reads(node)
-        noisy = any(name == "xi" or name.startswith("xi_") for name in names)
-        return bool(names & sources) and not names & internal and not noisy
-
-    def terms(node: ast.expr, sign: int = 1) -> Iterator[Term]:
-        if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add | ast.Sub):
-            yield from terms(node.left, sign)
-            yield from terms(node.right, -sign if isinstance(node.op, ast.Sub) else sign)
-        elif isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub):
-            yield from terms(node.operand, -sign)
-        elif (name := _name(node)) in equations.definitions and not is_external(node):
-            yield from terms(equations.definitions[name], sign)
-        else:
-            yield sign, node
-
-    found: dict[str, int] = {}
-    for tree in [*equations.definitions.values(), *equations.derivatives.values()]:
-        for node in ast.walk(tree):
-            if not (isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add | ast.Sub)):
+    def _is_external(self, node: Expression, seen: frozenset[str] = frozenset()) -> bool:
+        for part in nodes(node):
+            if isinstance(part, Call) and part.function in DRAWS:
+                return False
+            if not isinstance(part, Name):
                 continue
-            added = list(terms(node))
-            outside = [(sign, term) for sign, term in added if is_external(term)]
-            anchors = [s * effects[_name(term)] for s, term in added if _name(term) in effects]
-            scaled = any(_factors(term) & set(effects) for _, term in added)
-            for sign, term in outside:
-                if anchors and _name(term):
-                    found[_name(term)] = sign * anchors[0]
-                elif scaled:
-                    raise RatesimError(
-                        f"In '{population}', '{ast.unparse(term)}' in '{ast.unparse(node)}' looks "
-                        "like an external input, but it is not a variable on the scale of the "
-                        "synaptic input. Give its value on that scale, as external={'name': "
-                        "values}, or leave it out with external=[]."
-                    )
-    if not summed:
-        raise RatesimError(
-            f"No synapses sum into '{population}', so its inputs cannot be told from its other "
-            "parameters. Name them with external=."
+            if part.name in self.internal or part.name in seen or is_noise(part.name):
+                return False
+            definition = self.definitions.get(part.name)
+            if definition and not self._is_external(definition, seen | {part.name}):
+                return False
+        return True
+
+    def _terms(self, node: Expression, sign: int = 1) -> Iterator[tuple[int, Expression]]:
+        match node:
+            case Call("sub", (Name(a), Name(b))) if self._is_leak(a, b) or self._is_leak(b, a):
+                return
+            case Call("add" | "sub" as function, (left, right)):
+                yield from self._terms(left, sign)
+                yield from self._terms(right, -sign if function == "sub" else sign)
+            case Call("neg", (operand,)):
+                yield from self._terms(operand, -sign)
+            case Name(name) if name in self.definitions and not self._is_external(node):
+                yield from self._terms(self.definitions[name], sign)
+            case _:
+                yield sign, node
+
+    def _is_leak(self, constant: str, state: str) -> bool:
+        """Whether a difference is like E_L - v, whose constant is a resting potential."""
+        is_voltage = state in self.states and conversion(self.declared[state].unit, mV) is not None
+        return is_voltage and constant not in self.declared
+
+    def _values(self, term: Expression, sign: int, target: str) -> xr.DataArray:
+        unit = self.declared[target].unit
+        values = self._evaluated(term, term)
+        magnitudes = registry.Quantity(values.data).to(unit).magnitude
+        result = values.copy(data=np.asarray(sign * magnitudes, float))
+        result.attrs = {"units": unit_label(unit)}
+        return result
+
+    def _evaluated(self, node: Expression, term: Expression) -> xr.DataArray:
+        """Labelled quantities, so that a term may mix units."""
+        match node:
+            case Number(value):
+                return xr.DataArray(value)
+            case Name("pi"):
+                return xr.DataArray(np.pi)
+            case Name(name) if name in UNIT_NAMES and name not in self.declared:
+                return xr.DataArray(registry.Quantity(np.array(1.0), name))
+            case Name(name) if name not in ("t", "dt", "i", "N"):
+                values = value_of(self.rec, self.population, name)
+                unit = parse_unit(values.attrs.get("units", "1"))
+                return values.copy(data=registry.Quantity(values.values, unit))
+            case Call(function, arguments) if function in OPERATIONS:
+                parts = [self._evaluated(argument, term) for argument in arguments]
+                return xr.apply_ufunc(OPERATIONS[function], *parts, dask="allowed")
+        raise self._unreadable(term, "it is not recorded as a variable")
+
+    def _unreadable(self, term: Expression, reason: str) -> RatesimError:
+        return RatesimError(
+            f"In '{self.population}', '{_text(term)}' is an external input, but {reason}. {ADVICE}"
         )
-    return found
 
 
-def _name(node: ast.expr) -> str:
-    return node.id if isinstance(node, ast.Name) else ""
-
-
-def _factors(node: ast.expr) -> set[str]:
-    """The names that an expression is proportional to."""
-    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mult):
-        return _factors(node.left) | _factors(node.right)
-    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Div):
-        return _factors(node.left)
-    if isinstance(node, ast.UnaryOp):
-        return _factors(node.operand)
-    return {_name(node)}
+def _text(node: Expression, nested: bool = False) -> str:
+    match node:
+        case Call(function, (left, right)) if function in ARITHMETIC:
+            text = f"{_text(left, True)} {ARITHMETIC[function]} {_text(right, True)}"
+            return f"({text})" if nested and function in ("add", "sub") else text
+        case Call(function, arguments):
+            return f"{'-' if function == 'neg' else function}({', '.join(map(_text, arguments))})"
+        case Number(value):
+            return f"{value:g}"
+    return getattr(node, "name", "")

@@ -1,5 +1,6 @@
 """Small helpers that the analyses share for reading recordings and labelling results."""
 
+import json
 from collections.abc import Iterable, Sequence
 
 import xarray as xr
@@ -27,6 +28,22 @@ def variable_of(rec: xr.DataTree, owner: str, name: str) -> xr.DataArray:
             + suggest(name, map(str, dataset.data_vars))
         )
     return dataset[stored]
+
+
+def value_of(rec: xr.DataTree, population: str, name: str) -> xr.DataArray:
+    """A variable over the run. A parameter that no input set need not have been recorded."""
+    key = f"{population}.{name}"
+    recorded = population in rec.children and {name, f"{name}_"} & set(rec[population].data_vars)
+    if not recorded:
+        scalar = json.loads(population_attrs(rec, population)["parameters"]).get(name, {})
+        if isinstance(scalar.get("value"), float):
+            return xr.DataArray(scalar["value"], attrs={"units": scalar["units"]})
+        if key not in json.loads(rec.attrs["inputs"]) and "final" in rec.children:
+            final = variable_of(rec.children["final"], population, name)
+            if final.attrs["kind"] == "parameter":
+                return final
+        raise RatesimError(f"'{key}' is not in the recording: add it to record=.")
+    return variable_of(rec, population, name)
 
 
 def projections(rec: xr.DataTree, side: str, population: str) -> list[str]:

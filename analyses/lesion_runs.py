@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import islice
 from typing import TYPE_CHECKING, Any
@@ -48,14 +49,17 @@ class LesionRunner:
         self.options = {"progress": False, **run_options}
         rec = net.run(duration, **self.options)
         self.intact = self._measured(rec)
-        fitting = memory // (MEMORY_PER_RECORDED_BYTE * max(rec.nbytes, 1))
+        fitting = memory // (MEMORY_PER_RECORDED_BYTE * _bytes_held(rec))
         self.batch_size = int(np.clip(fitting, 1, LARGEST_BATCH))
 
     def measure_each(self, cuts: Iterable[Cut]) -> Iterator[xr.DataArray]:
         """The measure under each lesion in turn."""
         waiting = iter(cuts)
         while batch := list(islice(waiting, self.batch_size)):
-            yield from self._run(batch)
+            measures = self._run(batch)
+            # A tree's nodes refer to each other, so only the collector frees a recording.
+            gc.collect()
+            yield from measures
 
     def _run(self, batch: list[Cut]) -> list[xr.DataArray]:
         lesioned = self.net
@@ -90,6 +94,14 @@ class LesionRunner:
         attrs = {"units": unit_label(self.net.clock.unit)}
         time = xr.DataArray([0.0, self.onset], dims="time", attrs=attrs)
         return mask & xr.DataArray([False, True], coords={"time": time})
+
+
+def _bytes_held(rec: xr.DataTree) -> int:
+    """Unlike `nbytes`, this counts a constant once, however often a recording repeats it."""
+    arrays = [array.values for node in rec.subtree for array in node.data_vars.values()]
+    return 1 + sum(
+        a.itemsize * int(np.prod(a.shape, where=np.not_equal(a.strides, 0))) for a in arrays
+    )
 
 
 def as_cut(net: Network, lesion: Any) -> Cut:

@@ -41,10 +41,7 @@ def sent(rec: xr.DataTree, population: str) -> xr.Dataset:
         recording's dimensions.
     """
     dims = unit_dims(rec, population)
-    parts = {
-        name: xr.Dataset({sign: variable_of(rec, name, sign) for sign in ("exc_sent", "inh_sent")})
-        for name in projections(rec, "pre", population)
-    }
+    parts = {name: _sent_through(rec, name) for name in projections(rec, "pre", population)}
     if not parts:
         raise RatesimError(f"'{population}' sends through no projection.")
     units = {part.exc_sent.attrs.get("units") for part in parts.values()}
@@ -86,9 +83,7 @@ def sent_map(
         )
     synapses = net.synapses[projection]
     pre, post = synapses.site.pre.population, synapses.site.post.population
-    if synapses.kind("w") is Kind.STATE and not np.allclose(
-        signed_matrix(synapses).sum(), synapses.effect * rec[f"final/{projection}"]["w"].sum()
-    ):
+    if (synapses.tied_to or synapses).kind("w") is Kind.STATE and rec.attrs["plastic"]:
         raise RatesimError(
             f"The weights of '{projection}' changed during the run. Map a run of the learned "
             "network, net.with_state(rec), with plastic=False."
@@ -123,6 +118,17 @@ def signed_matrix(synapses: Synapses) -> sparse.csr_array:
     places = own.row + post.span.start, own.col + pre.span.start
     shape = post.population.size, pre.population.size
     return sparse.csr_array((synapses.effect * own.data, places), shape=shape)
+
+
+def _sent_through(rec: xr.DataTree, name: str) -> xr.Dataset:
+    """Both sent parts, under the sender's own dimension names."""
+    part = xr.Dataset({sign: variable_of(rec, name, sign) for sign in ("exc_sent", "inh_sent")})
+    renamed = [f"pre_{dim}" for dim in unit_dims(rec, rec[name].attrs["pre"])]
+    if set(renamed) & set(part.coords):
+        prefixed = [str(coord) for coord in part.coords if str(coord).startswith("pre_")]
+        part = part.drop_vars([coord.removeprefix("pre_") for coord in prefixed], errors="ignore")
+        part = part.rename({coord: coord.removeprefix("pre_") for coord in prefixed})
+    return part
 
 
 def _unrolled(wiring: Convolution, kernel: np.ndarray) -> sparse.coo_array:

@@ -168,12 +168,14 @@ def _integrate(
     size = system.size
 
     def derivative(_: float, joined: np.ndarray) -> np.ndarray:
-        along = joined[size:-1] / np.linalg.norm(joined[size:-1])
+        # The length drifts with the solver's error, and must not change how fast it turns.
+        length = np.linalg.norm(joined[size:-1])
+        along = joined[size:-1] / length
         velocity, moved = _with_neighbour(system, joined[:size], along)
         rate = along @ moved
-        return np.concatenate([velocity, moved - rate * along, [rate]])
+        return np.concatenate([velocity, length * (moved - rate * along), [rate]])
 
-    start = np.concatenate([point, direction, [0.0]])
+    start = np.concatenate([point, direction / np.linalg.norm(direction), [0.0]])
     tolerances = np.concatenate([np.full(size, rtol * 1e-4), np.full(size + 1, rtol)])
     solver = integrate.RK45(derivative, 0, start, span, rtol=rtol, atol=tolerances)
     while solver.status == "running":

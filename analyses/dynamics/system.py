@@ -9,7 +9,10 @@ import numpy as np
 import pint
 import xarray as xr
 
-from ratesim.errors import RatesimError, suggest
+from ratesim.equations.expression import names
+from ratesim.equations.parser import parse_equations
+from ratesim.errors import RatesimError, line_error, suggest
+from ratesim.units import ONE, magnitude_in, parse_unit, unit_label
 
 if TYPE_CHECKING:
     from ratesim import Network
@@ -30,6 +33,7 @@ class System:
         ignore_delays: bool,
         parameter: str | None = None,
     ) -> None:
+        _require_autonomous(net)
         self.net, self.parameter = net, parameter
         self.field = net.vector_field(
             inputs=inputs,
@@ -40,10 +44,8 @@ class System:
         self.initial = np.array(self.field.initial, float)
         self.discrete = bool(self.field.discrete)
         self.size = len(self.initial)
-        if not self.size:
-            raise RatesimError("The network has no state, and so no dynamics to analyse.")
-        self.dt = float(getattr(net.dt, "magnitude", net.dt))
-        self.time_unit = f"{net.dt.units:~}" if isinstance(net.dt, pint.Quantity) else ""
+        self.dt = net.clock.dt
+        self.time_unit = "" if net.clock.unit == ONE else unit_label(net.clock.unit)
         self.components = [""] * self.size
         for name, place in self.variables.items():
             count = place.stop - place.start
@@ -105,22 +107,18 @@ class System:
     def unit_attrs(self, key: str) -> dict[str, str]:
         """Attributes with the unit of a variable or parameter such as "E.r"."""
         owner, _, name = key.partition("[")[0].partition(".")
-        unit = getattr(getattr(self.net[owner], name), "units", None)
-        return {"units": f"{unit:~}"} if unit is not None and f"{unit:~}" else {}
+        name = name.removeprefix("prev(").removesuffix(")")
+        return {"units": unit_label(self.net[owner].units.get(name, ONE))}
 
     def number(self, key: str, value: Any) -> np.ndarray:
         """A value of `key` in its declared unit, which plain numbers are taken to be in."""
         if not isinstance(value, pint.Quantity):
             return np.asarray(value, float)
-        return _in_unit(value, self.unit_attrs(key).get("units", "1"), key)
+        return magnitude_in(value, parse_unit(self.unit_attrs(key)["units"]), f"'{key}'")
 
     def duration(self, value: Any, name: str) -> float:
         """A time in the unit of dt."""
-        if isinstance(value, pint.Quantity):
-            return float(_in_unit(value, self.time_unit or "1", name))
-        if self.time_unit and value != 0:
-            raise RatesimError(f"dt is in {self.time_unit}, so {name} needs a unit of time too.")
-        return float(value)
+        return float(magnitude_in(value, self.net.clock.unit, f"{name}, like dt,"))
 
     def place(self, key: str) -> slice:
         """Where a variable ("E.r") or one unit of it ("E.r[3]") lies in the flat state."""
@@ -176,11 +174,16 @@ class System:
         return self.field(state, {self.parameter: value} if self.parameter else None)
 
 
-def _in_unit(value: Any, unit: str, name: str) -> np.ndarray:
-    try:
-        return np.asarray(value.to(unit).magnitude, float)
-    except pint.DimensionalityError:
-        raise RatesimError(f"{name} is measured in '{unit}', and cannot be {value}.") from None
+def _require_autonomous(net: Network) -> None:
+    for owner in net.objects.values():
+        for equation in parse_equations(owner.equations, owner.name):
+            if equation.expression and "t" in names(equation.expression):
+                raise line_error(
+                    owner.name,
+                    equation.line,
+                    "This depends on time, and the analysis needs constant inputs. Make the term "
+                    "a parameter.",
+                )
 
 
 def _final_value(rec: xr.DataTree, key: str) -> xr.DataArray:

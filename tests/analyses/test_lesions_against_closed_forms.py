@@ -1,0 +1,156 @@
+"""Lesion studies of a linear readout, where each unit's share is known."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+import xarray as xr
+from scipy import stats
+
+import ratesim as rs
+from ratesim import analyses
+
+WEIGHTS = np.array([1.0, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 2048])
+RATES = xr.DataArray(np.random.default_rng(0).normal(1, 0.5, (8, 12)), dims=("trial", "unit"))
+SHARES = RATES.values * WEIGHTS
+RUN = {"inputs": {"P.r": RATES}, "backend": "numpy"}
+
+
+def readout(weights=WEIGHTS, shape=None, lines="r : 1"):
+    cells = rs.Population(shape or len(weights), lines, name="P")
+    cells.r = 1
+    out = rs.Population(1, "I : 1 \n y = I", name="out")
+    line = "I_post = w * r_pre (summed)"
+    return rs.Network(cells, out, rs.Synapses(cells, out, line, w=weights[None]), dt=1)
+
+
+def output(rec):
+    return rec["out"].I.isel(time=-1, unit=0, drop=True)
+
+
+def test_effects_and_intervals_are_those_of_a_paired_test():
+    lesions = {"two": ("P", [1, 3]), "mask": ("P", WEIGHTS > 1000), "all": "P_to_out"}
+    study = analyses.lesion_study(readout(), lesions, output, 2, controls=3, **RUN)
+    for label, units in {"two": [1, 3], "mask": [10, 11], "all": slice(None)}.items():
+        row, lost = study.sel(lesion=label), -SHARES[:, units].sum(1)
+        expected = stats.ttest_1samp(lost, 0)
+        np.testing.assert_allclose(row.lesioned - row.intact, lost)
+        np.testing.assert_allclose([row.effect, row.p], [lost.mean(), expected.pvalue])
+        np.testing.assert_allclose(
+            [row.effect_low, row.effect_high], expected.confidence_interval()
+        )
+    assert study.p_control.isnull().values.tolist() == [False, False, True]
+
+
+@pytest.mark.parametrize("pool", ["population", "spared"])
+def test_controls_have_the_same_size_and_come_from_the_pool(pool):
+    lesions = {"low": ("P", range(4))}
+    study = analyses.lesion_study(readout(), lesions, output, 1, pool=pool, backend="numpy")
+    # The weights are powers of two, so an effect's binary digits are the lesioned units.
+    drawn = [int(-effect) for effect in study.control_effect.values[0]]
+    assert {units.bit_count() for units in drawn} == {4}
+    assert len(set(drawn)) > 10
+    assert any(units & 0b1111 for units in drawn) == (pool == "population")
+    assert study.effect_low.isnull().all()
+    assert study.excess.item() == pytest.approx(-15 + np.mean(drawn))
+
+
+def test_results_depend_on_neither_batching_nor_other_lesions():
+    one = {"a": ("P", [0, 5])}
+    alone = analyses.lesion_study(readout(), one, output, 1, controls=4, memory=1, **RUN)
+    more = {"b": {"P": [2], "P_to_out": None}} | one
+    together = analyses.lesion_study(readout(), more, output, 1, controls=4, **RUN)
+    xr.testing.assert_allclose(alone, together.sel(lesion=["a"]))
+
+
+def test_noise_is_shared_so_that_an_idle_unit_has_exactly_no_effect():
+    net = readout(np.array([0.0, 1, 1]), lines="dr/dt = -r + xi")
+    result = analyses.lesion_map(net, "P", output, 3, trials=5, memory=1, backend="numpy")
+    assert result.intact.std() > 0.1
+    assert (result.effect[0], result.effect_high[0], result.p[0]) == (0, 0, 1)
+
+
+def test_a_lesion_starts_at_its_onset_and_other_dimensions_stay():
+    levels = xr.DataArray([1.0, 3.0], coords={"level": [1.0, 3.0]})
+    study = analyses.lesion_study(
+        readout(),
+        {"one": ("P", [2]), "all": "P_to_out"},
+        lambda rec: rec["out"].I.sum("unit"),
+        4,
+        controls=2,
+        onset=2,
+        inputs={"P.r": levels},
+        backend="numpy",
+    )
+    np.testing.assert_array_equal(
+        study.effect.sel(level=3), [[0, 0, -12, -12], [0, 0, -12285, -12285]]
+    )
+
+
+def test_random_lesions_are_not_found_special_and_intervals_cover():
+    """Units differ, and so do trials. Each of 300 worlds is one draw of both."""
+    rng = np.random.default_rng(1)
+    worlds = {"world": np.arange(300)}
+    own = xr.DataArray(rng.normal(size=(300, 40)), worlds, ("world", "unit"))
+    shared = xr.DataArray(rng.normal(0, 0.3, (300, 6)), worlds, ("world", "trial"))
+    study = analyses.lesion_study(
+        readout(np.ones(40)),
+        {"first": ("P", range(5))},
+        output,
+        1,
+        controls=19,
+        inputs={"P.r": own + shared},
+        backend="numpy",
+    ).squeeze("lesion")
+    truth = -5 * own.mean("unit")
+    assert 0.92 < ((study.control_low < truth) & (truth < study.control_high)).mean() < 0.995
+    assert 0.02 < (study.p_control <= 0.05).mean() < 0.09
+
+
+def test_dose_response_removes_the_highest_ranked_first():
+    curve = analyses.dose_response(
+        readout(), "P", output, 1, fractions=[0, 0.25, 1], rank_by=WEIGHTS, controls=3, **RUN
+    )
+    means = SHARES.mean(0)
+    np.testing.assert_allclose(curve.effect, [0, -means[-3:].sum(), -means.sum()])
+    np.testing.assert_allclose(curve.control_mean[[0, 2]], [0, -means.sum()])
+    assert list(curve["count"]) == [0, 3, 12]
+    assert list(curve.p_control[[0, 2]]) == [1, 1]
+
+
+def test_maps_of_units_sheets_and_projections():
+    result = analyses.lesion_map(readout(), "P", output, 1, **RUN)
+    np.testing.assert_allclose(result.effect, -SHARES.mean(0))
+    np.testing.assert_allclose(result.q, stats.false_discovery_control(result.p))
+    sheet = analyses.lesion_map(readout(shape=(3, 4)), "P", output, 1, backend="numpy")
+    np.testing.assert_array_equal(sheet.effect.transpose("y", "x"), -WEIGHTS.reshape(3, 4))
+    whole = analyses.lesion_map(readout(), None, output, 1, backend="numpy")
+    assert whole.effect.sel(projection="P_to_out") == -WEIGHTS.sum()
+    each = analyses.lesion_map(readout(), "P", lambda rec: rec["out"].I[0], 1, backend="numpy")
+    assert each.effect.dims == ("lesioned_unit", "unit")
+
+
+def test_memory_stays_within_its_budget():
+    net = readout(np.ones(100), lines="dr/dt = -r")
+    one = net.run(500, backend="numpy").nbytes
+    tracemalloc.start()
+    analyses.lesion_map(net, "P", output, 500, memory=40 * one, backend="numpy")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 40 * one
+
+
+@pytest.mark.parametrize(
+    ("lesion", "options", "cause"),
+    [
+        (("p", [0]), {}, "Did you mean 'P'"),
+        (("P", [12]), {}, "only 12"),
+        (("P_to_out", [0]), {}, "lesioned whole"),
+        (("P", range(7)), {"pool": "spared"}, "too few"),
+        ([0, 1], {}, "A lesion is"),
+        ("P", {"onset": 5}, "outside the run"),
+    ],
+)
+def test_errors_name_the_cause(lesion, options, cause):
+    with pytest.raises(rs.RatesimError, match=cause):
+        analyses.lesion_study(readout(), {"x": lesion}, output, 1, backend="numpy", **options)
