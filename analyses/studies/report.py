@@ -103,7 +103,7 @@ class Report:
         """Write ``figures/<name>.png``, and embed it in the report."""
         target = self.path(f"figures/{name}.png")
         with replacing(target) as draft:
-            figure.savefig(draft, format="png", dpi=dpi)
+            figure.savefig(draft, format="png", dpi=dpi, bbox_inches="tight")
         image = base64.b64encode(target.read_bytes()).decode("ascii")
         self._blocks.append({"kind": "figure", "name": name, "image": image, "text": caption})
         return target

@@ -1,0 +1,109 @@
+"""What the study trains: its data, networks, losses and schedules."""
+
+import zlib
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import ratesim as rs
+from ratesim.data import LabelledImages, load_mnist, mnist_sample
+from ratesim.data.mnist_cut import cut_sample
+from ratesim.models import bathtub, prednet
+
+LENGTH = 9
+BATCH_SIZE = 32
+EXTRA_UNITS = 64
+
+
+@dataclass(frozen=True)
+class Model:
+    """One of the thesis's four networks, and what its loss counts."""
+
+    title: str
+    population: str  # the one that receives the image
+    counted: tuple[str, ...]
+
+
+# The slowest first, so that parallel workers finish at about the same time.
+MODELS = {
+    "lstm": Model("LSTM", "error", ("error.a", "rep.r")),
+    "bathtub-extra": Model("Bathtub", "tub", ("tub.a",)),
+    "bathtub": Model("Bathtub", "tub", ("tub.a",)),
+    "srn": Model("SRN", "error", ("error.a", "rep.b")),
+}
+
+
+def untrained(model: str, pixels: int = 784, seed: int = 0) -> rs.Network:
+    """The network that a key of `MODELS` names."""
+    if model in ("lstm", "srn"):
+        return prednet(model, pixels=pixels, units=EXTRA_UNITS, seed=seed)
+    return bathtub(pixels + (EXTRA_UNITS if model == "bathtub-extra" else 0), seed=seed)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Which images to learn from, and how fast."""
+
+    full: bool
+    lr: float
+    schedule: str | None
+    epochs: int = 200
+    folder: Path | None = None
+
+    def load(self) -> tuple[LabelledImages, LabelledImages]:
+        """The training and the test set."""
+        if self.full:
+            return load_mnist(self.folder)
+        return mnist_sample() if self.folder is None else cut_sample(self.folder)
+
+    def key(self, train: LabelledImages) -> str:
+        """A name that changes with the recipe and the data, so that no run resumes another."""
+        settings = repr(replace(self, folder=None)).encode()
+        digest = zlib.crc32(train.images.data, zlib.crc32(train.labels.data, zlib.crc32(settings)))
+        return f"{'full' if self.full else 'short'}-{digest:08x}"
+
+    def __str__(self) -> str:
+        decay = f" with {self.schedule} decay" if self.schedule else ""
+        return f"{self.epochs} epochs of Adam at a learning rate of {self.lr:g}{decay}"
+
+
+THESIS = Recipe(full=True, lr=1e-4, schedule=None)
+SHORT = Recipe(full=False, lr=1e-3, schedule="cosine")
+
+
+@dataclass(frozen=True)
+class Job:
+    """One training.
+
+    `objective` is the thesis's "presynaptic" activity, or for a Bathtub its "rates" or its
+    synaptic "transmission".
+    """
+
+    model: str
+    recipe: Recipe
+    seed: int = 0
+    objective: str = "presynaptic"
+    shuffled: bool = False
+
+    @property
+    def name(self) -> str:
+        """A file name that tells the jobs of one recipe apart."""
+        objective = "" if self.objective == "presynaptic" else f"-{self.objective}"
+        return f"{self.model}{objective}{'-shuffled' if self.shuffled else ''}-seed{self.seed}"
+
+    @property
+    def reads(self) -> tuple[str, ...]:
+        """The variables that the loss needs."""
+        return {
+            "presynaptic": MODELS[self.model].counted,
+            "rates": ("tub.h",),
+            "transmission": ("tub_to_tub.exc", "tub_to_tub.inh"),
+        }[self.objective]
+
+    def loss(self, outputs: Any) -> Any:
+        """The mean absolute value over trials and counted units, summed over the steps."""
+        tensors = [outputs[name] for name in self.reads]
+        # exc and inh belong to the same units, and their absolute values add up to exc - inh.
+        counted = tensors[:1] if self.objective == "transmission" else tensors
+        units = sum(tensor.shape[-1] for tensor in counted)
+        return sum(tensor.abs().sum() for tensor in tensors) / (len(tensors[0]) * units)
