@@ -1,5 +1,6 @@
 """Turn a plan into something that advances arrays. Knows no equation text, units or xarray."""
 
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,9 @@ from ratesim.errors import RatesimError, suggest
 from ratesim.plan.program import Plan
 
 BACKENDS = ("numpy", "numba", "torch")
+
+# Caps a compiled run's threads, for callers that run several at once. 0 leaves the choice open.
+thread_limit: ContextVar[int] = ContextVar("thread_limit", default=0)
 
 
 def check_dtype(dtype: Any) -> np.dtype:

@@ -1,0 +1,1 @@
+"""The numba backend: generated loops for the equations, and tuned operators for the sums."""

@@ -1,0 +1,220 @@
+"""Bind a plan's compiled time loop to one run's arrays."""
+
+import ctypes
+from contextlib import nullcontext
+from typing import Any
+
+import numpy as np
+
+from ratesim.backends.compiled import copies, primitives
+from ratesim.backends.compiled.cache import compile_source
+from ratesim.backends.compiled.fusion import Products, Stage
+from ratesim.backends.compiled.loops import LoopSource
+from ratesim.backends.compiled.memory import LONGEST_FLAT, Memory
+from ratesim.backends.compiled.products import SMALLEST_BLAS_TILE, ProductBuilder, blas_pools
+from ratesim.backends.compiled.source import CLOCK, STORES, write_kernel
+from ratesim.backends.compiled.table import Invocation, Rows, Table, aligned_zeros
+from ratesim.backends.compiled.threads import YIELD_ADDRESS, divide, run_together
+from ratesim.backends.interpreter import Interpreter
+from ratesim.backends.numpy_arrays import NumpyArrays
+from ratesim.backends.protocol import Chunk, Values
+from ratesim.backends.synapse_views import sending_units
+from ratesim.errors import RatesimError
+from ratesim.plan import program as ops
+from ratesim.plan.program import Plan, Slot
+from ratesim.wiring import Dense, Sparse
+
+_MAIN = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)  # releases the GIL
+_WORTH_THREADS = 300_000  # nanoseconds of work in a chunk
+_REDUCTIONS = {"sum": copies.SUM, "mean": copies.MEAN, "max": copies.MAX}
+_NO_ROWS = Rows([np.zeros((1, 1), np.int64)])
+
+
+class CompiledEngine:
+    def __init__(self, plan: Plan, values: Values, batch: int, dtype: np.dtype) -> None:
+        self._plan, self._dtype, self._batch = plan, dtype, batch
+        self._kernel = write_kernel(plan, dtype)
+        self._main = _MAIN(compile_source(self._kernel.source).address)
+        varying = plan.varying
+        self._constants = {
+            s: v for s, v in _with_setup(plan, values, dtype).items() if s not in varying
+        }
+        self._lasting = {
+            slot: aligned_zeros((batch, slot.space.size), dtype)
+            for slot in (*plan.carried, *varying.intersection(plan.results))
+        }
+        self.write({slot: values[slot] for slot in plan.carried})
+        self._prepared: dict[Any, Any] = {}
+        self._bind()
+
+    def read(self, slot: Slot) -> np.ndarray:
+        if slot in self._lasting:
+            return self._lasting[slot]
+        return self._constants[slot].astype(self._dtype, copy=False)
+
+    def write(self, values: Values) -> None:
+        for slot, array in values.items():
+            self._lasting[slot][...] = array
+
+    def keep(self, rows: np.ndarray) -> None:
+        """`rows` ascend, so each kept row can move up in place."""
+        moves = [(new, old) for new, old in enumerate(rows) if new != old]
+        for slot, array in self._lasting.items():
+            if slot.space.size > 1000:
+                for new, old in moves if slot in self._plan.carried else ():
+                    array[new] = array[old]
+            else:
+                array[: len(rows)] = array[rows]
+            self._lasting[slot] = array[: len(rows)]
+        self._constants = {s: v[rows] if len(v) > 1 else v for s, v in self._constants.items()}
+        self._batch = len(rows)
+        self._bind()
+
+    def advance(self, chunk: Chunk) -> None:
+        for slot, position in self._loads.items():
+            feed = chunk.feeds[slot]
+            rows = (
+                _NO_ROWS if feed.rows is None else Rows([feed.rows.astype(np.int64)[:, None]], True)
+            )
+            self._table.put(
+                position, feed.data, rows, feed.samples.astype(np.int64), *feed.data.shape[1:]
+            )
+        for slot, position in self._stores.items():
+            if slot in chunk.out:
+                self._table.put(position, Rows([chunk.out[slot]], whole_batch=True))
+        division, table_for = self._division, self._table.frozen()
+        work = division.nanoseconds * self._batch * chunk.count
+        workers = division.workers if work > _WORTH_THREADS else 1
+        team = workers if division.is_team else 1
+        barrier = aligned_zeros((8,), np.int64)
+        firsts = range(0, self._batch, division.tile)
+        # A team's members all go through the tiles. Other workers take whichever is next.
+        queue, aborted = iter(firsts), []
+
+        def work_on_tiles(worker: int) -> None:
+            run = aligned_zeros((primitives.RUN_SIZE,), np.int64)
+            run[[primitives.THREAD, primitives.THREADS]] = worker % team, team
+            run[primitives.FIRST : primitives.IS_LAST + 1] = (
+                chunk.first,
+                chunk.count,
+                chunk.every,
+                chunk.is_last,
+            )
+            run[[primitives.BARRIER, primitives.YIELD]] = barrier.ctypes.data, YIELD_ADDRESS
+            for first in firsts if division.is_team else queue:
+                if aborted:
+                    return
+                run[primitives.ELEMENTS] = min(division.tile, self._batch - first)
+                table = table_for(worker, first)
+                self._main(table.ctypes.data, run.ctypes.data)
+
+        def abort() -> None:
+            aborted.append(True)
+            barrier[0] = 1 << 62  # opens every barrier
+
+        # Each worker calls BLAS itself. A second pool of threads would fight with them.
+        with blas_pools().limit(limits=1) if self._uses_blas else nullcontext():
+            run_together(work_on_tiles, workers, abort)
+
+    def _bind(self) -> None:
+        kernel, clock = self._kernel, self._plan.clock
+        self._division = division = divide(kernel.schedule, self._batch, self._dtype.itemsize)
+        products = [stage for stage in kernel.operators if isinstance(stage, Products)]
+        self._uses_blas = division.tile >= SMALLEST_BLAS_TILE and bool(products)
+        self._memory = memory = Memory(
+            self._lasting, self._constants, {stage.operand for stage in products}, division.tile,
+            division.workers, division.is_team, self._dtype,
+        )  # fmt: skip
+        self._table = table = Table(kernel.size, division.workers, self._dtype)
+        table.put(CLOCK, np.array([clock.dt, *clock.ratio]))
+        for slot, position in kernel.slots.items():
+            table.put(position, memory[slot])
+        for loop, position in kernel.loops.items():
+            table.put(position, *self._loop_entries(loop))
+        self._loads: dict[Slot, int] = {}
+        for stage, position in kernel.operators.items():
+            starts = table.put_calls(position, self._calls(stage))
+            if isinstance(load := stage.operations[0], ops.Load):
+                self._loads[load.target] = starts[0]
+        sampled = self._plan.sampled
+        stores = [Invocation(copies.store, [_NO_ROWS, memory[s], s.space.size]) for s in sampled]
+        self._stores = dict(zip(sampled, table.put_calls(STORES, stores), strict=True))
+
+    def _calls(self, stage: Stage) -> list[Invocation]:
+        memory, operation = self._memory, stage.operations[0]
+        if isinstance(stage, Products):
+            return ProductBuilder(memory, stage, self._prepared).calls()
+        target, size = memory[operation.target], operation.target.space.size
+        match operation:
+            case ops.Load():
+                return [Invocation(copies.load, [0, _NO_ROWS, 0, 0, 0, target, size])]
+            case ops.Reduce(_, source, function):
+                arguments = [target, memory[source], source.space.size, _REDUCTIONS[function]]
+                return [Invocation(copies.reduce, arguments)]
+            case ops.Window(_, source, offset):
+                places = (
+                    min(size, source.space.size),
+                    1,
+                    max(0, -offset),
+                    0,
+                    0,
+                    max(0, offset),
+                    0,
+                    0,
+                )
+            case ops.Recall(_, source, history):
+                places = size, history.depth, 0, 0, 0, 0, size, history.depth - int(history.lag[0])
+            case ops.Push(_, source, history):
+                places = source.space.size, history.depth, 0, source.space.size, 0, 0, 0, 0
+            case _:
+                raise NotImplementedError(operation)
+        return [Invocation(copies.copy, [target, memory[source], *places])]
+
+    def _loop_entries(self, source: LoopSource) -> list[Any]:
+        loop, memory, wiring = source.loop, self._memory, source.loop.space.wiring
+        if loop.walk == "flat":
+            per_element = any(isinstance(leaf, Slot) for leaf in source.scalars)
+            return [
+                loop.space.size <= LONGEST_FLAT and not per_element and not wiring,
+                loop.space.size,
+            ]
+        assert wiring is not None
+        entries: list[Any] = [False, wiring.rows]
+        for history in source.histories:
+            width = history.source.space.size
+            if history.ring.space.size >= 2**31:
+                raise RatesimError(
+                    f"The delays of '{loop.space.name}' need a history of over 2**31 values."
+                )
+            if history not in self._prepared:
+                self._prepared[history] = (sending_units(wiring) - history.lag * width).astype(
+                    np.int32
+                )
+            entries += [self._prepared[history], width, history.ring.space.size]
+        longest = int(np.diff(wiring.row_starts).max())
+        if isinstance(wiring, Dense):
+            entries.append(wiring.columns)
+        elif isinstance(wiring, Sparse):
+            entries += [np.ascontiguousarray(wiring.row_starts, np.int64), wiring.column_of]
+        else:
+            geometry = (
+                *wiring.source,
+                *wiring.shape[2:],
+                *wiring.target[1:],
+                *wiring.stride,
+                *wiring.padding,
+            )
+            lists = memory.private(longest, np.int64), memory.private(longest, np.int32)
+            entries += [np.array(geometry, np.int64), *lists]
+        entries += [memory.private(longest, self._dtype) for _ in source.term_buffers]
+        return entries + [wiring.columns] * (loop.walk == "scatter")
+
+
+def _with_setup(plan: Plan, values: Values, dtype: np.dtype) -> dict[Slot, np.ndarray]:
+    """The given values, and the constants that follow from them."""
+    arrays = NumpyArrays(dtype)
+    read = {slot for operation in plan.setup for slot in operation.reads() if slot in values}
+    machine = Interpreter(plan, {slot: arrays.convert(values[slot]) for slot in read}, arrays)
+    with arrays.simulating():
+        machine.run(plan.setup)
+    return {**values, **machine.values}

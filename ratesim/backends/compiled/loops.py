@@ -1,0 +1,116 @@
+"""The source of one fused loop."""
+
+from ratesim.backends.compiled.expressions import Names, Printer, comment
+from ratesim.backends.compiled.fusion import Loop
+from ratesim.equations.expression import Expression
+from ratesim.plan.program import SCALAR, At, Delayed, History, Slot, StepSize, SynapseSum, Time
+from ratesim.wiring import Dense, Sparse
+
+# For each wiring: its arguments, the lines that begin a row, and those that begin a synapse.
+_WALKS = {
+    "Dense": (["columns"], ["start, count = row * columns, columns"], ["k, column = start + n, n"]),
+    "Sparse": (
+        ["row_starts", "column_of"],
+        ["start, count = row_starts[row], row_starts[row + 1] - row_starts[row]"],
+        ["k, column = start + n, column_of[start + n]"],
+    ),
+    "Convolution": (
+        ["geometry", "entry_of", "column_of"],
+        ["count = list_synapses(geometry, row, entry_of, column_of)"],
+        ["k, column = entry_of[n], column_of[n]"],
+    ),
+}
+
+
+class LoopSource:
+    """A function of (first, last, then `parameters`) for one batch element or a flat tile."""
+
+    def __init__(self, loop: Loop, names: Names, printer: Printer) -> None:
+        self.loop, self._names, self._printer = loop, names, printer
+        self.arrays: dict[Slot, str] = {}
+        self.scalars: dict[Expression, str] = {}  # times, dt, and values of a whole batch element
+        self.histories: dict[History, str] = {}
+        self.sums = [op for op in loop.operations if isinstance(op, SynapseSum)]
+        wiring = loop.space.wiring
+        kind = (
+            "Dense"
+            if isinstance(wiring, Dense)
+            else "Sparse"
+            if isinstance(wiring, Sparse)
+            else "Convolution"
+        )
+        self.walk_arguments = [] if loop.walk == "flat" else _WALKS[kind][0]
+        statements = self._statements()
+        if loop.walk == "flat":
+            self.body = ["for k in range(first, last):", *_indented(statements)]
+        else:
+            self.body = self._over_synapses(statements, *_WALKS[kind][1:])
+
+    @property
+    def term_buffers(self) -> list[str]:
+        return [f"terms_{n}" for n in range(len(self.sums))] if self.loop.walk == "rows" else []
+
+    @property
+    def parameters(self) -> list[str]:
+        rings = [
+            f"{name}_{part}"
+            for name in self.histories.values()
+            for part in ("offsets", "now", "size")
+        ]
+        sizes = ["targets"] if self.loop.walk == "scatter" else []
+        fixed = [*self.walk_arguments, *self.term_buffers, *sizes]
+        return [*self.scalars.values(), *self.arrays.values(), *rings, *fixed]
+
+    def _statements(self) -> list[str]:
+        lines, last_comment = [], ""
+        for operation in self.loop.operations:
+            assert operation.operand is not None
+            if operation.line and operation.line != last_comment:
+                lines.append(comment(last_comment := operation.line))
+            value, target = self._printer.source(operation.operand, self._leaf), operation.target
+            if isinstance(operation, SynapseSum) and self.loop.walk == "rows":
+                lines.append(f"terms_{self.sums.index(operation)}[n] = {value}")
+            elif isinstance(operation, SynapseSum):
+                lines.append(f"{self._array(target)}[column] += {value}")
+            elif target in self.loop.temporary:
+                lines.append(f"{self._names.of(target, target.name)} = {value}")
+            else:
+                lines.append(f"{self._array(target)}[k] = {value}")
+        return lines
+
+    def _over_synapses(
+        self, statements: list[str], row: list[str], synapse: list[str]
+    ) -> list[str]:
+        targets = [self._array(operation.target) for operation in self.sums]
+        inner = [*row, "for n in range(count):", *_indented([*synapse, *statements])]
+        if self.loop.walk == "rows":
+            inner += [
+                f"{t}[row] = add_up(terms_{n}, count, real(0))" for n, t in enumerate(targets)
+            ]
+            return ["for row in range(first, last):", *_indented(inner)]
+        clear = ["for column in range(targets):", *_indented([f"{t}[column] = 0" for t in targets])]
+        return [*clear, "for row in range(first, last):", *_indented(inner)]
+
+    def _array(self, slot: Slot) -> str:
+        return self.arrays.setdefault(slot, self._names.of(slot, slot.name))
+
+    def _leaf(self, leaf: Expression) -> str:
+        if isinstance(leaf, At):
+            return f"{self._array(leaf.slot)}[{leaf.side}]"
+        if isinstance(leaf, Delayed):
+            name = self.histories.setdefault(leaf.history, self._array(leaf.history.ring))
+            return f"{name}[in_ring({name}_now + {name}_offsets[k], {name}_size)]"
+        if isinstance(leaf, Time):
+            return self.scalars.setdefault(leaf, self._names.of(leaf, "time"))
+        if isinstance(leaf, StepSize):
+            return self.scalars.setdefault(leaf, "dt")
+        assert isinstance(leaf, Slot)
+        if leaf in self.loop.temporary:
+            return self._names.of(leaf, leaf.name)
+        if leaf.space is SCALAR and self.loop.space is not SCALAR:
+            return self.scalars.setdefault(leaf, self._names.of(leaf, leaf.name))
+        return f"{self._array(leaf)}[k]"
+
+
+def _indented(lines: list[str]) -> list[str]:
+    return [f"    {line}" for line in lines]

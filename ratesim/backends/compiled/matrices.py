@@ -1,0 +1,146 @@
+"""Operators for products with dense and sparse matrices.
+
+`panel_product` and `sparse_product` take the same first arguments: source, total, positive,
+negative, rows, and whether the total and the signed parts are wanted. They make the parts in the
+same pass over the weights, and the total does not depend on whether they do.
+"""
+
+from typing import Any
+
+from numba import int32, int64, uint16
+
+from ratesim.backends.compiled.maths import fma, relu
+from ratesim.backends.compiled.primitives import (
+    ELEMENTS,
+    OBSERVED,
+    STEP,
+    array,
+    compiled,
+    inlined,
+    invoke,
+    pointer,
+    share,
+    shifted,
+)
+from ratesim.backends.compiled.vectors import (
+    add,
+    add_scaled,
+    lanes,
+    load,
+    negative_part,
+    positive_part,
+    scale,
+    store,
+    zero_panel,
+)
+
+
+@inlined
+def _put(target: Any, start: int, rows: int, panel: Any, spare: Any) -> None:
+    if start + lanes(panel) <= rows:
+        store(target, start, panel)
+    else:
+        store(spare, 0, panel)
+        for k in range(rows - start):
+            target[start + k] = spare[k]
+
+
+@compiled
+def panel_product(a: Any, run: Any, zero: Any) -> None:
+    """..., columns, weights as (panel, column, lane), scratch for a column list and for a panel
+
+    The sums of a panel of rows stay in registers, and columns of silent units are never read.
+    """
+    rows, columns, empty = a[8], a[11], zero_panel(zero)
+    active, spare, width = pointer(a[13], int32), pointer(a[14], zero), lanes(empty)
+    first, last = share((rows + width - 1) // width, run)
+    for b in range(run[ELEMENTS]):
+        source, count = array(a, 0, b, zero), 0
+        for column in range(columns):
+            active[count] = column
+            count += source[column] != 0
+        for turn in range(first, last):
+            # Going back and forth finds the last step's last panels still in the cache.
+            panel = first + last - 1 - turn if (run[STEP] + b) & 1 else turn
+            weights = shifted(pointer(a[12], zero), panel * columns * width)
+            total = positive = negative = empty
+            if a[10] and run[OBSERVED]:
+                for n in range(count):
+                    value, block = source[active[n]], load(weights, active[n] * width, empty)
+                    total, terms = add_scaled(total, block, value), scale(block, value)
+                    positive = add(positive, positive_part(terms))
+                    negative = add(negative, negative_part(terms))
+                _put(array(a, 4, b, zero), panel * width, rows, positive, spare)
+                _put(array(a, 6, b, zero), panel * width, rows, negative, spare)
+            else:
+                for n in range(count):
+                    block = load(weights, active[n] * width, empty)
+                    total = add_scaled(total, block, source[active[n]])
+            if a[9]:
+                _put(array(a, 2, b, zero), panel * width, rows, total, spare)
+
+
+@inlined
+def _sparse_rows(a: Any, run: Any, zero: Any, column_of: Any) -> None:
+    starts, weights = pointer(a[11], int64), pointer(a[13], zero)
+    first, last = share(a[8], run)
+    for row in range(first, last):
+        start, stop = starts[row], starts[row + 1]
+        for b in range(run[ELEMENTS]):
+            source = array(a, 0, b, zero)
+            if a[9]:
+                p, k = zero, start
+                if stop - start >= 8:  # four chains, as each addition waits for the last
+                    q = r = s = zero
+                    while k + 4 <= stop:
+                        p = fma(weights[k], source[column_of[k]], p)
+                        q = fma(weights[k + 1], source[column_of[k + 1]], q)
+                        r = fma(weights[k + 2], source[column_of[k + 2]], r)
+                        s = fma(weights[k + 3], source[column_of[k + 3]], s)
+                        k += 4
+                    p = (p + q) + (r + s)
+                while k < stop:
+                    p = fma(weights[k], source[column_of[k]], p)
+                    k += 1
+                array(a, 2, b, zero)[row] = p
+            if a[10] and run[OBSERVED]:
+                positive = negative = zero
+                for k in range(start, stop):
+                    term = weights[k] * source[column_of[k]]
+                    positive += relu(term)
+                    negative -= relu(-term)
+                array(a, 4, b, zero)[row], array(a, 6, b, zero)[row] = positive, negative
+
+
+@compiled
+def sparse_product(a: Any, run: Any, zero: Any) -> None:
+    """..., row starts, 32-bit columns, weights"""
+    _sparse_rows(a, run, zero, pointer(a[12], int32))
+
+
+@compiled
+def narrow_sparse_product(a: Any, run: Any, zero: Any) -> None:
+    """The same with 16-bit columns, which leaves less to read from memory."""
+    _sparse_rows(a, run, zero, pointer(a[12], uint16))
+
+
+@compiled
+def blas_product(a: Any, run: Any, zero: Any) -> None:
+    """source, target, gemm, weights, scratch for its integers, its letters, (1, beta)
+
+    The scratch holds rows, elements, columns and the weights' leading dimension.
+    """
+    sizes, letters, factors = pointer(a[6], int32), pointer(a[7], int32), pointer(a[8], zero)
+    sizes[1] = run[ELEMENTS]
+    rows, elements, columns, leading = (
+        sizes,
+        shifted(sizes, 1),
+        shifted(sizes, 2),
+        shifted(sizes, 3),
+    )
+    weights, source, target = pointer(a[5], zero), array(a, 0, 0, zero), array(a, 2, 0, zero)
+    invoke(
+        a[4],
+        (letters, shifted(letters, 1), rows, elements, columns, factors, weights, leading,
+         source, columns, shifted(factors, 1), target, rows),
+    )  # fmt: skip

@@ -1,0 +1,182 @@
+"""What compiled code stands on: raw pointers, calls by address, and a barrier for threads.
+
+Compiled code takes addresses and sizes from a table of integers, not from typed arguments. So it
+compiles quickly, and never again for other sizes, batches or thread counts.
+"""
+
+import platform
+from collections.abc import Callable
+from typing import Any
+
+import numba
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+# The entries of `run`, which each thread has for itself.
+THREAD, THREADS, ELEMENTS, STEP, POSITION, SAMPLE, OBSERVED, HAS_NEGATIVE = range(8)
+FIRST, COUNT, EVERY, IS_LAST, PASSED, BARRIER, YIELD = range(8, 15)
+RUN_SIZE = 16
+
+# When an operator in a list of calls is run.
+ALWAYS, IF_OBSERVED, IF_NEGATIVE = range(3)
+
+_IS_X86 = platform.machine().lower() in ("x86_64", "amd64")
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False}
+_WORD = ir.IntType(64)
+_TABLE = types.CPointer(types.int64)
+
+compiled: Any = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
+inlined: Any = numba.njit(
+    no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=True, **_OPTIONS
+)
+
+
+def entry(function: Callable[..., None]) -> Any:
+    """Compile `function(table, run)` for calls by address, with a cache on disk."""
+    return numba.cfunc(types.void(_TABLE, _TABLE), cache=True, **_OPTIONS)(function)
+
+
+def _pointee(like: Any) -> Any:
+    return getattr(like, "instance_type", like)
+
+
+@intrinsic
+def pointer(context: Any, address: Any, like: Any) -> Any:
+    """The memory at an address, as numbers of a type, or of the type of a number."""
+    result = types.CPointer(_pointee(like))
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.inttoptr(arguments[0], context.get_value_type(result))
+
+    return result(types.int64, like), generate
+
+
+@intrinsic
+def array(context: Any, table: Any, position: Any, element: Any, like: Any) -> Any:
+    """One batch element's row of the array whose address and stride stand at `position`."""
+    result = types.CPointer(_pointee(like))
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        table, position, element, _ = arguments
+        address = builder.load(builder.gep(table, [position]))
+        stride = builder.load(builder.gep(table, [builder.add(position, _WORD(1))]))
+        start = builder.add(address, builder.mul(element, stride))
+        return builder.inttoptr(start, context.get_value_type(result))
+
+    return result(table, types.int64, types.int64, like), generate
+
+
+@intrinsic
+def shifted(context: Any, start: Any, count: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.gep(arguments[0], [arguments[1]])
+
+    return start(start, types.int64), generate
+
+
+@intrinsic
+def arrays_are_distinct(context: Any) -> Any:
+    """Promise that no array written in this function overlaps another, so that it vectorises."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        for argument in builder.function.args:
+            if isinstance(argument.type, ir.PointerType):
+                argument.add_attribute("noalias")
+        return context.get_dummy_value()
+
+    return types.void(), generate
+
+
+@intrinsic
+def invoke(context: Any, address: Any, arguments: Any) -> Any:
+    """Call the C function at an address with a tuple of pointers."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        given = cgutils.unpack_tuple(builder, values[1])
+        function = ir.FunctionType(ir.VoidType(), [value.type for value in given])
+        builder.call(builder.inttoptr(values[0], function.as_pointer()), given)
+        return context.get_dummy_value()
+
+    return types.void(types.int64, arguments), generate
+
+
+@intrinsic
+def _arrive(context: Any, counter: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.atomic_rmw("add", arguments[0], _WORD(1), "acq_rel")
+
+    return types.int64(counter), generate
+
+
+@intrinsic
+def _arrivals(context: Any, counter: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.load_atomic(arguments[0], "acquire", 8)
+
+    return types.int64(counter), generate
+
+
+@intrinsic
+def flush_denormals(context: Any, restore: Any) -> Any:
+    """With -1, treat denormal numbers as zero and return the old mode. With that, restore it.
+
+    Decaying rates end up denormal, where many processors are a hundred times slower.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        if not _IS_X86:
+            return _WORD(0)
+        bits = ir.IntType(32)
+        cell = cgutils.alloca_once(builder, bits)
+        address = builder.bitcast(cell, cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t])
+        read, write = (
+            cgutils.get_or_insert_function(builder.module, kind, f"llvm.x86.sse.{name}")
+            for name in ("stmxcsr", "ldmxcsr")
+        )
+        builder.call(read, [address])
+        old = builder.load(cell)
+        entering = builder.icmp_signed("<", arguments[0], _WORD(0))
+        mode = builder.select(
+            entering, builder.or_(old, bits(0x8040)), builder.trunc(arguments[0], bits)
+        )
+        builder.store(mode, cell)
+        builder.call(write, [address])
+        return builder.zext(old, _WORD)
+
+    return types.int64(types.int64), generate
+
+
+@inlined
+def wait(run: Any) -> None:
+    """Let every thread of the team get here. Spinning costs a hundredth of a thread pool's wake-up."""
+    if run[THREADS] > 1:
+        counter = pointer(run[BARRIER], types.int64)
+        run[PASSED] += run[THREADS]
+        _arrive(counter)
+        spins = 0
+        while _arrivals(counter) < run[PASSED]:
+            spins += 1
+            if spins > 4000:  # the others may be waiting for this core
+                invoke(run[YIELD], ())
+
+
+@inlined
+def share(count: int, run: Any) -> tuple[int, int]:
+    """This thread's part of range(count)."""
+    if run[THREADS] == 1:
+        return 0, count
+    return count * run[THREAD] // run[THREADS], count * (run[THREAD] + 1) // run[THREADS]
+
+
+@inlined
+def operate(table: Any, position: int, run: Any) -> None:
+    """Run the list of operators that table[position] leads to: [address, length, when, ...] each."""
+    call = shifted(table, table[position])
+    while call[0]:
+        if call[2] == ALWAYS or (run[OBSERVED] and (call[2] == IF_OBSERVED or run[HAS_NEGATIVE])):
+            invoke(call[0], (shifted(call, 3), run))
+            wait(run)
+        call = shifted(call, call[1])

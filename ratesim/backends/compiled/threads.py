@@ -1,0 +1,101 @@
+"""How many threads a run gets, how they share its work, and how they are started."""
+
+import ctypes
+import os
+import sys
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from numba.core import config
+
+from ratesim.backends import thread_limit
+from ratesim.backends.compiled.fusion import Loop, Products, Schedule, Stage
+from ratesim.wiring import Convolution, Dense
+
+_BARRIER_NANOSECONDS = 300  # with the cache lines that change hands at one
+_L1_BYTES = 32 << 10
+_TILE_BYTES = 32 << 20
+
+if sys.platform == "win32":
+    YIELD_ADDRESS = ctypes.cast(ctypes.windll.kernel32.SwitchToThread, ctypes.c_void_p).value
+else:
+    YIELD_ADDRESS = ctypes.cast(ctypes.CDLL(None).sched_yield, ctypes.c_void_p).value
+
+
+def available_threads() -> int:
+    asked = os.environ.get("OMP_NUM_THREADS", "")
+    limits = [config.NUMBA_NUM_THREADS, thread_limit.get(), int(asked) if asked.isdigit() else 0]
+    return min(limit for limit in limits if limit)
+
+
+@dataclass(frozen=True)
+class Division:
+    """Either each worker takes tiles of the batch on its own, or all share each element as a team."""
+
+    tile: int
+    workers: int
+    is_team: bool
+    nanoseconds: float  # a rough cost of one step of one element
+
+
+def _nanoseconds(stage: Stage) -> float:
+    if isinstance(stage, Products):
+        wiring = stage.weight.space.wiring
+        assert wiring is not None
+        if isinstance(wiring, Convolution):
+            return 0.02 * wiring.rows * wiring.size / wiring.shape[0] + wiring.rows + wiring.columns
+        return wiring.size * (0.08 if isinstance(wiring, Dense) else 0.4)
+    space = stage.space if isinstance(stage, Loop) else stage.operations[0].target.space
+    if isinstance(stage, Loop) and isinstance(space.wiring, Convolution):
+        return space.wiring.rows * space.size / space.wiring.shape[0]
+    return 0.5 * space.size if isinstance(stage, Loop) else 0.1 * min(space.size, 10**4)
+
+
+def divide(schedule: Schedule, batch: int, itemsize: int) -> Division:
+    stages = schedule.evaluate + schedule.advance
+    cost = sum(_nanoseconds(stage) for stage in stages) + 5 * len(stages) + 1
+    threads = available_threads()
+    team = min(threads, int(cost / (_BARRIER_NANOSECONDS * (len(stages) + 1))))
+    if team > 1 and team >= 2 * batch:
+        return Division(1, team, True, cost)
+
+    slots = {slot for stage in stages for slot in stage.reads | stage.writes}
+    products = [stage.weight for stage in schedule.stages if isinstance(stage, Products)]
+    element_bytes = max(1, itemsize * sum(slot.space.size for slot in slots.difference(products)))
+    tile = _L1_BYTES // element_bytes
+    # A matrix is read once for each tile, so a large one calls for large tiles.
+    matrices = [w.space.size for w in products if not isinstance(w.space.wiring, Convolution)]
+    if sum(matrices) * itemsize > _L1_BYTES // 2:
+        is_dense = any(isinstance(weight.space.wiring, Dense) for weight in products)
+        tile = max(tile, min(256 if is_dense else 4, _TILE_BYTES // element_bytes))
+    workers = min(threads, batch)
+    tiles = -(-batch // (workers * max(1, tile))) * workers
+    return Division(-(-batch // tiles), workers, False, cost)
+
+
+def run_together(work: Callable[[int], None], workers: int, abort: Callable[[], None]) -> None:
+    """Run work(0) here and the others on threads. No thread outlives the call, even on Ctrl-C."""
+    errors: list[BaseException] = []
+
+    def guarded(worker: int) -> None:
+        try:
+            work(worker)
+        except BaseException as error:
+            errors.append(error)
+            abort()
+
+    threads = [threading.Thread(target=guarded, args=(n,)) for n in range(1, workers)]
+    try:
+        for thread in threads:
+            thread.start()
+        work(0)
+        for thread in threads:
+            thread.join()
+    except BaseException:
+        abort()
+        for thread in filter(threading.Thread.is_alive, threads):
+            thread.join()
+        raise
+    if errors:
+        raise errors[0]

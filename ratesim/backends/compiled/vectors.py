@@ -1,0 +1,206 @@
+"""Explicit SIMD. A vector may span several registers, and then serves as a block of accumulators.
+
+Sums written with these have one fixed order, whatever the compiler or the thread count.
+"""
+
+from functools import cache
+from typing import Any
+
+from llvmlite import binding, ir
+from numba import types
+from numba.core import cgutils, config
+from numba.extending import intrinsic, models, register_model
+
+from ratesim.backends.compiled.primitives import inlined
+
+
+@cache
+def _register_bytes() -> int:
+    features = config.CPU_FEATURES
+    features = binding.get_host_cpu_features().flatten() if features is None else features
+    return 64 if "+avx512f" in features else 32 if "+avx" in features else 16
+
+
+REGISTER = _register_bytes()
+PANEL = REGISTER * (2 if REGISTER == 32 else 4)  # bytes; four such blocks fit in the registers
+
+
+class Vector(types.Type):
+    def __init__(self, element: Any, lanes: int) -> None:
+        self.element, self.lanes = element, lanes
+        super().__init__(f"vector({lanes} x {element})")
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: Vector) -> None:
+        element = manager.lookup(vector.element).get_value_type()
+        super().__init__(manager, vector, ir.VectorType(element, vector.lanes))
+
+
+def _zeros(size: int) -> Any:
+    @intrinsic
+    def zeros(context: Any, like: Any) -> Any:
+        vector = Vector(like, size * 8 // like.bitwidth)
+        return vector(like), lambda context, *_: context.get_value_type(vector)(None)
+
+    return zeros
+
+
+zero_panel, zero_register = _zeros(PANEL), _zeros(REGISTER)
+
+
+def _splat(builder: Any, kind: Any, scalar: Any) -> Any:
+    first = builder.insert_element(kind(ir.Undefined), scalar, ir.IntType(32)(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), kind.count)(None))
+
+
+def _at(builder: Any, start: Any, offset: Any, kind: Any) -> Any:
+    return builder.bitcast(builder.gep(start, [offset]), kind.as_pointer())
+
+
+def _name(function: str, vector: Vector) -> str:
+    return f"llvm.{function}.v{vector.lanes}f{vector.element.bitwidth}"
+
+
+@intrinsic
+def lanes(context: Any, vector: Any) -> Any:
+    return types.int64(vector), lambda *_: ir.IntType(64)(vector.lanes)
+
+
+@intrinsic
+def load(context: Any, start: Any, offset: Any, like: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.load(_at(builder, values[0], values[1], values[2].type), align=4)
+
+    return like(start, types.int64, like), generate
+
+
+@intrinsic
+def store(context: Any, start: Any, offset: Any, vector: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        builder.store(values[2], _at(builder, values[0], values[1], values[2].type), align=4)
+        return context.get_dummy_value()
+
+    return types.void(start, types.int64, vector), generate
+
+
+@intrinsic
+def add(context: Any, left: Any, right: Any) -> Any:
+    return left(left, left), lambda context, builder, signature, values: builder.fadd(*values)
+
+
+@intrinsic
+def scale(context: Any, vector: Any, factor: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.fmul(values[0], _splat(builder, values[0].type, values[1]))
+
+    return vector(vector, vector.element), generate
+
+
+@intrinsic
+def add_scaled(context: Any, total: Any, vector: Any, factor: Any) -> Any:
+    """total + vector * factor"""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        kind = values[0].type
+        function = cgutils.get_or_insert_function(
+            builder.module, ir.FunctionType(kind, [kind] * 3), _name("fmuladd", total)
+        )
+        return builder.call(function, [values[1], _splat(builder, kind, values[2]), values[0]])
+
+    return total(total, total, total.element), generate
+
+
+def _clamp(test: str) -> Any:
+    @intrinsic
+    def clamp(context: Any, vector: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            zero = values[0].type(None)
+            return builder.select(builder.fcmp_ordered(test, values[0], zero), zero, values[0])
+
+        return vector(vector), generate
+
+    return clamp
+
+
+positive_part, negative_part = _clamp("<"), _clamp(">")
+
+
+@intrinsic
+def _add_lanes(context: Any, vector: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        total, count, index = values[0], vector.lanes, ir.IntType(32)
+        while count > 1:
+            count //= 2
+            halves = [ir.VectorType(index, count)(list(range(n, n + count))) for n in (0, count)]
+            total = builder.fadd(*(builder.shuffle_vector(total, total, half) for half in halves))
+        return builder.extract_element(total, index(0))
+
+    return vector.element(vector), generate
+
+
+@intrinsic
+def nonzero_lanes(context: Any, vector: Any) -> Any:
+    """One bit for each lane, set where it is not zero."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        flags = builder.fcmp_unordered("!=", values[0], values[0].type(None))
+        return builder.zext(builder.bitcast(flags, ir.IntType(vector.lanes)), ir.IntType(64))
+
+    return types.int64(vector), generate
+
+
+@intrinsic
+def lowest_bit(context: Any, bits: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.cttz(values[0], ir.IntType(1)(1))
+
+    return types.int64(types.int64), generate
+
+
+@intrinsic
+def transpose_block(
+    context: Any, target: Any, target_stride: Any, source: Any, source_stride: Any
+) -> Any:
+    """Copy a block of 8 x 8 numbers, with rows and columns exchanged."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        kind, index = ir.VectorType(context.get_value_type(target.dtype), 8), ir.IntType(32)
+
+        def row(start: Any, stride: Any, number: int) -> Any:
+            return _at(builder, start, builder.mul(stride, stride.type(number)), kind)
+
+        rows = [builder.load(row(values[2], values[3], n), align=4) for n in range(8)]
+        weaves = [
+            ir.VectorType(index, 8)([n + k // 2 + 8 * (k % 2) for k in range(8)]) for n in (0, 4)
+        ]
+        for _ in range(3):
+            rows = [
+                builder.shuffle_vector(rows[n], rows[n + 4], w) for n in range(4) for w in weaves
+            ]
+        for n in range(8):
+            builder.store(rows[n], row(values[0], values[1], n), align=4)
+        return context.get_dummy_value()
+
+    return types.void(target, types.int64, source, types.int64), generate
+
+
+@inlined
+def add_up(values: Any, count: int, zero: Any) -> Any:
+    total, start = zero, 0
+    partial = zero_register(zero)
+    width = lanes(partial)
+    if count >= width:
+        other = partial
+        while start + 2 * width <= count:
+            partial = add(partial, load(values, start, partial))
+            other = add(other, load(values, start + width, partial))
+            start += 2 * width
+        if start + width <= count:
+            partial = add(partial, load(values, start, partial))
+            start += width
+        total = _add_lanes(add(partial, other))
+    for k in range(start, count):
+        total += values[k]
+    return total
