@@ -176,7 +176,7 @@ def _stated_rows(corner: str) -> str | None:
 
 def _flattened(variables: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     """MATLAB variables, with the fields of a struct as "struct.field"."""
-    found = {}
+    found: dict[str, Any] = {}
     for name, value in variables.items():
         if isinstance(value, np.ndarray) and value.dtype.names and value.size == 1:
             fields = {field: value[field].item() for field in value.dtype.names}

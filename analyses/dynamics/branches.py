@@ -174,7 +174,7 @@ class Curve:
             return "fold" if turned else "border", np.nan
         if self.system.discrete and np.isclose(frequency * self.system.dt, np.pi):
             return "period doubling", frequency
-        if frequency > 1e-5 * scale:
+        if frequency > 1e-5 * np.abs(rates[np.isfinite(rates)]).max():
             return "hopf", frequency
         return "fold" if turned else "branch point", 0.0
 

@@ -179,7 +179,9 @@ def search(
     bounded = np.isfinite(low)
     random[:, bounded] = low[bounded] + uniform[:, bounded] * (high - low)[bounded]
     found: list[np.ndarray] = []
-    for start in [system.initial, relaxed(system, system.initial), *guesses, *random]:
+    # From a symmetric initial state the dynamics may lead only to saddles.
+    led_to = [relaxed(system, start) for start in (system.initial, *random[:2])]
+    for start in [system.initial, *led_to, *guesses, *random]:
         point = solve(system, start)
         if point is None:
             continue

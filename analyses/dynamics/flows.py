@@ -101,7 +101,7 @@ def lyapunov_exponent(
         The time to discard before that; a fifth of `duration` by default.
     state
         Where to start; by default the initial state. A start exactly on a fixed point, even an
-        unstable one, would never leave it, so it is displaced by a millionth.
+        unstable one, would never leave it, so it is displaced by about 0.01.
     seed
         Of that displacement.
 
@@ -119,7 +119,9 @@ def lyapunov_exponent(
     direction = np.random.default_rng(seed).normal(size=system.size)
     direction /= np.linalg.norm(direction)
     point = system.state(state)
-    point = point + 1e-6 * (1 + np.abs(point)) * direction
+    # A tiny push leaves any symmetric subspace, but would linger by an unstable fixed point.
+    push = 1e-6 if system.motion(point).any() else 0.01 * np.sqrt(system.size)
+    point = point + push * (1 + np.abs(point)) * direction
     edges = np.append(0, skipped + np.linspace(0, length, BLOCKS + 1))
     if system.discrete:
         edges = np.rint(edges / system.dt) * system.dt

@@ -163,3 +163,10 @@ def test_errors_name_the_cause():
         analyses.lyapunov_exponent(system("dx/dt = 1 + x**2"), 10)
     with pytest.raises(rs.RatesimError, match="inhibitory="):
         analyses.inhibition_stabilization(system("dx/dt = -x"))
+
+
+def test_a_hopf_point_is_told_from_a_real_crossing_however_large_the_state():
+    net = system("dx/dt = p * (x - 1e6) - y \n dy/dt = x - exp(15 * p)", p=0)
+    branch = analyses.fixed_point_branch(net, "P.p", -0.1, 0.1, step=0.2)
+    assert list(branch.bifurcation_kind) == ["hopf"]
+    assert branch.bifurcation_frequency.item() == pytest.approx(1)

@@ -194,3 +194,14 @@ def test_median_roles_use_the_spread_of_trials_on_a_normal_scale():
     )
     assert roles.predictive.values.tolist() == [False, False, True, True, False]
     assert roles.selective.sel(label="dog").values.tolist() == [False, False, False, True, False]
+
+
+def test_a_resting_potential_is_no_input_and_units_are_converted():
+    lines = "dv/dt = (E_L - v + I + mu) / (10*ms) : mV \n I : mV"
+    params = {"E_L": -70 * rs.mV, "mu": (5 * rs.mV).to("V")}
+    cell = rs.Population(1, lines, name="C", params=params)
+    loop = rs.Synapses(cell, cell, "I_post = w * v_pre : mV (summed)", w=0.1)
+    rec = rs.Network(cell, loop, dt=1 * rs.ms).run(2 * rs.ms, backend="numpy")
+    drives = analyses.drive(rec, "C")
+    assert (list(drives.source), drives.net.units) == (["C_to_C", "mu"], "mV")
+    np.testing.assert_allclose(drives.net.sel(source="mu"), 5)
