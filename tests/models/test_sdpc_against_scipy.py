@@ -129,7 +129,7 @@ def test_a_warm_start_saves_steps_and_changes_nothing(dynamics):
     net = sdpc.network(LAYERS[:2], SHAPE, dynamics=dynamics)
     cold = infer(net, start=infer(sdpc.network(LAYERS[:1], SHAPE, dynamics=dynamics)))
     assert_optimal(cold, LAYERS[:2], 1)
-    assert (infer(net, start=cold, tol=1e-6)["steps"] < cold["steps"] / 4).all()
+    assert (infer(net, start=cold, tol=1e-6, check_every=1)["steps"] == 1).all()
 
 
 def test_stopping_early_is_an_error():
