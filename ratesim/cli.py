@@ -19,6 +19,10 @@ STUDIES = {
         "ratesim.analyses.studies.emergent_pc",
         "predictive coding emerges from minimising activity (de Groot 2020)",
     ),
+    "sdpc": (
+        "ratesim.analyses.studies.sdpc",
+        "feedback in sparse deep predictive coding shapes association fields (Boutin et al. 2019)",
+    ),
 }
 
 

@@ -109,7 +109,7 @@ class Network(Model):
         interval = 1 if every is None else self.clock.count(every, "The interval every=")
         job = Job(
             self, count, check_dtype(dtype), inputs=inputs, trials=trials, seed=seed, start=start,
-            recorded=recorded_variables(self, record), plastic=plastic,
+            recorded=recorded_variables(self, record, inputs), plastic=plastic,
         )  # fmt: skip
         check_fits(job, interval)
         simulation = Simulation(job, backend, device, interval, strict)
@@ -124,6 +124,7 @@ class Network(Model):
         residual: str | Sequence[str] | None = None,
         strict: bool = True,
         check_every: int = 10,
+        record: Iterable[str] = (),
         start: xr.DataTree | None = None,
         plastic: bool = True,
         backend: str = "numba",
@@ -150,12 +151,14 @@ class Network(Model):
             Whether an element that does not converge raises.
         check_every
             The steps between checks.
+        record
+            What to return beside the variables, such as ``["I_to_E"]`` for its `exc` and `inh`.
         """
         check_backend(backend, device)
         return settle(
             self, inputs=inputs, tol=tol, max_steps=max_steps, residual=residual, strict=strict,
-            check_every=check_every, start=start, plastic=plastic, backend=backend, device=device,
-            dtype=check_dtype(dtype), progress=progress,
+            check_every=check_every, record=record, start=start, plastic=plastic, backend=backend,
+            device=device, dtype=check_dtype(dtype), progress=progress,
         )  # fmt: skip
 
     def with_state(self, recording: xr.DataTree) -> Self:

@@ -37,6 +37,9 @@ class Arrays(Protocol):
 
     def multiplier(self, wiring: Wiring, weights: Array) -> Multiplier: ...
 
+    def has_no_negative(self, values: Array) -> bool:
+        """May say False where looking would cost more than it saves."""
+
     def guard(self, values: Array, used: Array) -> Array:
         """The same values, through which no gradient flows where `used` is False."""
 

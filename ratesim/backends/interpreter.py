@@ -186,15 +186,16 @@ class Interpreter:
             return self._multiplier(product.weight, 0)(values, into)
         # Like signs make the positive terms, and unlike signs the negative ones.
         sign = 1 if product.part == "positive" else -1
+        if self.arrays.has_no_negative(values):
+            return self._multiplier(product.weight, sign)(values, into)
         from_positive = self._multiplier(product.weight, sign)(self._part(values, 1), into)
         return from_positive + self._multiplier(product.weight, -sign)(self._part(values, -1), into)
 
     def _part(self, values: Array, sign: int) -> Array:
         """The two parts add up to the whole, and so do their gradients, even at zero."""
-        positive = self.arrays.functions["relu"](values)
-        if sign > 0:
-            return positive
-        return self.arrays.functions["where"](values > 0, self._leaf(Number(0.0)), values)
+        negative = values < 0
+        kept = ~negative if sign > 0 else negative
+        return self.arrays.functions["where"](kept, values, self._leaf(Number(0.0)))
 
     def _multiplier(self, weight: Slot, sign: int) -> Multiplier:
         def make() -> Multiplier:

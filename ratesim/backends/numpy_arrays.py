@@ -79,6 +79,9 @@ class NumpyArrays:
         matrix = wiring.matrix(weights) if isinstance(wiring, Sparse) else wiring.expand(weights)
         return lambda values, into: ((matrix if into == "row" else matrix.T) @ values.T).T
 
+    def has_no_negative(self, values: np.ndarray) -> bool:
+        return bool(values.min() >= 0)
+
     def guard(self, values: np.ndarray, used: np.ndarray) -> np.ndarray:
         return values
 

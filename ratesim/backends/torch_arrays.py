@@ -115,6 +115,10 @@ class TorchArrays:
             return sparse_product(wiring, weights)
         return dense_product(weights.reshape(wiring.shape), self.pool_gradients)
 
+    def has_no_negative(self, values: Tensor) -> bool:
+        # On an accelerator, the host would have to wait for the answer.
+        return values.is_cpu and bool(values.detach().min() >= 0)
+
     def guard(self, values: Tensor, used: Tensor) -> Tensor:
         return torch.where(used, values, values.detach()) if values.requires_grad else values
 

@@ -1,6 +1,7 @@
 """Labelled inputs as flat arrays on the step grid."""
 
 from dataclasses import dataclass, replace
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -59,7 +60,8 @@ def read_signal(
     starts = _sample_steps(array, clock, steps, what) if "time" in array.dims else None
     array = array.transpose(*dims, ..., *variable.layout.dims)
     flat = variable.flat(magnitude_in(array, variable.unit, what))
-    return Signal(dims, flat.reshape(-1, array.sizes.get("time", 1), flat.shape[-1]), starts)
+    shape = prod(flat.shape[: len(dims)]), array.sizes.get("time", 1), flat.shape[-1]
+    return Signal(dims, flat.reshape(shape), starts)
 
 
 def _plain(value: Any, variable: Variable, what: str) -> np.ndarray:

@@ -74,6 +74,7 @@ class Job:
         seed: int | None = None,
         plastic: bool = True,
         start: Any = None,
+        extra_final: Sequence[Variable] = (),
         extra_results: Callable[[System], Sequence[Slot]] = lambda system: (),
     ) -> None:
         self.model, self.dtype, self.recorded, self.plastic = model, dtype, recorded, plastic
@@ -103,7 +104,8 @@ class Job:
         if trials is not None:
             self.batch.add_trials(trials)
         self.signals, self.given = signals, list(given)
-        self.final = final_variables(model) + hidden
+        final = [*final_variables(model), *extra_final, *hidden]
+        self.final = list({variable.key: variable for variable in final}.values())
         self._check_batch_names()
         results = [*(self.slot(variable) for variable in self.final), *extra_results(system)]
         self.plan = build_plan(system, model.method, [self.slot(v) for v in recorded], results)

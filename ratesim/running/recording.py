@@ -60,13 +60,16 @@ class Labeller:
 
     def final_values(self, read: Reader, step: int) -> dict[str, np.ndarray]:
         histories = {history.ring: history for history in self.job.plan.histories}
-        values = {}
+        values, varying = {}, self.job.plan.varying
         for variable in self.job.final:
             slot = self.job.slot(variable)
             flat = np.array(read(slot))
             if history := histories.get(slot):  # oldest first
                 flat = np.roll(flat, -(step % history.depth) * history.source.space.size, axis=1)
-            values[variable.key] = self._unflatten(variable, flat, ())
+            if variable.wiring and slot not in varying and len(flat) == 1:
+                values[variable.key] = variable.shaped(flat[0])  # the same for the whole batch
+            else:
+                values[variable.key] = self._unflatten(variable, flat, ())
         return values
 
     def tree(
@@ -113,11 +116,9 @@ class Labeller:
             for member in members:
                 others = (taken | set(dims)) - {member.name} if member.name in taken else ()
                 name = free_name(member.name, taken.union(others))
-                arrays[name] = (
-                    (*leading, *dims[member.name]),
-                    values[member.key],
-                    member.described(),
-                )
+                own, array = dims[member.name], values[member.key]
+                all_dims = own if array.ndim == len(own) else (*leading, *own)
+                arrays[name] = all_dims, array, member.described()
             datasets[owner] = xr.Dataset(arrays, labels, self._object_attrs(self.job.model[owner]))
         return datasets
 

@@ -18,7 +18,7 @@ from ratesim.plan.system import System
 from ratesim.running.job import Job
 from ratesim.running.recording import Labeller, free_name
 from ratesim.running.simulation import progress_bar
-from ratesim.running.variables import find_variable
+from ratesim.running.variables import find_variable, recorded_variables
 from ratesim.units import ONE, conversion, magnitude_in, second, split_unit
 
 
@@ -72,6 +72,7 @@ def settle(
     residual: str | Sequence[str] | None,
     strict: bool,
     check_every: int,
+    record: Any,
     start: Any,
     plastic: bool,
     backend: str,
@@ -88,7 +89,7 @@ def settle(
     criterion = Criterion(model, residual, tol)
     job = Job(
         model, max_steps, dtype, inputs=inputs, plastic=plastic, start=start,
-        extra_results=criterion.add_rules,
+        extra_results=criterion.add_rules, extra_final=recorded_variables(model, record),
     )  # fmt: skip
     for slot in job.plan.loaded:
         raise RatesimError(
@@ -164,8 +165,14 @@ def _label(
 ) -> xr.DataTree:
     labeller, batch = Labeller(job, backend), job.batch
     report = {name: xr.Variable(batch.dims, v.reshape(batch.shape)) for name, v in outcome.items()}
-    marks = {name: report[name] for name in ("converged", "steps")}
+    marks = {name: report[name] for name in ("converged", "steps") if name not in batch.dims}
     nodes = labeller.final_datasets(labeller.final_values(final.__getitem__, 0), marks)
-    summary = {free_name(name, [*nodes, *batch.coords]): value for name, value in report.items()}
-    root = xr.Dataset(summary, batch.coords, labeller.attrs() | labeller.clock_attrs(0))
+    # An input that came from an earlier result still carries that result's marks.
+    coords = {
+        name: label
+        for name, label in batch.coords.items()
+        if name in batch.dims or name not in marks
+    }
+    summary = {free_name(name, [*nodes, *coords]): value for name, value in report.items()}
+    root = xr.Dataset(summary, coords, labeller.attrs() | labeller.clock_attrs(0))
     return xr.DataTree.from_dict({"/": root, **nodes})

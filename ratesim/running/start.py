@@ -1,6 +1,7 @@
 """Take up a network's state from where a recording ended."""
 
 from dataclasses import dataclass
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -79,7 +80,7 @@ class Start:
                 f"{what} has values at synapses that this network lacks. Was it wired with "
                 "another seed?"
             )
-        return Signal(dims, flat.reshape(-1, 1, flat.shape[-1]))
+        return Signal(dims, flat.reshape(prod(flat.shape[:-1]), 1, flat.shape[-1]))
 
     def _find(self, variable: Variable) -> xr.DataArray:
         if variable.owner in self.tree.children:

@@ -1,5 +1,6 @@
 """A network's variables as users see them: named, with dimensions and a unit."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from math import prod
 from typing import Any
@@ -142,8 +143,10 @@ def _default_names(owner: Population | Synapses) -> list[str]:
     return [*(SPLITS[:2] if owner.target else ()), *own]
 
 
-def recorded_variables(model: Model, record: Any) -> list[Variable]:
-    """What `record=` selects: objects' names stand for their default variables."""
+def recorded_variables(model: Model, record: Any, inputs: Any = None) -> list[Variable]:
+    """What `record=` selects. An object stands for its default variables and its driven params."""
+    given = [find_variable(model, key) for key in inputs] if isinstance(inputs, Mapping) else []
+    driven = [v for v in given if not v.wiring and v.name in model[v.owner].params]
     if record is None or record is True:
         record = list(model.objects)
     elif isinstance(record, str | Population | Synapses):
@@ -155,6 +158,7 @@ def recorded_variables(model: Model, record: Any) -> list[Variable]:
         name = entry.name if isinstance(entry, Population | Synapses) else entry
         is_object = isinstance(name, str) and name in model
         keys += [f"{name}.{v}" for v in _default_names(model[name])] if is_object else [name]
+        keys += [variable.key for variable in driven if variable.owner == name]
     for key in keys:
         if isinstance(key, str) and "." not in key and not _is_bare_variable(model, key):
             model[key]  # raises, with the nearest object's name
