@@ -67,7 +67,10 @@ class LesionRunner:
             lesioned = lesioned.lesion(name, self._mask(name, batch))
         rec = lesioned.run(self.duration, **self.options)
         # The measure sees one lesion at a time, so that no reduction can mix them.
-        return [self._measured(rec.isel({BATCH_DIM: k}, drop=True)) for k in range(len(batch))]
+        measures = [self._measured(rec.isel({BATCH_DIM: k}, drop=True)) for k in range(len(batch))]
+        # A batch may add in another order than the intact run did, and rounding is no effect.
+        rounding = 16 * np.finfo(rec.attrs["precision"]).eps * abs(self.intact)
+        return [m.where(~(abs(m - self.intact) <= rounding), self.intact) for m in measures]
 
     def _measured(self, rec: xr.DataTree) -> xr.DataArray:
         value = self.measure(rec)

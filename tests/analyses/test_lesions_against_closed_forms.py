@@ -154,3 +154,12 @@ def test_memory_stays_within_its_budget():
 def test_errors_name_the_cause(lesion, options, cause):
     with pytest.raises(rs.RatesimError, match=cause):
         analyses.lesion_study(readout(), {"x": lesion}, output, 1, backend="numpy", **options)
+
+
+def test_rounding_in_a_batch_is_no_effect_on_any_backend(backend):
+    weights = np.random.default_rng(2).uniform(size=40) * (np.arange(40) >= 20)
+    result = analyses.lesion_map(
+        readout(weights), "P", output, 1, trials=3, dtype="float32", backend=backend
+    )
+    np.testing.assert_allclose(result.effect, -weights, atol=1e-5)
+    assert (result.p[:20] == 1).all()
