@@ -2,6 +2,32 @@
 
 from ratesim.models import sdpc
 from ratesim.models.bathtub import bathtub
+from ratesim.models.connectome import hopf_connectome
+from ratesim.models.decision import decision_loss, decision_network, decision_trials
+from ratesim.models.ei_circuits import (
+    inhibition_stabilized,
+    interneuron_circuit,
+    supralinear,
+    wilson_cowan,
+)
+from ratesim.models.plasticity import inhibitory_plasticity, oja
 from ratesim.models.prednet import prednet
+from ratesim.models.recurrent import random_tanh, ring
 
-__all__ = ["bathtub", "prednet", "sdpc"]
+__all__ = [
+    "bathtub",
+    "decision_loss",
+    "decision_network",
+    "decision_trials",
+    "hopf_connectome",
+    "inhibition_stabilized",
+    "inhibitory_plasticity",
+    "interneuron_circuit",
+    "oja",
+    "prednet",
+    "random_tanh",
+    "ring",
+    "sdpc",
+    "supralinear",
+    "wilson_cowan",
+]
