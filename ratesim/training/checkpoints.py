@@ -1,74 +1,146 @@
-"""The state of a training in one netCDF4 file: parameters, optimiser and history."""
+"""The state of a training in one netCDF4 file: parameters, optimiser, history and position."""
 
 import hashlib
 import json
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import torch
 import xarray as xr
+from torch import Tensor
 
 from ratesim.description.model import Model
 from ratesim.errors import RatesimError
 from ratesim.files import PathLike, as_path, check_writable, format_attrs, reading, write_tree
 from ratesim.storage import fingerprint
 from ratesim.training.history import History
+from ratesim.training.position import EpochMark, NotRepeatable, Position
+from ratesim.training.randomness import to_json
 from ratesim.training.stepper import Stepper
+
+_STRUCTURE = ("network", "optimizer", "dtype")  # without these the stored state has no meaning
+_IMPLEMENTATION = ("lr", "fused", "foreach", "capturable", "differentiable", "params")
+
+
+def _variables(tensors: Mapping[str, Tensor]) -> dict[str, Any]:
+    return {
+        key: ([f"{key} axis {n}" for n in range(tensor.ndim)], tensor.detach().cpu().numpy())
+        for key, tensor in tensors.items()
+    }
+
+
+def _tensors(node: xr.DataTree) -> dict[str, Tensor]:
+    return {str(key): torch.tensor(array.values) for key, array in node.data_vars.items()}
 
 
 class Checkpoint:
+    """`factors` are the schedule's, for each epoch."""
+
     def __init__(
-        self, path: PathLike, network: Model, stepper: Stepper, settings: Mapping[str, Any]
+        self,
+        path: PathLike,
+        network: Model,
+        stepper: Stepper,
+        settings: Mapping[str, Any],
+        factors: list[float],
     ) -> None:
-        self._path, self._stepper = as_path(path), stepper
+        self.path, self._stepper, self._factors = as_path(path), stepper, factors
         self._parameters = dict(stepper.module.named_parameters())
-        check_writable(self._path, overwrite=True)
+        check_writable(self.path, overwrite=True)
         self._settings = {
             **settings,
             "network": fingerprint(network, hashlib.sha256()).hexdigest(),
             "optimizer": type(stepper.optimizer).__name__,
             "dtype": str(next(iter(self._parameters.values())).dtype),
         }
+        self._options = [
+            {key: str(value) for key, value in group.items() if key not in _IMPLEMENTATION}
+            for group in stepper.optimizer.param_groups
+        ]
 
-    def save(self, history: History) -> None:
-        if not self._stepper.is_leader:
+    def save(self, history: History, position: Position) -> None:
+        if self._stepper.processes.rank:
             return
-        attrs = format_attrs("checkpoint") | {"settings": json.dumps(self._settings)}
-        nodes = {"/": xr.Dataset(attrs=attrs), "history": history.to_dataset()}
+        attrs = format_attrs("checkpoint") | {
+            "settings": json.dumps(self._settings),
+            "optimizer_options": json.dumps(self._options),
+            "complete": int(history.epoch == len(self._factors)),
+        }
+        place = {
+            "marks": to_json([vars(mark) for mark in position.marks]),
+            "now": to_json(position.now),
+            "wanted": json.dumps(self._stepper.wanted),
+        }
+        begun = history.epoch + bool(history.batches_in(history.epoch))
+        nodes = {
+            "/": xr.Dataset(attrs=attrs),
+            "history": history.to_dataset(),
+            "schedule": xr.Dataset({"factor": ("epoch", self._factors[:begun])}),
+            "position": xr.Dataset(_variables(position.earlier), attrs=place),
+        }
         for name, parameter in self._parameters.items():
             state = {"parameter": parameter, **self._stepper.optimizer.state.get(parameter, {})}
-            tensors = {key: v for key, v in state.items() if isinstance(v, torch.Tensor)}
+            tensors = {key: v for key, v in state.items() if isinstance(v, Tensor)}
             plain = {key: v for key, v in state.items() if key not in tensors}
-            variables = {
-                key: (
-                    [f"{key} axis {n}" for n in range(tensor.ndim)],
-                    tensor.detach().cpu().numpy(),
-                )
-                for key, tensor in tensors.items()
-            }
-            nodes[name] = xr.Dataset(variables, attrs={"plain": json.dumps(plain)})
-        write_tree(xr.DataTree.from_dict(nodes), self._path, overwrite=True)
+            nodes[name] = xr.Dataset(_variables(tensors), attrs={"plain": json.dumps(plain)})
+        write_tree(xr.DataTree.from_dict(nodes), self.path, overwrite=True)
 
-    def restore(self) -> History:
+    def restore(self, exact: bool) -> tuple[History, Position]:
         """Load the file if there is one. A file of another training is left alone."""
-        if not self._path.exists():
-            return History()
-        with reading(self._path, "checkpoint") as tree:
-            found = json.loads(tree.attrs["settings"])
-            changed = [
-                key for key in found | self._settings if found.get(key) != self._settings.get(key)
-            ]
-            if changed:
+        if not self.path.exists():
+            return History(), Position()
+        with reading(self.path, "checkpoint") as tree:
+            changed = self._changes(tree)
+            if structural := [name for name in changed if name in _STRUCTURE]:
                 raise RatesimError(
-                    f"'{self._path}' belongs to a training with another {' and '.join(changed)}. "
+                    f"'{self.path}' belongs to a training with another {' and '.join(structural)}. "
                     "Repeat that call to resume it, or give another checkpoint path."
                 )
-            optimizer, states = self._stepper.optimizer, {}
-            for position, (name, parameter) in enumerate(self._parameters.items()):
-                node = tree.children[name]
-                state = {key: torch.tensor(array.values) for key, array in node.data_vars.items()}
-                parameter.data.copy_(state.pop("parameter"))
-                states[position] = state | json.loads(node.attrs["plain"])
-            states = {position: state for position, state in states.items() if state}
-            optimizer.load_state_dict({**optimizer.state_dict(), "state": states})
-            return History.from_dataset(tree.children["history"].to_dataset())
+            if changed and exact:
+                raise NotRepeatable(
+                    f"it belongs to a training with another {' and '.join(changed)}"
+                )
+            history = History.from_dataset(tree.children["history"].to_dataset())
+            if history.epoch + bool(history.batches_in(history.epoch)) > len(self._factors):
+                raise RatesimError(
+                    f"'{self.path}' has already trained for longer than epochs="
+                    f"{len(self._factors)}. Raise epochs, or give another checkpoint path."
+                )
+            self._restore_parameters(tree)
+            if (node := tree.children.get("position")) is None:
+                return history, Position()
+            self._stepper.wanted = json.loads(node.attrs["wanted"])
+            marks = [EpochMark(**mark) for mark in json.loads(node.attrs["marks"])]
+            return history, Position(marks, json.loads(node.attrs["now"]), _tensors(node))
+
+    def _changes(self, tree: xr.DataTree) -> list[str]:
+        found, own = json.loads(tree.attrs["settings"]), self._settings
+        changed = [key for key in found | own if found.get(key) != own.get(key)]
+        groups = zip(
+            json.loads(tree.attrs.get("optimizer_options", "[]")), self._options, strict=False
+        )
+        changed += [key for was, now in groups for key in was if was[key] != now.get(key, was[key])]
+        if "schedule" in tree.children:
+            factors = tree["schedule/factor"].values[: len(self._factors)]
+            if not np.allclose(factors, self._factors[: len(factors)], rtol=1e-12, atol=0):
+                changed.append("schedule")
+        return list(dict.fromkeys(changed))
+
+    def _restore_parameters(self, tree: xr.DataTree) -> None:
+        optimizer, states = self._stepper.optimizer, {}
+        for name, parameter in self._parameters.items():
+            node = tree.children[name]
+            state = _tensors(node)
+            parameter.data.copy_(state.pop("parameter"))
+            states[parameter] = state | json.loads(node.attrs["plain"])
+        ordered = [p for group in optimizer.param_groups for p in group["params"]]
+        numbered = {
+            n: states[parameter] for n, parameter in enumerate(ordered) if states[parameter]
+        }
+        optimizer.load_state_dict({**optimizer.state_dict(), "state": numbered})
+        for parameter, state in states.items():  # loading picks the device, but also casts
+            for key, value in state.items():
+                if isinstance(value, Tensor):
+                    loaded = optimizer.state[parameter]
+                    loaded[key] = value.to(loaded[key].device)

@@ -1,9 +1,8 @@
 """The ready-made training loop."""
 
 import math
-import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
-from numbers import Integral
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any
 
 import xarray as xr
@@ -12,8 +11,6 @@ from ratesim.description.model import check_seed
 from ratesim.errors import RatesimError
 from ratesim.files import PathLike
 from ratesim.network import Network
-from ratesim.running.simulation import progress_bar
-from ratesim.training.history import History
 
 if TYPE_CHECKING:
     from ratesim.training.module import NetworkModule
@@ -40,6 +37,7 @@ def train(
     recompute: int | None = None,
     validate: Callable[["NetworkModule"], Any] | None = None,
     checkpoint: PathLike | None = None,
+    exact: bool = True,
     dtype: Any = "float32",
     device: Any = None,
     seed: int | None = None,
@@ -47,8 +45,8 @@ def train(
 ) -> tuple[Network, xr.Dataset]:
     """Train by gradient descent, and return the trained network and the history.
 
-    Under `torchrun`, once `torch.distributed` is initialised, each process takes its share of every
-    batch's trials, and DistributedDataParallel averages the gradients.
+    Under `torchrun`, each process simulates its share of every batch's trials, and
+    DistributedDataParallel joins the gradients. The result is that of one process.
 
     Parameters
     ----------
@@ -74,8 +72,11 @@ def train(
     validate
         Given the module after each epoch, without gradients. Its number goes into the history.
     checkpoint
-        A file that is kept up to date, and from which the same call resumes. The result is that of
-        an uninterrupted call if `batches` gives the same data for the same epoch.
+        A file that is kept up to date, and from which the same call resumes to exactly the
+        uninterrupted result. Random generators that `batches` uses are put back as they were.
+    exact
+        Whether resuming raises if the data, the loss or a setting is not what it was. If false,
+        training goes on from the saved weights and optimiser state all the same.
     seed
         Fixes the noise, which is drawn afresh for each batch. By default the network's.
 
@@ -85,53 +86,47 @@ def train(
     `validation` over `epoch`.
     """
     from ratesim.training.checkpoints import Checkpoint
+    from ratesim.training.epochs import Training
     from ratesim.training.stepper import Stepper
 
-    if not isinstance(epochs, Integral) or epochs < 1:
+    _check_arguments(network, batches, loss, epochs, {"lr": lr, "clip": clip})
+    if not callable(schedule) and schedule not in list(_SCHEDULES):
+        raise RatesimError(f"schedule must be 'cosine', a function or None, not {schedule!r}.")
+    factor = schedule if callable(schedule) else _SCHEDULES[schedule]
+    factors = [float(factor(epoch / epochs)) for epoch in range(epochs)]
+    seed = network.seed if seed is None else check_seed(seed)
+    lr, clip = float(lr), None if clip is None else float(clip)
+    stepper = Stepper(
+        network, loss, optimizer=optimizer, lr=lr, clip=clip, recompute=recompute, seed=seed,
+        dtype=dtype, device=device,
+    )  # fmt: skip
+    store = None
+    if checkpoint is not None:
+        settings = {"lr": lr, "seed": seed, "clip": clip}
+        settings |= {"epochs": int(epochs)} if schedule else {}
+        store = Checkpoint(checkpoint, network, stepper, settings, factors)
+    training = Training(stepper, batches, steps, loss, validate, store, CHECKPOINT_SECONDS)
+    history = training.run(factors, exact, progress)
+    return stepper.module.to_network(), history.to_dataset()
+
+
+def _check_arguments(
+    network: Any, batches: Any, loss: Any, epochs: Any, sizes: Mapping[str, Any]
+) -> None:
+    if not isinstance(network, Network) or not callable(loss):
+        raise RatesimError("train takes a Network, its batches and a loss function, in that order.")
+    if not isinstance(epochs, Integral) or int(epochs) < 1:
         raise RatesimError(f"epochs must be a positive integer, not {epochs!r}.")
-    if isinstance(batches, Mapping) or (isinstance(batches, Iterator) and epochs > 1):
+    for name, size in sizes.items():
+        if (size is not None or name == "lr") and not (isinstance(size, Real) and float(size) >= 0):
+            raise RatesimError(f"{name} must be a positive number, not {size!r}.")
+    is_listed = isinstance(batches, Iterable) or hasattr(batches, "__getitem__")
+    if (
+        isinstance(batches, Mapping)
+        or not (is_listed or callable(batches))
+        or (isinstance(batches, Iterator) and int(epochs) > 1)
+    ):
         raise RatesimError(
             "batches must be a list of batches, or a function from the epoch's number to them. A "
             "generator can serve for one epoch only."
         )
-    if not callable(schedule) and schedule not in _SCHEDULES:
-        raise RatesimError(f"schedule must be 'cosine', a function or None, not {schedule!r}.")
-    factor = schedule if callable(schedule) else _SCHEDULES[schedule]
-    seed = network.seed if seed is None else check_seed(seed)
-    stepper = Stepper(network.to_torch(dtype, device), loss, optimizer, lr, steps, clip, recompute)
-    history, store = History(), None
-    if checkpoint is not None:
-        store = Checkpoint(checkpoint, network, stepper, {"lr": lr, "seed": seed, "clip": clip}
-                           | ({"epochs": epochs} if schedule else {}))  # fmt: skip
-        history = store.restore()
-        if history.epoch > epochs:
-            raise RatesimError(
-                f"'{checkpoint}' already holds {history.epoch} epochs, over {epochs}."
-            )
-
-    saved_at = time.monotonic()
-    total = epochs * len(batches) if isinstance(batches, Sized) else None
-    with progress_bar(
-        total, "batch", progress and stepper.is_leader, initial=len(history.losses)
-    ) as bar:
-        for epoch in range(history.epoch, epochs):
-            stepper.set_rate(lr * factor(epoch / epochs))
-            done = history.batches_in(epoch)
-            for position, batch in enumerate(batches(epoch) if callable(batches) else batches):
-                if position < done:
-                    continue
-                history.add(stepper.step(batch, seed, len(history.losses)), epoch)
-                bar.set_postfix_str(
-                    f"epoch {epoch + 1}/{epochs}, loss {history.losses[-1]:.4g}", False
-                )
-                bar.update()
-                if store and time.monotonic() - saved_at > CHECKPOINT_SECONDS:
-                    store.save(history)
-                    saved_at = time.monotonic()
-            if not history.batches_in(epoch):
-                raise RatesimError(f"batches gave no batch in epoch {epoch}.")
-            history.end_epoch(stepper.evaluate(validate) if validate else None)
-            bar.total = bar.total or epochs * history.batches_in(epoch)
-    if store:
-        store.save(history)
-    return stepper.module.to_network(), history.to_dataset()

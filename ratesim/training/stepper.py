@@ -2,15 +2,34 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
-import torch.distributed
 from torch import Tensor
 
+from ratesim.backends import check_dtype
 from ratesim.errors import DivergenceError, RatesimError
+from ratesim.training.batches import TrainingBatch
 from ratesim.training.module import NetworkModule
+from ratesim.training.processes import Processes
+
+if TYPE_CHECKING:
+    from ratesim.network import Network
+
+
+class _Module(NetworkModule):
+    """Only an update changes its parameters. Normalising them again would move their last bits."""
+
+    def project(self) -> None:
+        pass
+
+    def constrain(self) -> None:
+        super().project()
+
+    def begin_validation(self, epoch: int) -> None:
+        self._calls = epoch << 20  # so that its noise does not depend on where a training resumed
 
 
 class _Outputs(Mapping[str, Tensor]):
@@ -42,28 +61,37 @@ class _Outputs(Mapping[str, Tensor]):
 
 
 class _Objective(torch.nn.Module):
-    """From a batch to its loss, as one module for DistributedDataParallel to wrap."""
+    """From a batch to its loss, as one module for DistributedDataParallel to wrap.
+
+    Each process simulates its share of the trials, and the loss sees all of them. So it may be a
+    sum, or compare trials, and still be that of one process.
+    """
 
     def __init__(
-        self, module: NetworkModule, loss: Callable[..., Any], recompute: int | None
+        self, module: _Module, loss: Callable[..., Any], recompute: int | None, processes: Processes
     ) -> None:
         super().__init__()
-        self.module, self._recompute = module, recompute
+        self.module, self._recompute, self._processes = module, recompute, processes
         self._loss = [loss]  # in a list, so that a loss that is a module adds no parameters
-        self._wanted: list[str] = []
 
-    def forward(
-        self, steps: int, inputs: Any, targets: list[Any], seed: int, trials: range
-    ) -> Tensor:
+    def forward(self, job: Callable[[], tuple[TrainingBatch, int, list[str]]]) -> Tensor:
+        batch, seed, wanted = job()  # a function, since the wrapper would copy containers
+        trials, is_shared = batch.inputs.trials(), self._processes.count > 1
+        share = self._processes.share(trials)
+        simulated = share or range(1)  # with no trial of its own, a process still takes part
+        inputs = batch.inputs.share(simulated) if is_shared else batch.inputs
+
         def run(record: list[str] | None) -> dict[str, Tensor]:
-            options = {
-                "trials": len(trials),
-                "first_trial": trials.start,
-                "recompute": self._recompute,
-            }
-            return self.module(steps, inputs, record, seed, **options)
+            outputs = self.module(
+                batch.steps, inputs, record, seed, trials=len(simulated),
+                first_trial=simulated.start, recompute=self._recompute,
+            )  # fmt: skip
+            if not is_shared:
+                return outputs
+            whole = self._processes.whole
+            return {key: whole(own[: len(share)], share, trials) for key, own in outputs.items()}
 
-        value = self._loss[0](_Outputs(run, self._wanted), *targets)
+        value = self._loss[0](_Outputs(run, wanted), *batch.targets)
         if not isinstance(value, Tensor) or value.numel() != 1:
             raise RatesimError("The loss must return a tensor of one number, such as x.mean().")
         if not value.requires_grad:
@@ -74,87 +102,109 @@ class _Objective(torch.nn.Module):
         return value
 
 
+@contextmanager
+def _seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """Dropout in a loss is noise too: fixed by the seed, and with no effect on the next batch."""
+    generators = [torch.default_generator]
+    if device.type == "cuda":
+        generators.append(torch.cuda.default_generators[device.index])
+    states = [generator.get_state() for generator in generators]
+    try:
+        for generator in generators:
+            generator.manual_seed(seed)
+        yield
+    finally:
+        for generator, state in zip(generators, states, strict=True):
+            generator.set_state(state)
+
+
 class Stepper:
     def __init__(
         self,
-        module: NetworkModule,
+        network: "Network",
         loss: Callable[..., Any],
+        *,
         optimizer: Callable[..., Any] | None,
         lr: float,
-        steps: int | None,
         clip: float | None,
         recompute: int | None,
+        seed: int,
+        dtype: Any,
+        device: Any,
     ) -> None:
-        self.module, self._steps, self._clip = module, steps, clip
-        self._parameters = list(module.parameters())
+        self.processes = Processes.join(device)
+        self.module = _Module(network, check_dtype(dtype), self.processes.device)
+        self._parameters = list(self.module.parameters())
         if not self._parameters:
             raise RatesimError(
-                "Nothing in the network is trainable. Give Synapses trainable=True, or a Population "
-                "trainable=['tau']."
+                "Nothing in the network is trainable. Give Synapses trainable=True, or a "
+                "Population trainable=['tau']."
             )
-        fused = self._parameters[0].device.type in ("cpu", "cuda")
+        self.module.constrain()
+        self.device, self._clip, self._seed = self._parameters[0].device, clip, seed
         self.optimizer = (
             optimizer(self._parameters, lr=lr)
             if optimizer
-            else torch.optim.Adam(self._parameters, lr, fused=fused)
+            else torch.optim.Adam(self._parameters, lr, fused=self.device.type in ("cpu", "cuda"))
         )
-        self._objective: torch.nn.Module = _Objective(module, loss, recompute)
-        self._rank, self._processes = 0, 1
-        if torch.distributed.is_available() and torch.distributed.is_initialized():
-            self._rank, self._processes = (
-                torch.distributed.get_rank(),
-                torch.distributed.get_world_size(),
-            )
-            self._objective = torch.nn.parallel.DistributedDataParallel(
+        self._rates = [group["lr"] for group in self.optimizer.param_groups]
+        # What the loss has read so far. It decides the order in which gradients are summed.
+        self.wanted: list[str] = []
+        self._now_wanted: list[str] = []
+        self._objective = _Objective(self.module, loss, recompute, self.processes)
+        self._synchronised: torch.nn.Module = self._objective
+        if self.processes.count > 1:
+            self._synchronised = torch.nn.parallel.DistributedDataParallel(
                 self._objective, find_unused_parameters=True
             )
 
-    @property
-    def is_leader(self) -> bool:
-        return self._rank == 0
+    def scale_rate(self, factor: float) -> None:
+        for group, rate in zip(self.optimizer.param_groups, self._rates, strict=True):
+            group["lr"] = rate * factor
 
-    def set_rate(self, rate: float) -> None:
-        for group in self.optimizer.param_groups:
-            group["lr"] = rate
-
-    def evaluate(self, validate: Callable[[NetworkModule], Any]) -> float:
+    def evaluate(self, validate: Callable[[NetworkModule], Any], epoch: int) -> float:
+        self.module.begin_validation(epoch)
         with torch.no_grad():
-            return float(validate(self.module))
+            value = validate(self.module)
+        try:
+            return float(value)
+        except (TypeError, ValueError, RuntimeError) as error:
+            raise RatesimError(f"validate must return one number, not {value!r:.80}.") from error
 
-    def step(self, batch: Any, seed: int, number: int) -> float:
-        inputs, *targets = (batch,) if isinstance(batch, Mapping) else _as_pair(batch)
-        inputs = self.module.flatten(inputs)
-        trials, steps = inputs.trials(), self._steps or inputs.steps()
-        if steps is None:
-            raise RatesimError("No input has a time dimension, so train needs steps=.")
-        share = range(
-            trials * self._rank // self._processes, trials * (self._rank + 1) // self._processes
-        )
-        if trials < self._processes:
+    def loss(self, batch: TrainingBatch, number: int) -> float:
+        """The loss that step `number` would have, with no change to anything."""
+        seed = self._noise_seed(number)
+        with _seeded(seed, self.device):
+            return self._objective(lambda: (batch, seed, [])).item()
+
+    def find_gradients(self, batch: TrainingBatch, number: int) -> float:
+        """The first half of a step, which may be interrupted anywhere. Returns the loss."""
+        if self.processes.count > 1 and not self.processes.agree(batch.checksum(number % 2**32)):
             raise RatesimError(
-                f"A batch of {trials} trials cannot feed {self._processes} processes."
+                f"The processes have different batches at step {number}. Give each the same whole "
+                "batches, with no DistributedSampler, and a checkpoint path that all can read."
             )
-        targets = [self._as_tensors(target, trials, share) for target in targets]
-        if self._processes > 1:
-            inputs = inputs.share(share)
-        noise_seed = int(
-            np.random.SeedSequence([seed, number]).generate_state(1, np.uint64)[0] >> 1
-        )
-
+        seed, self._now_wanted = self._noise_seed(number), list(self.wanted)
         self.optimizer.zero_grad()
-        loss = self._objective(steps, inputs, targets, noise_seed, share)
-        if self._processes > 1:  # weighted, so that the mean over processes is that over trials
-            loss = loss * (len(share) * self._processes / trials)
-        loss.backward()
-        value = loss.detach().clone()
-        if self._processes > 1:
-            torch.distributed.all_reduce(value)
-        self._check_finite(value.item(), number)
+        with _seeded(seed, self.device):
+            loss = self._synchronised(lambda: (batch, seed, self._now_wanted))
+            # The processes' gradients are parts of one sum, which the wrapper would average.
+            (loss * self.processes.count if self.processes.count > 1 else loss).backward()
+        value = loss.item()
+        self._check_finite(value, number)
         if self._clip is not None:
             torch.nn.utils.clip_grad_norm_(self._parameters, self._clip)
+        return value
+
+    def update(self) -> None:
         self.optimizer.step()
-        self.module.project()
-        return value.item() / self._processes
+        self.module.constrain()
+        self.wanted = self._now_wanted
+
+    def _noise_seed(self, number: int) -> int:
+        return int(
+            np.random.SeedSequence([self._seed, number]).generate_state(1, np.uint64)[0] >> 1
+        )
 
     def _check_finite(self, loss: float, number: int) -> None:
         gradients = [p.grad.sum() for p in self._parameters if p.grad is not None]
@@ -164,26 +214,3 @@ class Stepper:
                 f"{what} is not finite at training step {number}. Lower lr, pass clip=, or bound "
                 "the trainable parameters."
             )
-
-    def _as_tensors(self, target: Any, trials: int, share: range) -> Any:
-        """Targets as tensors beside the outputs, cut to this process's trials."""
-        if isinstance(target, Mapping):
-            return {key: self._as_tensors(value, trials, share) for key, value in target.items()}
-        if isinstance(target, tuple):
-            return tuple(self._as_tensors(value, trials, share) for value in target)
-        if not hasattr(target, "ndim"):
-            return target
-        like = self._parameters[0]
-        tensor = (
-            target if isinstance(target, Tensor) else torch.tensor(np.ascontiguousarray(target))
-        )
-        tensor = tensor.to(like.device, like.dtype if tensor.is_floating_point() else tensor.dtype)
-        return tensor[share.start : share.stop] if tensor.ndim and len(tensor) == trials else tensor
-
-
-def _as_pair(batch: Any) -> tuple[Any, ...]:
-    if not (isinstance(batch, tuple | list) and len(batch) == 2 and isinstance(batch[0], Mapping)):
-        raise RatesimError(
-            "A batch must be a dict of inputs, as in {'E.drive': array}, or a pair (inputs, targets)."
-        )
-    return tuple(batch)

@@ -1,0 +1,68 @@
+"""A user's batch as tensors, and a checksum by which it is known again."""
+
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from numbers import Number
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ratesim.errors import RatesimError
+from ratesim.training.module import NetworkModule
+from ratesim.training.tensors import FlatInputs
+
+
+@dataclass(frozen=True)
+class TrainingBatch:
+    inputs: FlatInputs
+    targets: list[Any]  # empty, or what the loss takes after the outputs
+    steps: int
+
+    @classmethod
+    def read(cls, batch: Any, module: NetworkModule, steps: int | None) -> "TrainingBatch":
+        is_pair = isinstance(batch, tuple | list) and len(batch) == 2
+        inputs, *targets = batch if is_pair else [batch]
+        if not isinstance(inputs, Mapping):
+            raise RatesimError(
+                "A batch must be a dict of inputs, as in {'E.drive': array}, or a pair "
+                "(inputs, targets)."
+            )
+        flat, like = module.flatten(inputs), next(module.parameters())
+        steps = flat.steps() if steps is None else steps
+        if steps is None:
+            raise RatesimError("No input has a time dimension, so train needs steps=.")
+        return cls(flat, [_as_tensors(target, like) for target in targets], steps)
+
+    def checksum(self, running: int = 0) -> int:
+        return _checksum([self.steps, self.inputs, self.targets], running)
+
+
+def _as_tensors(target: Any, like: Tensor) -> Any:
+    if isinstance(target, Mapping):
+        return {key: _as_tensors(value, like) for key, value in target.items()}
+    if type(target) in (tuple, list):
+        return type(target)(_as_tensors(value, like) for value in target)
+    if isinstance(target, tuple) and hasattr(target, "_make"):
+        return target._make(_as_tensors(value, like) for value in target)
+    if not isinstance(target, Tensor):
+        if not hasattr(target, "ndim") or np.asarray(target).dtype.kind not in "fiubc":
+            return target
+        target = torch.from_numpy(np.array(target, order="C"))
+    return target.to(like.device, like.dtype if target.is_floating_point() else target.dtype)
+
+
+def _checksum(value: Any, running: int) -> int:
+    if isinstance(value, Mapping):
+        value = [[key, value[key]] for key in sorted(value, key=str)]
+    if isinstance(value, tuple | list):
+        for member in value:
+            running = _checksum(member, running)
+        return running
+    if isinstance(value, Tensor):
+        array = value.detach().cpu().contiguous().numpy()
+        return zlib.crc32(array.reshape(-1).data, _checksum(array.shape, running))
+    text = str(value) if isinstance(value, str | Number | np.ndarray) else type(value).__name__
+    return zlib.crc32(text.encode(), running)

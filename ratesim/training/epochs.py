@@ -1,0 +1,129 @@
+"""Go through the epochs, so that the state between any two steps can be saved and taken up."""
+
+import json
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from ratesim.errors import RatesimError
+from ratesim.running.simulation import progress_bar
+from ratesim.training.batches import TrainingBatch
+from ratesim.training.checkpoints import Checkpoint
+from ratesim.training.history import History
+from ratesim.training.position import NotRepeatable, Position
+from ratesim.training.randomness import Randomness, to_json
+from ratesim.training.signals import Signals
+from ratesim.training.stepper import Stepper
+
+
+class Training:
+    def __init__(
+        self,
+        stepper: Stepper,
+        batches: Any,
+        steps: int | None,
+        loss: Callable[..., Any],
+        validate: Callable[..., Any] | None,
+        store: Checkpoint | None,
+        save_interval: float,
+    ) -> None:
+        self._stepper, self._batches, self._steps = stepper, batches, steps
+        self._validate, self._store, self._interval = validate, store, save_interval
+        self._randomness = Randomness(stepper.device, batches, loss, validate)
+        self._history, self._position, self._signals = History(), Position(), Signals()
+        self._saved_at, self._can_save = time.monotonic(), False
+
+    def run(self, factors: Sequence[float], exact: bool, progress: bool) -> History:
+        """`factors` scale the learning rate, one for each epoch."""
+        processes = self._stepper.processes
+        if processes.count > 1:  # so that all shuffle alike
+            states = processes.leaders(to_json(self._randomness.read()))
+            self._randomness.write(json.loads(states))
+        if self._store is None:
+            self._train(factors, None, progress)
+            return self._history
+        rest = self._resume(self._store, exact)
+        with self._signals:
+            try:
+                self._train(factors, rest, progress)
+                self._save()
+            except BaseException as error:
+                try:
+                    self._save()
+                except RatesimError as failure:
+                    error.add_note(f"The last steps were not saved. {failure}")
+                raise
+        processes.agree(0)  # none returns before the file is written
+        return self._history
+
+    def _draw(self, epoch: int) -> Iterator[TrainingBatch]:
+        batches = self._batches(epoch) if callable(self._batches) else self._batches
+        if batches is None:
+            raise RatesimError("The function given as batches must return or yield them.")
+        for batch in batches:
+            yield TrainingBatch.read(batch, self._stepper.module, self._steps)
+
+    def _resume(self, store: Checkpoint, exact: bool) -> Iterator[TrainingBatch] | None:
+        stepper = self._stepper
+        try:
+            self._history, self._position = store.restore(exact)
+            if not stepper.processes.agree(len(self._history.losses)):
+                raise RatesimError(f"Every process must be able to read '{store.path}'.")
+            return self._position.regain(
+                self._draw, self._history, stepper, self._randomness, exact
+            )
+        except NotRepeatable as problem:
+            raise RatesimError(
+                f"Cannot resume '{store.path}' exactly: {problem}. Repeat the call that wrote it, "
+                "give another checkpoint path to start afresh, or pass exact=False to go on from "
+                "its weights all the same."
+            ) from None
+
+    def _train(
+        self, factors: Sequence[float], rest: Iterator[TrainingBatch] | None, progress: bool
+    ) -> None:
+        stepper, history, epochs, total = self._stepper, self._history, len(factors), None
+        with suppress(TypeError):  # a function has no length, and a DataLoader may have none
+            total = epochs * len(self._batches)
+        wanted = progress and not stepper.processes.rank
+        with progress_bar(total, "batch", wanted, initial=len(history.losses)) as bar:
+            for epoch in range(history.epoch, epochs):
+                stepper.scale_rate(factors[epoch])
+                first = self._randomness.read() if self._store else {}
+                for batch in rest or self._draw(epoch):
+                    loss = stepper.find_gradients(batch, len(history.losses))
+                    with self._changing():
+                        if self._store:
+                            self._position.add(epoch, first, batch, stepper)
+                        stepper.update()
+                        history.add(loss, epoch)
+                    bar.set_postfix_str(f"epoch {epoch + 1}/{epochs}, loss {loss:.4g}", False)
+                    bar.update()
+                if not history.batches_in(epoch):
+                    raise RatesimError(f"batches gave no batch in epoch {epoch}.")
+                validation = stepper.evaluate(self._validate, epoch) if self._validate else None
+                with self._changing():
+                    history.end_epoch(validation)
+                rest, bar.total = None, bar.total or epochs * history.batches_in(epoch)
+
+    @contextmanager
+    def _changing(self) -> Iterator[None]:
+        """The state goes from one whole to the next. If that fails, it must not be saved."""
+        if self._store is None:
+            yield
+            return
+        with self._signals.held():
+            self._can_save = False
+            yield
+            self._position.now = self._randomness.read()
+            self._can_save = True
+        if time.monotonic() - self._saved_at >= self._interval:
+            self._save()
+
+    def _save(self) -> None:
+        with self._signals.held():
+            if self._store and self._can_save:
+                self._can_save = False
+                self._store.save(self._history, self._position)
+                self._saved_at = time.monotonic()
