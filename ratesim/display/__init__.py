@@ -1,0 +1,1 @@
+"""A network shown to people: as text, as HTML, as LaTeX and as a diagram."""
