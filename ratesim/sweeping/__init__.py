@@ -1,0 +1,1 @@
+"""Spread a batch of runs over Dask workers, and keep the parts that finish."""

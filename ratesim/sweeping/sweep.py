@@ -1,0 +1,167 @@
+"""`sweep`: like `Network.run`, but spread over workers."""
+
+import importlib.util
+import warnings
+from collections.abc import Callable, Iterable, Mapping
+from numbers import Integral
+from typing import Any
+
+import xarray as xr
+
+from ratesim.errors import RatesimError
+from ratesim.files import PathLike
+from ratesim.network import Network
+from ratesim.running.in_memory import available_memory
+from ratesim.running.simulation import progress_bar
+from ratesim.sweeping.experiment import Experiment
+from ratesim.sweeping.grid import parts_left
+from ratesim.sweeping.store import Store
+from ratesim.sweeping.table import Results, Table, labelled
+
+PART_BYTES = 128 << 20  # of recording
+PART_POINTS = 1000
+FEWEST_PARTS = 32  # so that an interruption loses a small share of the work
+
+
+def sweep(
+    network: Network | Callable[[int], Network],
+    duration: Any,
+    *,
+    inputs: Mapping[str, Any] | None = None,
+    trials: int | None = None,
+    seeds: int | Iterable[int] | None = None,
+    reduce: Callable[[xr.DataTree], Any] | None = None,
+    together: str | Iterable[str] = (),
+    client: Any = None,
+    workers: int | None = None,
+    part_size: int | None = None,
+    to: PathLike | None = None,
+    overwrite: bool = False,
+    seed: int | None = None,
+    record: Iterable[str] | None = None,
+    every: Any = None,
+    backend: str = "numba",
+    device: Any = None,
+    dtype: Any = "float64",
+    plastic: bool = True,
+    start: xr.DataTree | None = None,
+    progress: bool = True,
+) -> Any:
+    """Run every point of a batch on Dask workers, and return one labelled result.
+
+    The points are all combinations of the seeds, the trials, and the batch dimensions of `inputs`,
+    of `start` and of the network's lesions. Arguments not listed here are those of `Network.run`.
+
+    Parameters
+    ----------
+    network
+        Or a function that builds one for each of `seeds`, so that the wiring varies too.
+    seeds
+        Adds a dimension `seed`, whose entries are ``run(seed=...)``. A count stands for a range.
+    reduce
+        Runs on the workers. It takes the recording of one point, and gives a number, an array, a
+        dict of these, or an xarray object.
+    together
+        Batch dimensions that `reduce` is to see whole, such as "trial" to average over trials.
+    client, workers
+        A `distributed.Client`; or else the number of processes here, by default one for each core.
+    part_size
+        The points in one task. It changes the result only by rounding.
+    to, overwrite
+        A netCDF4 file for the result. Until it is whole, finished parts are kept in a folder beside
+        it, and the same call does only the rest. Anything else there is replaced only if
+        `overwrite` is true, which always starts afresh.
+
+    Returns
+    -------
+    The recording, or what `reduce` gives, with the batch dimensions first. Its coordinate
+    `diverged` marks the points whose state reached NaN or infinity. Their reduction is NaN.
+    """
+    whole = [together] if isinstance(together, str) else list(together)
+    _check_kinds(network, inputs, reduce, {"workers": workers, "part_size": part_size})
+    _refuse(client is not None and workers, "A client has its own workers. Leave out workers=.")
+    _refuse(seeds is not None and seed is not None, "Give seeds= or seed=, not both.")
+    _refuse(callable(network) and seeds is None, "A function that builds networks needs seeds=.")
+    _refuse(whole and reduce is None, "together= says what reduce= sees, so it needs reduce=.")
+    _refuse(seeds is not None and "seed" in whole, "Seeds run apart. Reduce over them afterwards.")
+    if importlib.util.find_spec("distributed") is None:
+        raise RatesimError("sweep needs Dask. Install it with: pip install 'ratesim[dask]'")
+    from ratesim.sweeping.cluster import compute, count_cores
+
+    options = {"record": record, "every": every, "backend": backend, "device": device}
+    experiment = Experiment(
+        network, duration, inputs or {}, start, options | {"dtype": dtype, "plastic": plastic},
+        trials=trials, seed=seed, seeds=seeds, reduce=reduce, together=whole,
+    )  # fmt: skip
+    grid, cores = experiment.grid, count_cores(client, workers)
+    point_bytes = experiment.bytes_per_point()
+    store = None
+    if to is not None:
+        store = Store(to, experiment.identity(), "sweep" if reduce else "recording", overwrite)
+        if finished := store.finished():
+            return _in_form(*finished)
+    if reduce is None:
+        _check_fits(point_bytes * grid.size)
+
+    table, done = Table(grid, range(grid.size)), []
+    for results in store.parts() if store else ():
+        table.add(results)
+        done.append(results.points)
+    even_share = -(-grid.size // max(FEWEST_PARTS, 4 * cores))
+    size = part_size or max(1, min(even_share, PART_POINTS, PART_BYTES // max(1, point_bytes)))
+    if parts := parts_left(grid.size, done, size):
+        initial = grid.size - sum(map(len, parts))
+        with progress_bar(grid.size, "point", progress, initial=initial) as bar:
+
+            def receive(results: Results) -> None:
+                if store:
+                    store.keep(results)
+                table.add(results)
+                bar.update(len(results.points))
+
+            compute(experiment, parts, client, cores, receive)
+    results = table.results()
+    form, tree = results.form or "DataArray", labelled(results, grid, reduce is not None)
+    if store:
+        store.finish(form, tree)
+    if results.diverged.any():
+        warnings.warn(
+            f"{results.diverged.sum()} of {grid.size} points diverged, the first at "
+            f"{grid.describe(int(results.diverged.argmax()))}. The result's `diverged` marks them.",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+    return _in_form(form, tree)
+
+
+def _refuse(is_wrong: Any, message: str) -> None:
+    if is_wrong:
+        raise RatesimError(message)
+
+
+def _check_kinds(network: Any, inputs: Any, reduce: Any, counts: Mapping[str, Any]) -> None:
+    _refuse(
+        not (isinstance(network, Network) or callable(network)),
+        "sweep takes a Network first, and then a duration.",
+    )
+    _refuse(not isinstance(inputs, Mapping | None), "inputs must be a dict, as in {'E.drive': 1}.")
+    _refuse(not (reduce is None or callable(reduce)), "reduce must be a function of a recording.")
+    for name, count in counts.items():
+        if count is not None and not (isinstance(count, Integral) and count > 0):
+            raise RatesimError(f"{name} must be a positive integer, not {count!r}.")
+
+
+def _check_fits(needed: int) -> None:
+    if needed > (available := available_memory()):
+        raise RatesimError(
+            f"The sweep's recordings would take {needed / 1e9:,.1f} GB, but only "
+            f"{available / 1e9:,.1f} GB of memory is free. Summarise each point with reduce=, "
+            "select less with record=[...], or thin it with every=."
+        )
+
+
+def _in_form(form: str, tree: xr.DataTree) -> xr.DataTree | xr.Dataset | xr.DataArray:
+    if form == "DataTree":
+        return tree
+    dataset = tree.to_dataset()
+    return dataset if form == "Dataset" else dataset[next(iter(dataset.data_vars))]

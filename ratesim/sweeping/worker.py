@@ -1,0 +1,61 @@
+"""What runs on a Dask worker."""
+
+import asyncio
+import os
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+import scipy.linalg  # noqa: F401  (loads the BLAS that compiled kernels call, so it can be limited)
+from threadpoolctl import threadpool_limits
+
+from ratesim.backends import thread_limit
+from ratesim.errors import RatesimError
+from ratesim.sweeping.experiment import Experiment
+from ratesim.sweeping.table import Results
+from ratesim.version import __version__
+
+
+def run_part(experiment: Experiment, start: int, stop: int, version: str) -> Results:
+    """Dask runs one task for each core, so each gets one thread."""
+    if version != __version__:
+        raise RatesimError(f"A worker has ratesim {__version__}, but this process has {version}.")
+    # These limits are not lifted afterwards, since the worker's other tasks may share them.
+    threadpool_limits(1, "blas")
+    if experiment.backend == "torch" or "torch" in sys.modules:
+        import torch
+
+        torch.set_num_threads(1)
+    token = thread_limit.set(1)
+    try:
+        return experiment.run(range(start, stop))
+    finally:
+        thread_limit.reset(token)
+
+
+@contextmanager
+def limits_restored() -> Iterator[None]:
+    """For the caller, whose own process may hold the workers."""
+    with ExitStack() as stack:
+        stack.enter_context(threadpool_limits(1, "blas"))
+        if torch := sys.modules.get("torch"):
+            stack.callback(torch.set_num_threads, torch.get_num_threads())
+        yield
+
+
+def serve(scheduler: str, folder: str) -> None:
+    """Be a worker of this machine's own cluster, until the process that started it is gone."""
+    from distributed import Worker
+
+    def leave_with_parent() -> None:
+        os.read(0, 1)
+        os._exit(0)
+
+    async def work() -> None:
+        options = {"nthreads": 1, "memory_limit": 0, "local_directory": folder}
+        async with Worker(scheduler, host="127.0.0.1", dashboard=False, **options) as worker:  # type: ignore[arg-type]
+            await worker.finished()
+
+    threading.Thread(target=leave_with_parent, daemon=True).start()
+    asyncio.run(work())
