@@ -24,7 +24,7 @@ def line_error(owner: str, line: str, problem: str) -> RatesimError:
 def suggest(name: str, known: Iterable[str]) -> str:
     """A sentence offering the nearest known name, or else listing them all."""
     names = sorted(known)
-    nearest = [other for other in names if other.lower() == name.lower()]
+    nearest = [other for other in names if sorted(other.lower()) == sorted(name.lower())]
     nearest = nearest or get_close_matches(name, names, n=1)
     if nearest:
         return f"Did you mean '{nearest[0]}'?"

@@ -14,7 +14,13 @@ from ratesim.version import FORMAT_VERSION
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
-_OPENERS = {"network": "rs.load", "recording": "rs.open_recording", "checkpoint": "rs.train"}
+_OPENERS = {
+    "network": "rs.load",
+    "recording": "rs.open_recording",
+    "checkpoint": "rs.train",
+    "sweep": "rs.sweep",
+    "sweep part": "rs.sweep",
+}
 
 
 def as_path(path: Any) -> Path:

@@ -10,7 +10,10 @@ from ratesim.backends import check_backend, check_dtype
 from ratesim.description.model import Model
 from ratesim.description.population import Population
 from ratesim.description.synapses import Synapses
-from ratesim.files import PathLike, reading, write_tree
+from ratesim.display.latex import as_latex
+from ratesim.display.summary import as_html, as_text, evaluation_order
+from ratesim.errors import RatesimError
+from ratesim.files import PathLike, as_path, reading, write_tree
 from ratesim.plan.build import build_plan
 from ratesim.plan.lowering import lower
 from ratesim.plan.system import Variant
@@ -20,9 +23,12 @@ from ratesim.running.recording import Labeller
 from ratesim.running.settle import settle
 from ratesim.running.simulation import Simulation
 from ratesim.running.start import take_state
+from ratesim.running.streaming import check_target, run_to_file
 from ratesim.running.variables import recorded_variables
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
     from ratesim.training.module import NetworkModule
     from ratesim.training.vector_field import VectorField
 
@@ -57,14 +63,16 @@ class Network(Model):
         self, *objects: Population | Synapses, dt: Any, method: str = "euler", seed: int = 0
     ) -> None:
         super().__init__(objects, dt, method, seed)
-        build_plan(lower(self, Variant()), method)
+        system = lower(self, Variant())
+        build_plan(system, method)
+        self._order = evaluation_order(system)
 
     def run(
         self,
         duration: Any,
         *,
         inputs: Mapping[str, Any] | None = None,
-        trials: int | None = None,
+        trials: int | Sequence[int] | None = None,
         seed: int | None = None,
         record: Iterable[str] | None = None,
         every: Any = None,
@@ -73,6 +81,10 @@ class Network(Model):
         dtype: Any = "float64",
         plastic: bool = True,
         start: xr.DataTree | None = None,
+        to: PathLike | None = None,
+        overwrite: bool = False,
+        resume: bool = False,
+        checkpoint_seconds: float = 10.0,
         strict: bool = True,
         progress: bool = True,
     ) -> xr.DataTree:
@@ -86,7 +98,8 @@ class Network(Model):
             Maps "object.name" to a number, an array of the object's shape, or a DataArray. `trial`,
             and any other dimension with a coordinate, is a batch dimension; `time` is time.
         trials
-            Repeats the run along `trial`, each time with other noise.
+            Repeats the run along `trial`, each time with other noise. A count, or the trials'
+            numbers, as in ``range(100, 200)``.
         seed
             Changes the noise, and not the wiring.
         record
@@ -99,21 +112,37 @@ class Network(Model):
             False freezes the weights.
         start
             A recording, to go on exactly where it ended.
+        to
+            A netCDF4 file to stream to. The result is then that file, opened lazily.
+        overwrite, resume
+            What to do if that file exists: replace it, or go on from its last checkpoint.
+        checkpoint_seconds
+            The wall time between checkpoints, which is the most that a kill can lose.
         strict
             Whether a state that reaches NaN or infinity raises a `DivergenceError`.
         progress
             Whether a run that takes seconds shows a bar.
         """
         check_backend(backend, device)
+        if to is not None:
+            check_target(as_path(to), overwrite, resume, checkpoint_seconds)
+        elif resume:
+            raise RatesimError("resume=True goes on with a file, so it needs to=.")
         count = self.clock.count(duration, "The duration")
         interval = 1 if every is None else self.clock.count(every, "The interval every=")
         job = Job(
             self, count, check_dtype(dtype), inputs=inputs, trials=trials, seed=seed, start=start,
             recorded=recorded_variables(self, record, inputs), plastic=plastic,
         )  # fmt: skip
-        check_fits(job, interval)
+        if to is None:
+            check_fits(job, interval)
         simulation = Simulation(job, backend, device, interval, strict)
-        return run_in_memory(simulation, Labeller(job, backend), progress)
+        if to is None:
+            return run_in_memory(simulation, Labeller(job, backend), progress)
+        return run_to_file(
+            simulation, Labeller(job, backend), as_path(to), overwrite=overwrite, resume=resume,
+            checkpoint_seconds=checkpoint_seconds, progress=progress,
+        )  # fmt: skip
 
     def settle(
         self,
@@ -190,6 +219,47 @@ class Network(Model):
         from ratesim.training.vector_field import VectorField
 
         return VectorField(self, inputs or {}, parameters, ignore_delays)
+
+    def summary(self) -> str:
+        """Each object with its equations and values, and the order of a step. Also the `repr`."""
+        return as_text(self, self._order)
+
+    __repr__ = summary
+
+    def _repr_html_(self) -> str:
+        return as_html(self, self._order)
+
+    def latex(self) -> str:
+        """The equations as a LaTeX `aligned` block, which a notebook shows typeset."""
+        return as_latex(self)
+
+    def diagram(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw the populations, and each projection with its true sign. Returns the axes."""
+        from ratesim.display.diagram import draw
+
+        return draw(self, ax)
+
+    def source(
+        self,
+        *,
+        inputs: Mapping[str, Any] | None = None,
+        record: Iterable[str] | None = None,
+        dtype: Any = "float64",
+        plastic: bool = True,
+    ) -> str:
+        """The code that the numba backend compiles for a run with these arguments."""
+        from ratesim.backends.compiled.source import write_kernel
+
+        unlabelled = [
+            value.sizes["time"]
+            for value in (inputs or {}).values()
+            if "time" in getattr(value, "dims", ()) and "time" not in value.coords
+        ]
+        job = Job(
+            self, max(unlabelled, default=2**60), check_dtype(dtype), inputs=inputs,
+            recorded=recorded_variables(self, record, inputs), plastic=plastic,
+        )  # fmt: skip
+        return write_kernel(job.plan, job.dtype).source
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write the network, with its weights and lesions, to a netCDF4 file for `ratesim.load`."""

@@ -21,10 +21,14 @@ Hz = registry.Unit("Hz")
 mV = registry.Unit("mV")
 
 # pint alone would read `a`, `g` and `sigma` as units, so expressions know only these.
+_LONG_NAMES = "second hertz volt amp ampere siemens ohm farad meter metre molar mole coulomb litre"
+_SHORT_NAMES = "ms us Hz kHz mV uV mA uA nA pA mS uS nS pS uF nF pF cm mm um mM uM nM"
 UNIT_NAMES = frozenset(
-    """second msecond usecond ms us Hz hertz kHz volt mvolt mV uV amp ampere mA uA nA pA
-    siemens mS uS nS pS ohm kohm Mohm Gohm farad uF nF pF meter metre cm mm um
-    molar mmolar umolar mM uM nM radian degree""".split()  # noqa: SIM905
+    [
+        *(prefix + name for name in _LONG_NAMES.split() for prefix in ("", *"pnumckMG")),
+        *_SHORT_NAMES.split(),
+        *("kelvin", "liter", "radian", "degree"),
+    ]
 )
 
 
@@ -68,6 +72,9 @@ def split_unit(value: Any) -> tuple[Any, Unit | None]:
         if unit is None and "units" in value.attrs:
             unit = parse_unit(str(value.attrs["units"]))
         return magnitude, unit
+    first = value[0] if isinstance(value, list | tuple) and value else value
+    if type(first).__module__.startswith("brian2"):  # NumPy would take it for its bare SI number
+        raise RatesimError(f"{first!r} is a Brian quantity. Use ratesim's units, such as rs.ms.")
     if isinstance(value, pint.Unit):
         value = 1.0 * value
     if isinstance(value, list | tuple) and any(isinstance(v, pint.Quantity) for v in value):

@@ -157,3 +157,17 @@ class Convolution:
 
 
 Wiring: TypeAlias = Dense | Sparse | Convolution
+
+
+def degrees(wiring: Wiring, at_rows: bool) -> np.ndarray:
+    """The number of synapses at each row, or at each column."""
+    if isinstance(wiring, Convolution):
+        counts = np.zeros(wiring.target if at_rows else wiring.source)
+        for _, _, target, source in wiring.offsets():
+            counts[:, *(target if at_rows else source)] += wiring.shape[at_rows]
+        return counts.ravel()
+    if at_rows:
+        return np.diff(wiring.row_starts)
+    if isinstance(wiring, Dense):
+        return np.full(wiring.columns, wiring.rows)
+    return np.bincount(wiring.column_of, minlength=wiring.columns)

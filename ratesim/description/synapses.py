@@ -106,7 +106,7 @@ class Synapses(Component):
         post: Population | Subgroup,
         equations: str,
         *,
-        w: Any,
+        w: Any = None,
         name: str | None = None,
         params: Mapping[str, Any] | None = None,
         delay: Any = None,
@@ -119,6 +119,11 @@ class Synapses(Component):
         source, target = as_subgroup(pre, "pre"), as_subgroup(post, "post")
         name = check_object_name(f"{pre.name}_to_{post.name}" if name is None else name)
         refuse_arguments(name, unsupported)
+        if w is None:
+            raise RatesimError(
+                f"'{name}' needs w=: a [post, pre] array, or a rule such as "
+                "rs.connect.random(p=0.1, weight=0.5). There is no separate connect() step."
+            )
         if effect not in (None, 1, -1):
             raise RatesimError(f"effect of '{name}' must be +1 or -1, not {effect!r}.")
         if normalize not in (None, *NORM_ORDERS):

@@ -146,7 +146,7 @@ def _split_flags(line: str) -> tuple[str, frozenset[str]]:
     body = line[: match.start()].rstrip()
     flags = [" ".join(word.split()) for word in match[1].split(",")]
     known = all(flag in _FLAGS or flag in _REFUSED_FLAGS for flag in flags)
-    if body.endswith(tuple("+-*/=")) or not (known or re.search(r":\s*\S", body)):
+    if body.endswith((*"+-*/=", "sqrt")) or not (known or re.search(r":\s*\S", body)):
         return line, frozenset()
     for flag in flags:
         if flag not in _FLAGS:
@@ -165,6 +165,8 @@ def _unit(expression: Expression) -> Unit:
             return _unit(left) * _unit(right)
         case Call("div", (left, right)):
             return _unit(left) / _unit(right)
+        case Call("sqrt", (base,)):
+            return _unit(base) ** 0.5
         case Call("pow", (base, Number(exponent))) if abs(exponent) <= 20:
             return _unit(base) ** exponent
     if expression == UNITY:

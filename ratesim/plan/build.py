@@ -40,7 +40,6 @@ def build_plan(
     rates = {state: Slot(f"{state.name} rate", state.space) for state in system.derivatives}
     derive = tuple(replace(rule, target=rates[state]) for state, rule in system.derivatives.items())
     advance = (
-        *(Push(history.ring, history.source, history) for history in system.histories),
         *(_exponential_step if integrator.exponential else _runge_kutta_step)(
             system, integrator, rules, derive
         ),
@@ -85,6 +84,11 @@ def _remember(system: System) -> list[Operation]:
     return [Assign(memory, source) for memory, source in system.memories.items()]
 
 
+def _keep_past(system: System) -> list[Operation]:
+    """After the last stage, since every stage still reads the oldest row of a history."""
+    return [*(Push(h.ring, h.source, h) for h in system.histories), *_remember(system)]
+
+
 def _prime(system: System, rules: Operations) -> Operations:
     """Give each prev(x) the initial value of x, and fill each history with its value at t = 0."""
     undelayed = tuple(
@@ -125,7 +129,7 @@ def _runge_kutta_step(
             slopes[state].append(Slot(f"{rule.target.name} {number}", state.space))
             operations.append(replace(rule.renamed(trial, time), target=slopes[state][-1]))
     updates = [Assign(x, _stepped(x, method.weights, slopes[x])) for x in states]
-    return operations + _remember(system) + updates
+    return operations + _keep_past(system) + updates
 
 
 def _exponential_step(
@@ -142,7 +146,7 @@ def _exponential_step(
             gain = call("exprel", call("mul", linear, StepSize()))
             slopes.append(Assign(slope, call("mul", rule.target, gain)))
         updates.append(Assign(state, _stepped(state, method.weights, [slope])))
-    return slopes + _remember(system) + updates
+    return slopes + _keep_past(system) + updates
 
 
 def _own_coefficient(system: System, rules: Operations, state: Slot) -> Expression:

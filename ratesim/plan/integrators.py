@@ -25,11 +25,15 @@ METHODS = {
     "rk4": Method(4, (1 / 6, 1 / 3, 1 / 3, 1 / 6), stages=((1 / 2,), (0, 1 / 2), (0, 0, 1))),
     "exponential_euler": Method(1, (1,), exponential=True),
 }
+_NEAREST_TO_BRIANS = {
+    "exact": "exponential_euler", "linear": "exponential_euler", "rk2": "heun", "milstein": "heun",
+}  # fmt: skip
 
 
 def find_method(name: str) -> Method:
     if not isinstance(name, str) or name not in METHODS:
-        nearest = suggest(str(name), METHODS)
+        known = _NEAREST_TO_BRIANS.get(str(name))
+        nearest = f"The nearest is '{known}'." if known else suggest(str(name), METHODS)
         choices = "" if nearest.startswith("Known") else f" The methods: {', '.join(METHODS)}."
         raise RatesimError(f"Unknown method {name!r}. {nearest}{choices}")
     return METHODS[name]

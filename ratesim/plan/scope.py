@@ -177,6 +177,8 @@ class Scope:
     def _hint(self, name: str) -> str:
         if name in ("lastspike", "not_refractory", "lastupdate"):
             return f"It {SPIKING}"
+        if name == "e":
+            return "Declare it with a line 'e : unit', or write exp(1) for Euler's number."
         if name in FUNCTIONS:
             return f"It is a function: write {name}(...)."
         nearest = suggest(name, self.known_names())

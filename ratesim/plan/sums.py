@@ -61,8 +61,12 @@ def _matrix_product(
     sent = silenced(scope.at_end(pre, "pre"), scope.pre_lesions())
     gain = scope.at_end(post, "post")
     source = system.array(scope.key("(sent)"), scope.spaces["pre"], sent, line)
-    total = system.slot(scope.key("(sum)"), scope.spaces["post"])
-    system.add(Product(total, source, weights, scope.sides["post"], line=line))
+    # Projections that share their weights and their source share the product too.
+    key = source, weights, scope.sides["post"], scope.spaces["post"]
+    if key not in system.products:
+        slot = system.slot(scope.key("(sum)"), scope.spaces["post"])
+        system.products[key] = system.add(Product(slot, *key[:3], line=line))
+    total = system.products[key]
 
     signed_gain = gain if effect > 0 else _negated(gain)
     received = silenced(signed_gain, scope.lesions)
@@ -94,9 +98,10 @@ def _negated(expression: Expression) -> Expression:
 
 def _signed(factor: Expression, same: Slot, opposite: Slot) -> Expression:
     """A negative factor turns the terms of one sign into those of the other."""
-    if isinstance(factor, Number):
-        return times(factor, opposite if factor.value < 0 else same)
-    return times(factor, call("where", call("lt", factor, ZERO), opposite, same))
+    if isinstance(factor, Number) and factor.value > 0:
+        return times(factor, same)
+    chosen = call("where", call("lt", factor, ZERO), opposite, same)
+    return call("add", times(factor, chosen), ZERO)  # adding 0 turns -0.0 into 0.0
 
 
 def _loop(scope: SynapseScope, summand: Expression, effect: int) -> tuple[Slot, Expression]:

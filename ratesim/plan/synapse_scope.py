@@ -15,11 +15,12 @@ from ratesim.plan.program import SCALAR, At, Delayed, History, Recall, Side, Slo
 from ratesim.plan.scope import PopulationScope, Scope
 from ratesim.plan.system import System, memory_name
 from ratesim.units import ONE, Unit, magnitude_in
-from ratesim.wiring import Convolution
+from ratesim.wiring import Convolution, degrees
 
 End = Literal["pre", "post"]
 Place = Literal["pre", "post", "synapse"]
 ENDS: tuple[End, End] = ("pre", "post")
+_DEGREES: dict[str, End] = {"N_incoming": "post", "N_outgoing": "pre"}
 MAX_LAG = 10**8
 
 
@@ -79,6 +80,8 @@ class SynapseScope(Scope):
         """('pre', 'r') for 'r_pre'. As in Brian, `i` and `j` number the units at the two ends."""
         if name in self.owner.units:
             return None
+        if name in _DEGREES:
+            return _DEGREES[name], name
         stem, _, suffix = {"i": "i_pre", "j": "i_post"}.get(name, name).rpartition("_")
         for end in ENDS:
             if suffix == end and (stem in self.scopes[end].variables or stem in ("i", "N")):
@@ -230,6 +233,8 @@ class SynapseScope(Scope):
         if stem in scope.variables:
             return stem, self._in_group(scope.variables[stem], end)
         value = np.arange(space.size) if stem == "i" else space.size
+        if stem in _DEGREES:  # at least 1, so that dividing by it is safe where there is no synapse
+            value = np.maximum(degrees(self.wiring, at_rows=self.sides[end] == "row"), 1)
         return stem, self.system.constant(self.key(f"{stem}_{end}"), space, value)
 
     def _in_group(self, slot: Slot, end: End) -> Slot:

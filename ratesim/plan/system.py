@@ -32,6 +32,7 @@ class System:
     histories: list[History] = field(default_factory=list)
     noises: dict[Slot, Noise] = field(default_factory=dict)
     held: set[Slot] = field(default_factory=set)  # computed once a step, not in every stage
+    products: dict[tuple, Slot] = field(default_factory=dict)
     sum_targets: set[Slot] = field(default_factory=set)
     delayed_sums: set[Slot] = field(default_factory=set)
     after_step: list[Operation] = field(default_factory=list)

@@ -59,9 +59,15 @@ class Batch:
                 self._single_trial = int(coordinate)
 
     def add_trials(self, trials: Any) -> None:
+        """A count, or the trials' own numbers."""
+        if not isinstance(trials, str) and np.ndim(trials) == 1:
+            numbers = np.array(trials)
+            if numbers.dtype.kind not in "iu" or len(np.unique(numbers)) < len(numbers):
+                raise RatesimError("The numbers in trials= must be different integers.")
+            return self.add(xr.DataArray(numbers, {"trial": numbers}), ["trial"], "trials=")
         if not isinstance(trials, Integral) or isinstance(trials, bool) or int(trials) < 1:
             raise RatesimError(f"trials must be a positive integer, not {trials!r}.")
-        self._add_size("trial", int(trials), "trials=")
+        return self._add_size("trial", int(trials), "trials=")
 
     def rows(self, dims: Sequence[str]) -> np.ndarray:
         """For each batch element, its flat position in an array that has only `dims`."""

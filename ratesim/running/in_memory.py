@@ -1,5 +1,6 @@
 """Run with the whole recording in memory."""
 
+import gc
 from contextlib import suppress
 from math import prod
 from pathlib import Path
@@ -13,6 +14,8 @@ from ratesim.running.recording import Labeller
 from ratesim.running.simulation import Simulation
 
 _ALWAYS_FITS = 64 << 20
+_COLLECT_AFTER = 200 << 20
+_uncollected = 0
 
 
 def available_memory() -> int:
@@ -24,6 +27,25 @@ def available_memory() -> int:
             with suppress(OSError, ValueError):
                 limits.append(int(Path(f"/sys/fs/cgroup{folder}/memory.max").read_text()))
     return min(limits)
+
+
+def make_room(size: int) -> None:
+    """Free dropped recordings before `size` more bytes are taken.
+
+    A tree and its children refer to each other, so a dropped one waits for Python's cycle
+    collector, which counts objects and not bytes. A loop over runs would fill the memory.
+    """
+    global _uncollected
+    if _uncollected > _COLLECT_AFTER:
+        gc.collect()
+        _uncollected = 0
+    _uncollected += size
+
+
+def final_bytes(job: Job) -> int:
+    varying = job.plan.varying
+    copies = [job.batch.size if job.slot(variable) in varying else 1 for variable in job.final]
+    return 8 * sum(n * prod(v.stored_shape) for n, v in zip(copies, job.final, strict=True))
 
 
 def bytes_per_sample(job: Job, constants: bool = False) -> dict[str, int]:
@@ -38,6 +60,7 @@ def bytes_per_sample(job: Job, constants: bool = False) -> dict[str, int]:
 def check_fits(job: Job, every: int) -> None:
     sizes, samples = bytes_per_sample(job), len(job.steps) // every + 1
     needed = (sum(sizes.values()) + 8 * bool(job.recorded)) * samples
+    make_room(needed + final_bytes(job))
     if needed > _ALWAYS_FITS and needed > (available := available_memory()):
         largest = sorted(sizes, key=sizes.__getitem__, reverse=True)[:3]
         shares = ", ".join(f"{key}: {sizes[key] * samples / 1e9:,.1f} GB" for key in largest)

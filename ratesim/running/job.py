@@ -70,7 +70,7 @@ class Job:
         *,
         inputs: Mapping[str, Any] | None,
         recorded: Sequence[Variable] = (),
-        trials: int | None = None,
+        trials: int | Sequence[int] | None = None,
         seed: int | None = None,
         plastic: bool = True,
         start: Any = None,
@@ -121,12 +121,22 @@ class Job:
                 self._timed[slot] = signal.preceded_by(self.values[slot], first), rows
         self._trials = self.batch.trial_numbers()
         if origin:
-            self._align_rings(first)
+            self._align_rings(self.values, first)
         else:
             self._prime()
 
     def slot(self, variable: Variable) -> Slot:
         return self.system.slots[variable.key]
+
+    def carried_values(self, checkpoint: Start) -> dict[Slot, np.ndarray]:
+        """The state in a checkpoint of this same job."""
+        values = {
+            self.slot(variable): checkpoint.signal(variable, self.batch).fixed(self.batch)
+            for variable in self.final
+            if self.slot(variable) in self.plan.carried
+        }
+        self._align_rings(values, checkpoint.step)
+        return values
 
     def feeds(self, steps: range, slots: Sequence[Slot] | None = None) -> dict[Slot, Feed]:
         feeds = {}
@@ -179,11 +189,11 @@ class Job:
                     "dimension or label. Rename it in the inputs."
                 )
 
-    def _align_rings(self, step: int) -> None:
+    def _align_rings(self, values: dict[Slot, np.ndarray], step: int) -> None:
         """A recording holds a history oldest first, and a ring by step number."""
         for history in self.plan.histories:
             shift = step % history.depth * history.source.space.size
-            self.values[history.ring] = np.roll(self.values[history.ring], shift, axis=1)
+            values[history.ring] = np.roll(values[history.ring], shift, axis=1)
 
     def _prime(self) -> None:
         arrays, prime = NumpyArrays(self.dtype), self.plan.prime

@@ -58,10 +58,12 @@ class Labeller:
             samples[variable.key] = self._unflatten(variable, flat, (len(steps),))
         return samples
 
-    def final_values(self, read: Reader, step: int) -> dict[str, np.ndarray]:
+    def final_values(
+        self, read: Reader, step: int, variables: Iterable[Variable] | None = None
+    ) -> dict[str, np.ndarray]:
         histories = {history.ring: history for history in self.job.plan.histories}
         values, varying = {}, self.job.plan.varying
-        for variable in self.job.final:
+        for variable in self.job.final if variables is None else variables:
             slot = self.job.slot(variable)
             flat = np.array(read(slot))
             if history := histories.get(slot):  # oldest first

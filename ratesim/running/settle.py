@@ -15,6 +15,7 @@ from ratesim.equations.expression import Expression, call
 from ratesim.errors import RatesimError
 from ratesim.plan.program import SCALAR, Assign, Reduce, Slot
 from ratesim.plan.system import System
+from ratesim.running.in_memory import final_bytes, make_room
 from ratesim.running.job import Job
 from ratesim.running.recording import Labeller, free_name
 from ratesim.running.simulation import progress_bar
@@ -95,6 +96,7 @@ def settle(
         raise RatesimError(
             f"settle needs a network without noise or timed lesions, but it has '{slot.name}'."
         )
+    make_room(final_bytes(job))
     engine = start_engine(backend, job.plan, job.values, job.batch.size, dtype, device)
     final, steps, residuals = _iterate(job, engine, criterion, check_every, progress)
     converged = residuals <= criterion.tol

@@ -1,7 +1,7 @@
 """Advance a job in chunks: short enough for Ctrl-C and a progress bar, and checked for NaN."""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -30,6 +30,7 @@ class Simulation:
         self.job, self.every, self.strict = job, every, strict
         self.engine = start_engine(backend, job.plan, job.values, job.batch.size, job.dtype, device)
         self.step = job.steps.start
+        self._seconds = 0.0  # that the last chunk took
 
     def sampled_steps(self, first: int, stop: int) -> range:
         """Samples lie on one grid from t = 0, so that joined runs equal one long run."""
@@ -39,7 +40,9 @@ class Simulation:
         batch, dtype = self.job.batch.size, self.job.dtype
         return {s: np.empty((batch, samples, s.space.size), dtype) for s in self.job.plan.sampled}
 
-    def chunks(self, progress: bool, bytes_per_sample: int) -> Iterator[int]:
+    def chunks(
+        self, progress: bool, bytes_per_sample: int, room: Callable[[], int] | None = None
+    ) -> Iterator[int]:
         """The length of each next chunk, which the caller then passes to `advance`."""
         job = self.job
         bytes_per_step = job.fed_bytes_per_step() + bytes_per_sample / self.every
@@ -47,12 +50,10 @@ class Simulation:
         done = self.step - job.steps.start
         with progress_bar(len(job.steps), "step", progress, initial=done, unit_scale=True) as bar:
             while self.step < job.steps.stop:
-                count = min(count, longest, job.steps.stop - self.step)
-                started = time.perf_counter()
+                count = min(count, longest, job.steps.stop - self.step, room() if room else count)
                 yield count
                 bar.update(count)
-                elapsed = max(time.perf_counter() - started, 1e-6)
-                count = max(1, int(count * min(100, CHUNK_SECONDS / elapsed)))
+                count = max(1, int(count * min(100, CHUNK_SECONDS / max(self._seconds, 1e-6))))
 
     def advance(self, count: int, out: Mapping[Slot, np.ndarray], is_last: bool) -> None:
         """Take `count` steps. After a `DivergenceError`, `step` is just past the fatal one."""
@@ -63,11 +64,11 @@ class Simulation:
             raise self._locate(before, first, count, out)
 
     def _take(self, first: int, count: int, out: Mapping[Slot, np.ndarray], is_last: bool) -> None:
-        samples = len(self.sampled_steps(first, first + count))
+        started, samples = time.perf_counter(), len(self.sampled_steps(first, first + count))
         out = {slot: array[:, :samples] for slot, array in out.items()}
         feeds = self.job.feeds(range(first, first + count))
         self.engine.advance(Chunk(first, count, feeds, self.every, out, is_last))
-        self.step = first + count
+        self.step, self._seconds = first + count, time.perf_counter() - started
 
     def _watched(self) -> Values:
         return {slot: self.engine.read(slot) for slot in watched(self.job.plan)}

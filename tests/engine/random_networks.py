@@ -84,4 +84,6 @@ def _synapses(name, populations, rng):
         options = [{}, {"bounds": (-9, 9)}, {"normalize": "l2"}][rng.integers(3)]
     delay = [None, None, 0.3, rng.integers(0, 5, w.shape) / 10][rng.integers(4)]
     params = {"gain": 0.7}
-    return rs.Synapses(pre, post, "\n".join(lines), w=w, name=name, params=params, delay=delay, **options)
+    return rs.Synapses(
+        pre, post, "\n".join(lines), w=w, name=name, params=params, delay=delay, **options
+    )

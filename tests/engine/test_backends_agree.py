@@ -32,7 +32,9 @@ def test_excitation_and_inhibition_add_up_to_each_target(seed):
     rec = network.run(1.2, backend="numpy", **options)
     for name in network.populations:
         for target in "IJ":
-            sources = [s for s in network.synapses.values() if (s.post.name, s.target) == (name, target)]
+            sources = [
+                s for s in network.synapses.values() if (s.post.name, s.target) == (name, target)
+            ]
             total = sum(s.effect * (rec[s.name].exc + rec[s.name].inh) for s in sources)
             np.testing.assert_allclose(rec[name][target] - total, 0, atol=1e-12)
     parts = rec["S0"]
@@ -59,7 +61,9 @@ def test_two_joined_runs_are_one_long_run_exactly(seed, backend):
     for name in network.populations:
         both = joined(first, second, name)
         np.testing.assert_array_equal(both.time, whole[name].time)
-        np.testing.assert_allclose(both.r.transpose(*whole[name].r.dims), whole[name].r, 0, tolerance)
+        np.testing.assert_allclose(
+            both.r.transpose(*whole[name].r.dims), whole[name].r, 0, tolerance
+        )
 
 
 @pytest.mark.parametrize("seed", SEEDS[:4])
@@ -85,7 +89,9 @@ def test_large_products_agree(density, trials):
     network = recurrent(301, w=w, cell="dr/dt = -r + tanh(I + drive) + xi \n I \n drive")
     network["P"].r[::2] = 0  # silent units are skipped
     options = {"trials": trials, "record": ["P", "P_to_P", "P_to_P.inh_sent"]}
-    assert_trees_close(network.run(0.5, **options), network.run(0.5, backend="numpy", **options), 1e-10)
+    assert_trees_close(
+        network.run(0.5, **options), network.run(0.5, backend="numpy", **options), 1e-10
+    )
 
 
 def test_compare_backends_reports_errors_and_times():

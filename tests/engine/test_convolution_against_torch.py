@@ -73,7 +73,9 @@ def test_convolution_and_its_transpose(case, dtype, tolerance, backend):
 @pytest.mark.parametrize("case", CASES)
 @pytest.mark.parametrize("form", ["fourier", "direct"])
 def test_every_compiled_form_gives_the_same_on_a_team_of_threads(case, form, monkeypatch):
-    monkeypatch.setattr(gemm_programs, "_fourier_cost", lambda *_: 1e3 if form == "fourier" else 1e99)
+    monkeypatch.setattr(
+        gemm_programs, "_fourier_cost", lambda *_: 1e3 if form == "fourier" else 1e99
+    )
     monkeypatch.setattr(engine, "_WORTH_THREADS", 0)
     monkeypatch.setattr(engine, "divide", lambda *_: threads.Division(1, 2, True, 1))
     network, _ = layers(case)
@@ -129,4 +131,6 @@ def test_lesions_work_through_a_kernel_and_leave_its_transpose(backend):
 def test_a_wrong_target_shape_is_answered_with_the_right_one():
     low, high = rs.Population((9, 9), "x", name="low"), rs.Population((2, 9, 9), "I", name="high")
     with pytest.raises(rs.RatesimError, match=r"Give it the shape \(2, 4, 4\)"):
-        rs.Synapses(low, high, "I_post = w * x_pre (summed)", w=rs.connect.conv2d(np.ones((2, 1, 3, 3)), 2))
+        rs.Synapses(
+            low, high, "I_post = w * x_pre (summed)", w=rs.connect.conv2d(np.ones((2, 1, 3, 3)), 2)
+        )

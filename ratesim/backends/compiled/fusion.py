@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal
 
+from ratesim.plan.ordering import needed
 from ratesim.plan.program import (
     Assign,
     Operation,
@@ -76,20 +77,27 @@ class Schedule:
 
 def schedule(plan: Plan) -> Schedule:
     products: dict[tuple, Products] = {}
-    evaluate = _fuse(plan.evaluate, products)
-    observe = _fuse(plan.observe, products)
-    result = Schedule(
-        evaluate, observe, _fuse(plan.close, {}), _fuse(plan.derive + plan.advance, None)
-    )
-    stages = result.stages
-    live = {*plan.carried, *plan.recorded, *plan.results}
-    live.update(slot for stage in stages for slot in _inputs(stage))
+    evaluate, observe = _fuse(plan.evaluate, products), _fuse(plan.observe, products)
+    advance = _fuse(plan.derive + plan.advance, None)
+    stored = {*plan.carried, *plan.recorded}
+    stored.update(slot for stage in evaluate + observe + advance for slot in _inputs(stage))
+    _mark_temporaries(evaluate + observe + advance, stored)
+    # What only the last step must show is computed again there, and not stored at every step.
+    temporary = {
+        slot for stage in evaluate + observe if isinstance(stage, Loop) for slot in stage.temporary
+    }
+    again = tuple(op for op in plan.evaluate + plan.observe if op.target in temporary)
+    close = _fuse(needed(again + plan.close, plan.results), {})
+    _mark_temporaries(close, {*plan.results, *(slot for stage in close for slot in _inputs(stage))})
+    return Schedule(evaluate, observe, close, advance)
+
+
+def _mark_temporaries(stages: list[Stage], stored: set[Slot]) -> None:
     for stage in stages:
         if isinstance(stage, Loop):
             stage.temporary = {
                 op.target for op in stage.operations if isinstance(op, Assign)
-            } - live
-    return result
+            } - stored
 
 
 def _inputs(stage: Stage) -> Iterable[Slot]:

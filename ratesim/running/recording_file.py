@@ -1,0 +1,136 @@
+"""A recording on disk that grows. At each commit it is the whole recording of a shorter run."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from xarray.backends.file_manager import FILE_CACHE
+
+from ratesim.errors import RatesimError
+from ratesim.files import PathLike, as_path, check_format, open_tree, write_tree
+from ratesim.running.journal import JournaledFile, exclusive, journal_path, recover
+
+_CHUNK_BYTES = 2 << 20
+
+
+def open_recording(path: PathLike) -> xr.DataTree:
+    """Open a recording lazily. ``attrs["complete"]`` is 0 if its run has not finished.
+
+    Beyond `xarray.open_datatree`, this checks the format, and finishes a checkpoint that a kill
+    cut short.
+    """
+    file = as_path(path)
+    if journal_path(file).exists():
+        with suppress(RatesimError), exclusive(file):  # a live run finishes its own
+            recover(file)
+    _close_readers(file)
+    return open_tree(file, "recording")
+
+
+def save_recording(recording: xr.DataTree, path: PathLike, *, overwrite: bool = False) -> None:
+    """Write a recording as netCDF4. Unlike ``to_netcdf``, this is atomic and replaces nothing."""
+    check_format(getattr(recording, "attrs", {}), "recording", "This object")
+    write_tree(recording, path, overwrite)
+
+
+def _close_readers(path: Path) -> None:
+    """HDF5 would answer from its memory of the file while any is open. xarray reopens on demand."""
+    for key, dataset in list(FILE_CACHE.items()):
+        with suppress(AttributeError, ValueError, RuntimeError, OSError):
+            if path.samefile(dataset.filepath()):
+                FILE_CACHE.pop(key).close()
+
+
+def _chunk_shape(array: xr.DataArray, samples: int) -> tuple[int, ...]:
+    """`samples` in time, and of the other dimensions the last ones that fit."""
+    room = max(1, _CHUNK_BYTES // (samples * array.dtype.itemsize))
+    sizes = {}
+    for dim in reversed(array.dims):
+        if dim != "time":
+            pieces = -(-array.sizes[dim] // room)  # equal pieces leave no padding
+            sizes[dim] = max(1, -(-array.sizes[dim] // max(1, pieces)))
+            room = max(1, room // sizes[dim])
+    return tuple(sizes.get(dim, samples) for dim in array.dims)
+
+
+def samples_per_chunk(bytes_per_sample: int, most: int) -> int:
+    """At least 64 if there is room, so that reading a few units need not read them all."""
+    return min(most, max(64, _CHUNK_BYTES // max(1, bytes_per_sample)))
+
+
+def create(recording: xr.DataTree, path: Path, overwrite: bool, samples: int) -> None:
+    """Write a run's first stretch, with room to grow along time."""
+    timed = {node.path: node for name, node in recording.children.items() if name != "final"}
+    encoding = {
+        group: {
+            name: {"chunksizes": _chunk_shape(node[name], samples)}
+            for name in (*node.data_vars, "time")
+        }
+        for group, node in timed.items()
+    }
+    write_tree(
+        recording, path, overwrite, encoding=encoding, unlimited_dims={g: ["time"] for g in timed}
+    )
+    journal_path(path).unlink(missing_ok=True)
+
+
+class GrowingFile:
+    """`like` is a recording with the file's layout."""
+
+    def __init__(self, path: Path, like: xr.DataTree) -> None:
+        import h5py
+
+        self._raw = JournaledFile(path)
+        self._file = h5py.File(self._raw, "r+")
+        self._timed = _places(like)
+        self._final = _places(like.children["final"])
+        self._clocks = [self._file[f"{name}/time"] for name in like.children if name != "final"]
+        self._datasets: dict[str, Any] = {}
+        self._file.flush()
+        self._raw.commit(durable=False)  # cuts off what a killed run left past its last commit
+
+    def append(self, samples: Mapping[str, np.ndarray], times: np.ndarray) -> None:
+        if not (self._clocks and len(times)):
+            return
+        start = len(self._clocks[0])
+        for clock in self._clocks:
+            clock.resize(start + len(times), axis=0)
+            clock[start:] = times
+        for key, values in samples.items():
+            name, dims = self._timed[key]
+            dataset, axis = self._dataset(name), dims.index("time")
+            dataset.resize(start + len(times), axis=axis)
+            dataset[(slice(None),) * axis + (slice(start, None),)] = values
+            self._raw.check()
+
+    def commit(
+        self, final: Mapping[str, np.ndarray], step: int, complete: bool, durable: bool
+    ) -> None:
+        for key, values in final.items():
+            self._dataset(self._final[key][0])[...] = values
+        self._file["final"].attrs.modify("step", [step])
+        self._file.attrs.modify("complete", [int(complete)])
+        self._file.flush()
+        self._raw.commit(durable)
+
+    def close(self) -> None:
+        self._raw.hold_back()
+        self._file.close()
+        self._raw.close()
+
+    def _dataset(self, name: str) -> Any:
+        if name not in self._datasets:
+            self._datasets[name] = self._file[name]
+        return self._datasets[name]
+
+
+def _places(tree: xr.DataTree) -> dict[str, tuple[str, tuple[Any, ...]]]:
+    """For each "object.variable", its path in the file and its dimensions."""
+    return {
+        f"{owner}.{array.attrs['variable']}": (f"{node.path}/{name}", array.dims)
+        for owner, node in tree.children.items()
+        for name, array in node.data_vars.items()
+    }

@@ -1,0 +1,217 @@
+"""Run with the recording going to a file, in flat memory and with checkpoints."""
+
+import hashlib
+import json
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from ratesim.errors import DivergenceError, RatesimError
+from ratesim.files import check_writable
+from ratesim.running import recording_file
+from ratesim.running.in_memory import bytes_per_sample
+from ratesim.running.journal import exclusive, recover
+from ratesim.running.recording import Labeller
+from ratesim.running.recording_file import GrowingFile, open_recording
+from ratesim.running.simulation import CHUNK_BYTES, Simulation
+from ratesim.running.start import Start
+from ratesim.storage import fingerprint
+
+
+def check_target(path: Path, overwrite: bool, resume: bool, checkpoint_seconds: Any) -> None:
+    if overwrite and resume:
+        raise RatesimError("overwrite=True and resume=True contradict each other. Pass one.")
+    if not isinstance(checkpoint_seconds, int | float) or not checkpoint_seconds >= 0:
+        raise RatesimError(f"checkpoint_seconds must be a number, not {checkpoint_seconds!r}.")
+    check_writable(path, overwrite or resume, " To finish an interrupted run, pass resume=True.")
+
+
+def run_to_file(
+    simulation: Simulation,
+    labeller: Labeller,
+    path: Path,
+    *,
+    overwrite: bool,
+    resume: bool,
+    checkpoint_seconds: float,
+    progress: bool,
+) -> xr.DataTree:
+    stream = _Stream(simulation, labeller, path, overwrite)
+    try:
+        with exclusive(path):
+            if resume and path.exists():
+                recover(path)
+                stream.resume()
+            stream.run(checkpoint_seconds, progress)
+    except DivergenceError as error:
+        error.recording = open_recording(path)
+        raise
+    except OSError as error:
+        raise RatesimError(
+            f"Could not go on writing '{path}': {error}. It holds the run up to its last "
+            "checkpoint. Make room, and repeat the call with resume=True."
+        ) from error
+    return open_recording(path)
+
+
+@contextmanager
+def _deferred_interrupt() -> Iterator[list[bool]]:
+    """Note a first Ctrl-C, so that the chunk can be finished and saved. A second acts at once."""
+    asked: list[bool] = []
+
+    def note(number: int, frame: Any) -> None:
+        if asked:
+            raise KeyboardInterrupt
+        asked.append(True)
+
+    is_ours = threading.current_thread() is threading.main_thread()
+    is_ours = is_ours and signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    if is_ours:
+        signal.signal(signal.SIGINT, note)
+    try:
+        yield asked
+    finally:
+        if is_ours:
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+    if asked:
+        raise KeyboardInterrupt
+
+
+class _Stream:
+    """Samples gather in a buffer that is a whole number of the file's chunks long."""
+
+    def __init__(
+        self, simulation: Simulation, labeller: Labeller, path: Path, overwrite: bool
+    ) -> None:
+        self._simulation, self._labeller, self._job = simulation, labeller, simulation.job
+        self._path, self._overwrite = path, overwrite
+        self._identity = _identity(simulation, labeller.backend)
+        self._file: GrowingFile | None = None
+        self._exists = False
+        self._samples = simulation.sampled_steps(self._job.steps.start, self._job.steps.stop)
+        sizes = bytes_per_sample(self._job, constants=True)
+        room = max(1, min(len(self._samples), CHUNK_BYTES // (8 + sum(sizes.values()))))
+        self._chunk = recording_file.samples_per_chunk(max(sizes.values(), default=8), room)
+        self._length = room - room % self._chunk
+        self._buffers = simulation.buffers(self._length)
+        self._written = 0
+
+    def resume(self) -> None:
+        with open_recording(self._path) as recording:
+            found = json.loads(recording.attrs.get("run", "{}"))
+            if changed := [key for key, value in self._identity.items() if found.get(key) != value]:
+                raise RatesimError(
+                    f"'{self._path}' was recorded with another {', '.join(changed)}, so this call "
+                    "cannot resume it. Repeat the original call, or choose another path."
+                )
+            start = Start.read(recording)
+            if start.step > self._job.steps.stop:
+                raise RatesimError(f"'{self._path}' already goes beyond this duration.")
+            self._simulation.engine.write(self._job.carried_values(start))
+        self._simulation.step, self._exists = start.step, True
+        self._written = self._taken()
+
+    def run(self, checkpoint_seconds: float, progress: bool) -> None:
+        simulation, steps = self._simulation, self._job.steps
+        started = saved_at = time.monotonic()
+        try:
+            with _deferred_interrupt() as interrupted:
+                for count in simulation.chunks(progress, 0, self._steps_that_fit):
+                    try:
+                        out = {
+                            s: a[:, self._taken() % self._length :]
+                            for s, a in self._buffers.items()
+                        }
+                        simulation.advance(count, out, is_last=True)
+                    except DivergenceError:
+                        self._commit(complete=False, durable=True)
+                        raise
+                    now, complete = time.monotonic(), simulation.step == steps.stop
+                    if (
+                        complete
+                        or interrupted
+                        or not self._exists
+                        or now - saved_at >= checkpoint_seconds
+                    ):
+                        # Waiting for the disk is not worth it for a few seconds of work.
+                        self._commit(complete, durable=now - started > 5)
+                        saved_at = time.monotonic()
+                    elif self._taken() % self._length == 0:
+                        self._append()
+                    if interrupted:
+                        break
+        finally:
+            if self._file:
+                self._file.close()
+
+    def _taken(self) -> int:
+        return len(self._simulation.sampled_steps(self._job.steps.start, self._simulation.step))
+
+    def _steps_that_fit(self) -> int:
+        end_of_buffer = (self._taken() // self._length + 1) * self._length
+        return self._samples.start + end_of_buffer * self._samples.step - self._simulation.step
+
+    def _pending(self) -> tuple[dict[str, np.ndarray], range]:
+        steps = self._samples[self._written : self._taken()]
+        arrays = {
+            slot: array[:, self._written % self._length :] for slot, array in self._buffers.items()
+        }
+        return self._labeller.samples(arrays, self._simulation.engine.read, steps), steps
+
+    def _recording(self) -> xr.DataTree:
+        final = self._labeller.final_values(self._simulation.engine.read, self._simulation.step)
+        return self._labeller.tree(*self._pending(), final, self._simulation.step)
+
+    def _append(self) -> GrowingFile:
+        self._file = self._file or GrowingFile(self._path, self._recording())
+        samples, steps = self._pending()
+        self._file.append(samples, self._labeller.times(steps).values)
+        self._written = self._taken()
+        return self._file
+
+    def _commit(self, complete: bool, durable: bool) -> None:
+        if self._exists:
+            read, step, varying = (
+                self._simulation.engine.read,
+                self._simulation.step,
+                self._job.plan.varying,
+            )
+            changing = [
+                variable for variable in self._job.final if self._job.slot(variable) in varying
+            ]
+            self._append().commit(
+                self._labeller.final_values(read, step, changing), step, complete, durable
+            )
+            return
+        recording = self._recording()
+        recording.attrs |= {"complete": int(complete), "run": json.dumps(self._identity)}
+        recording_file.create(recording, self._path, self._overwrite, self._chunk)
+        self._written, self._exists = self._taken(), True
+
+
+def _identity(simulation: Simulation, backend: str) -> dict[str, Any]:
+    """What a call must repeat to resume a file. Only the duration may grow."""
+    job, inputs = simulation.job, hashlib.sha256(repr(simulation.job.batch.sizes).encode())
+    for name, given in sorted(job.signals.items()):
+        inputs.update(repr((name, given.dims, given.data.shape)).encode())
+        for array in (*given.data, np.zeros(0) if given.starts is None else given.starts):
+            inputs.update(np.ascontiguousarray(array))
+    inputs.update(repr([label.values.tolist() for label in job.batch.coords.values()]).encode())
+    return {
+        "network": fingerprint(job.model, hashlib.sha256()).hexdigest(),
+        "inputs": inputs.hexdigest(),
+        "record": sorted(variable.key for variable in job.recorded),
+        "every": simulation.every,
+        "start": job.steps.start,
+        "seed": job.seed,
+        "plastic": job.plastic,
+        "dtype": job.dtype.name,
+        "backend": backend,
+    }
