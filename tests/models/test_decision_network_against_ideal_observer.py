@@ -7,11 +7,15 @@ import ratesim as rs
 from ratesim import models, ms, second
 
 
+def batches(epoch):
+    for number in range(10):
+        evidence, answers = models.decision_trials(64, seed=10 * epoch + number)
+        yield {"sensors.evidence": evidence}, answers
+
+
 @pytest.fixture(scope="module")
 def trained():
-    trials = [models.decision_trials(64, seed) for seed in range(120)]
-    batches = [({"sensors.evidence": evidence}, answers) for evidence, answers in trials]
-    options = {"steps": 50, "lr": 0.01, "clip": 1.0}
+    options = {"epochs": 12, "steps": 50, "lr": 0.01, "schedule": "cosine", "clip": 1.0}
     return rs.train(models.decision_network(), batches, models.decision_loss, **options)[0]
 
 
