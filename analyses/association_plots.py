@@ -92,7 +92,7 @@ def plot_ratios(summary: xr.Dataset, *, ax: Axes | None = None) -> Axes:
     (dim,) = summary["median"].dims
     labels = [plain(label) for label in summary[dim].values]
     bars = ax.bar(labels, summary["median"] - 1, bottom=1, yerr=summary.mad, color=BLUE, capsize=3)
-    ax.bar_label(bars, ["*" if p < 0.01 else "" for p in summary.p.values])
+    ax.bar_label(bars, ["*" if p < 0.01 else "" for p in summary.p.values], padding=3)
     ax.axhline(1, color="black", lw=1)
     ax.use_sticky_edges = False
     ax.margins(y=0.15)

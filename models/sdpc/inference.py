@@ -57,7 +57,7 @@ def infer(
         if start is not None and name in start.children:
             if state not in start[name]:
                 raise rs.RatesimError("`start` must come from a network with the same dynamics.")
-            given[f"{name}.{state}"] = start[name][state].reset_coords(drop=True)
+            given[f"{name}.{state}"] = start[name][state]
     return net.settle(
         inputs=given,
         tol=tol,
