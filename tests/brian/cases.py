@@ -60,7 +60,7 @@ def conductances():
     """Physical units, a driving force at each synapse, and short-term depression."""
     cell = """
         dv/dt = (g_leak * (E_leak - v) + I_syn + I_ext) / C : volt
-        r = r_max / (1 + exp(-(v + 55*mV) / (4*mV))) : Hz
+        r = r_max / (1 + exp(-(v + 55*mvolt) / (4000*uvolt))) : Hz
         I_syn : amp
         I_ext : amp (constant)
     """
@@ -88,7 +88,7 @@ def kuramoto():
     """
     cells = rs.Population(8, cell, name="cells", params={"f0": 5 * Hz})
     cells.phase, cells.K = 3 * scattered(8), 60 * Hz
-    line = "pull_post = w * sin(phase_pre - phase_post) / (1 + abs(i - j)) : 1 (summed)"
+    line = "pull_post = w * sin(phase_pre - phase_post) / (N_incoming + abs(i - j)) : 1 (summed)"
     w = scipy.sparse.csr_array(scattered(5, 6).clip(0))
     return rs.Network(cells, rs.Synapses(cells[:6], cells[3:], line, w=w), dt=1 * ms)
 
