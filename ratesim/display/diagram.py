@@ -1,6 +1,7 @@
 """A wiring diagram: populations on a circle, and a curve for each projection."""
 
 from collections import Counter
+from typing import Literal
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -31,7 +32,7 @@ _OUTLINES = {
     "s": np.array([0.14j, -0.28 + 0.14j, -0.28 - 0.14j, -0.14j]),
     "x": np.outer(1j ** np.arange(4), [0.16 + 0.12j, 0.12 + 0.16j, 0.04j]).ravel() - 0.16,
 }
-_LINES = {"plastic": "--", "lesioned": ":", "": "-"}
+_LINES: dict[str, Literal["--", ":", "-"]] = {"plastic": "--", "lesioned": ":", "": "-"}
 
 
 def draw(model: Model, ax: Axes | None) -> Axes:
@@ -64,7 +65,7 @@ def draw(model: Model, ax: Axes | None) -> Axes:
         colour = STYLES[kinds.pop() if len(kinds) == 1 else Action.NONE][0]
         centre = radius * direction
         style = {"facecolor": (colour, 0.12), "edgecolor": colour, "gid": name}
-        ax.add_patch(Circle((centre.real, centre.imag), 1, **style))  # type: ignore[arg-type]
+        ax.add_patch(Circle((centre.real, centre.imag), 1, **style))
     ax.update_datalim([(-2.5, 0), (2.5, 0)])  # so that a lone population does not fill the axes
     ax.set_aspect("equal")
     ax.margins(0.04)
