@@ -1,11 +1,16 @@
 """Rate-based neural networks from equations: compiled, trainable, and labelled."""
 
+import importlib
+from typing import Any
+
 from ratesim import connect
 from ratesim.compare import compare_backends
 from ratesim.description.population import Population, Subgroup
 from ratesim.description.synapses import Synapses
 from ratesim.errors import DivergenceError, RatesimError
 from ratesim.network import Network, load
+from ratesim.running.recording_file import open_recording, save_recording
+from ratesim.sweeping.sweep import sweep
 from ratesim.training.loop import train
 from ratesim.units import Hz, ms, mV, second
 from ratesim.version import __version__
@@ -24,6 +29,16 @@ __all__ = [
     "load",
     "mV",
     "ms",
+    "open_recording",
+    "save_recording",
     "second",
+    "sweep",
     "train",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """`rs.models`, `rs.analyses` and `rs.data` are imported when they are first used."""
+    if name in ("models", "analyses", "data"):
+        return importlib.import_module(f"ratesim.{name}")
+    raise AttributeError(f"module 'ratesim' has no attribute {name!r}")

@@ -9,6 +9,7 @@ import tempfile
 import threading
 import uuid
 import warnings
+from asyncio import CancelledError
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import Any
@@ -25,7 +26,10 @@ from ratesim.sweeping.worker import limits_restored, run_part
 from ratesim.version import __version__
 
 _THREAD_VARIABLES = ("OMP", "MKL", "OPENBLAS", "NUMBA")
-_QUIET = {"distributed.scheduler.http.routes": [], "distributed.worker.http.routes": []}
+_QUIET: dict[str, Any] = {
+    "distributed.scheduler.http.routes": [],
+    "distributed.worker.http.routes": [],
+}
 _CANNOT_START = 78  # a worker's exit status, after which another would do no better
 
 # A fresh interpreter, where multiprocessing would run the user's script again in every worker.
@@ -57,18 +61,18 @@ def count_cores(client: Any, workers: int | None) -> int:
 
 
 class _LocalWorker(threading.Thread):
-    """One single-threaded worker process, which is replaced whenever it dies."""
+    """One single-threaded worker process, which is replaced up to `lives` times."""
 
-    def __init__(self, client: Client, scheduler: str, folder: str) -> None:
+    def __init__(self, client: Client, scheduler: str, folder: str, lives: int) -> None:
         super().__init__(daemon=True)
         paths = json.dumps([os.path.abspath(path) for path in sys.path])
         self._command = [sys.executable, "-P", "-c", _WORKER, paths, scheduler, folder]
         self._client, self.leave = client, threading.Event()
-        self.has_failed = False
+        self._lives, self.has_failed = lives, False
 
     def run(self) -> None:
         env = os.environ | {f"{library}_NUM_THREADS": "1" for library in _THREAD_VARIABLES}
-        while not self.leave.is_set():
+        for _ in range(self._lives):
             # In a session of its own, so that Ctrl-C reaches only the caller, which then stops it.
             with subprocess.Popen(
                 self._command, stdin=subprocess.PIPE, env=env, start_new_session=True
@@ -76,20 +80,22 @@ class _LocalWorker(threading.Thread):
                 while process.poll() is None and not self.leave.wait(0.1):
                     pass
                 process.kill()
-            if process.returncode == _CANNOT_START:
-                self.has_failed = True
-                self._client.close()
+            if self.leave.is_set():
                 return
+            if process.returncode == _CANNOT_START:
+                break
+        self.has_failed = True
+        self._client.close()  # or the sweep would wait for ever
 
 
 @contextmanager
-def _local_client(count: int) -> Iterator[Client]:
+def _local_client(count: int, parts: int) -> Iterator[Client]:
     with dask.config.set(_QUIET):
         cluster = LocalCluster(
             n_workers=0,
             host="127.0.0.1",
             protocol="tcp",
-            dashboard_address=None,  # type: ignore[arg-type]
+            dashboard_address=None,
             scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},  # or it would take port 8787
             silence_logs=logging.CRITICAL,
         )
@@ -98,14 +104,17 @@ def _local_client(count: int) -> Iterator[Client]:
         tempfile.TemporaryDirectory(prefix="ratesim-") as folder,
         Client(cluster, set_as_default=False) as client,
     ):
-        workers = [_LocalWorker(client, cluster.scheduler_address, folder) for _ in range(count)]
+        lives = 4 * parts + 10  # Dask gives a part up when it has been on four workers that died
+        workers = [
+            _LocalWorker(client, cluster.scheduler_address, folder, lives) for _ in range(count)
+        ]
         try:
             for worker in workers:
                 worker.start()
             yield client
-        except Exception as error:
+        except (Exception, CancelledError) as error:
             if any(worker.has_failed for worker in workers):
-                raise RatesimError("A worker could not start. Its error is above.") from error
+                raise RatesimError("A worker could not start, or kept dying. See above.") from error
             raise
         finally:
             for worker in workers:
@@ -129,7 +138,7 @@ def compute(
             f"The sweep cannot be sent to workers: {error}. Does reduce= use an open file, a lock "
             "or the client?"
         ) from error
-    cluster = nullcontext(client) if client else _local_client(min(cores, len(parts)))
+    cluster = nullcontext(client) if client else _local_client(min(cores, len(parts)), len(parts))
     with cluster as active, limits_restored():
         fatal = _gather(active, message, parts, receive)
     if fatal:

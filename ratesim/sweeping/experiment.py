@@ -22,7 +22,7 @@ from ratesim.running.start import Start, declared_states
 from ratesim.running.variables import find_variable, recorded_variables
 from ratesim.sweeping.grid import Grid
 from ratesim.sweeping.identity import identify
-from ratesim.sweeping.points import as_results, has_diverged, reduced
+from ratesim.sweeping.points import Block, Reduce
 from ratesim.sweeping.table import Results, Table
 from ratesim.version import FORMAT_VERSION
 
@@ -56,11 +56,12 @@ class Experiment:
         trials: int | None,
         seed: int | None,
         seeds: Any,
-        reduce: Callable[[xr.DataTree], Any] | None,
+        reduce: Reduce | None,
         together: Iterable[str],
+        vectorized: bool,
     ) -> None:
         check_backend(options["backend"], options["device"])
-        self.duration, self.reduce = duration, reduce
+        self.duration, self.reduce, self._vectorized = duration, reduce, vectorized
         self.backend, self._inputs = options["backend"], dict(inputs)
         labels = None if seeds is None else _seed_labels(seeds)
         self._build = None if isinstance(network, Network) else network
@@ -93,7 +94,8 @@ class Experiment:
             self._trials = batch.trial_numbers()[firsts]
         self._single_trial = int(batch.trial_numbers()[0])
         keys = [v.key for v in recorded_variables(network, options["record"], inputs)]
-        self._options = options | {"record": keys, "dtype": check_dtype(options["dtype"])}
+        self._options: dict[str, Any] = {**options, "record": keys}
+        self._options["dtype"] = check_dtype(options["dtype"])
 
     def _read(self, batch: Batch, origin: Start | None, steps: range) -> dict[str, Signal]:
         """Gather the batch dimensions in the order in which a run does."""
@@ -149,7 +151,7 @@ class Experiment:
     def run(self, points: range) -> Results:
         grid, table = self.grid, Table(self.grid, points)
         per_seed = grid.size // grid.sizes["seed"] if self._has_seeds else grid.size
-        for block, box in grid.blocks(points, per_seed):
+        for covered, box in grid.blocks(points, per_seed):
             network, arguments = self._arguments(box)
             recording = network.run(
                 self.duration, **arguments, **self._options, strict=False, progress=False
@@ -159,11 +161,12 @@ class Experiment:
                 path: self._relabelled(node, box, sizes)
                 for path, node in recording.to_dict().items()
             }
-            diverged = has_diverged(nodes, sizes)
+            block = Block(grid, covered, sizes, self._described(nodes))
             if self.reduce is None:
-                table.add(as_results(self._described(nodes), block, diverged, sizes, grid))
+                table.add(block.whole())
             else:
-                for results in reduced(self.reduce, nodes, block, diverged, sizes, grid):
+                apply = block.reduced_at_once if self._vectorized else block.reduced
+                for results in apply(self.reduce):
                     table.add(results)
         return table.results()
 

@@ -1,31 +1,22 @@
 """A sweep's points, numbered in order, and the parts that they are cut into."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from functools import cached_property
 from math import prod
 
-import numpy as np
 import xarray as xr
 
+from ratesim.running.batch import Batch
 
-@dataclass(frozen=True)
-class Grid:
-    sizes: dict[str, int]  # the dimensions that may be cut
-    coords: dict[str, xr.Variable]  # the labels of all batch dimensions
 
-    @property
-    def dims(self) -> tuple[str, ...]:
-        return tuple(self.sizes)
+class Grid(Batch):
+    """A batch over the dimensions that may be cut, with the labels of the others too."""
 
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return tuple(self.sizes.values())
+    def __init__(self, sizes: dict[str, int], labels: dict[str, xr.Variable]) -> None:
+        super().__init__()
+        self.sizes, self._labels = sizes, labels
 
-    @property
-    def size(self) -> int:
-        return prod(self.shape)
-
-    @property
+    @cached_property
     def point_labels(self) -> list[str]:
         """The coordinates that differ from point to point."""
         return [name for name, c in self.coords.items() if set(c.dims) & set(self.dims)]
@@ -43,10 +34,8 @@ class Grid:
             yield range(start, start + count), box
             start += count
 
-    def describe(self, point: int) -> str:
-        places = zip(self.dims, np.unravel_index(point, self.shape or (1,)), strict=False)
-        named = ", ".join(f"{dim}={self.coords[dim].values[place]}" for dim, place in places)
-        return named or "the only point"
+    def describe(self, element: int) -> str:
+        return super().describe(element) or "the only point"
 
 
 def parts_left(total: int, done: Sequence[range], size: int) -> list[range]:

@@ -16,6 +16,8 @@ import xarray as xr
 
 from ratesim.closures import captured, is_installed, methods
 from ratesim.description.model import Model
+from ratesim.description.population import Population
+from ratesim.description.synapses import Synapses
 from ratesim.storage import fingerprint
 
 
@@ -43,6 +45,10 @@ def _members(value: Any) -> list[Any]:
         return [value.to_dict(data="array")]
     if isinstance(value, Mapping):
         return list(value.items())
+    if isinstance(value, Population | Synapses):  # reading an unset variable stores its zeros
+        stored = {name: array for name, array in value.stored.items() if abs(array).sum()}
+        own = value.coords if isinstance(value, Population) else value.connection.as_given()
+        return [value.name, value.equations, sorted(stored.items()), own]
     if isinstance(value, pint.Unit):
         return [str(value)]
     if isinstance(value, ModuleType):

@@ -1,8 +1,9 @@
 """From one run's datasets to the results of its points."""
 
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import replace
-from math import prod
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
 from numbers import Real
 from typing import Any
 
@@ -15,66 +16,106 @@ from ratesim.sweeping.table import POINT, Results
 from ratesim.units import split_unit, unit_label
 
 Nodes = Mapping[str, xr.Dataset]
+Reduce = Callable[[xr.DataTree], Any]
 
 
-def has_diverged(nodes: Nodes, sizes: Mapping[str, int]) -> np.ndarray:
-    """For each point, whether what the dynamics carry from step to step has ended non-finite."""
-    diverged = np.zeros(prod(sizes.values()), bool)
-    for path, node in nodes.items():
-        for array in node.data_vars.values() if path.startswith("/final/") else ():
-            if array.attrs.get("kind", "state") == "state":
-                others = [dim for dim in array.dims if dim not in sizes]
-                finite = xr.Variable(array.dims, np.isfinite(array.values)).all(others)
-                diverged |= ~finite.set_dims(sizes).values.ravel()
-    return diverged
+@dataclass(frozen=True)
+class Block:
+    """The recording of a rectangle of points, whose extent is `sizes`."""
 
+    grid: Grid
+    points: range
+    sizes: Mapping[str, int]
+    nodes: Nodes
 
-def as_results(
-    nodes: Nodes, points: range, diverged: np.ndarray, sizes: Mapping[str, int], grid: Grid
-) -> Results:
-    """The whole recording of a rectangle of points."""
+    @cached_property
+    def diverged(self) -> np.ndarray:
+        """For each point, whether what the dynamics carry between steps has ended non-finite."""
+        diverged = np.zeros(len(self.points), bool)
+        for path, node in self.nodes.items():
+            for array in node.data_vars.values() if path.startswith("/final/") else ():
+                if array.attrs.get("kind", "state") == "state":
+                    others = [dim for dim in array.dims if dim not in self.sizes]
+                    finite = xr.Variable(array.dims, np.isfinite(array.values)).all(others)
+                    diverged |= ~finite.set_dims(self.sizes).values.ravel()
+        return diverged
 
-    def stacked(variable: xr.Variable) -> xr.Variable:
-        if not set(variable.dims) & set(sizes):
-            return variable
-        own = {dim: size for dim, size in variable.sizes.items() if dim not in sizes}
-        values = variable.set_dims({**sizes, **own}).values.reshape(len(points), *own.values())
-        return xr.Variable((POINT, *own), values, variable.attrs)
+    def whole(self) -> Results:
+        return self._stacked("DataTree", self.nodes)
 
-    flat = {}
-    for path, node in nodes.items():
-        data = {name: stacked(node.variables[name]) for name in node.data_vars}
-        coords = {n: node.variables[n] for n in node.coords if n not in grid.point_labels}
-        flat[path] = xr.Dataset(data, coords, node.attrs)
-    return Results(points, diverged, "DataTree", flat)
+    def reduced(self, reduce: Reduce) -> Iterator[Results]:
+        """The reduction sees one point at a time, so nothing it does can depend on the split."""
+        recording = xr.DataTree.from_dict(dict(self.nodes))
+        return (self._reduce_point(reduce, recording, row) for row in range(len(self.points)))
 
+    def reduced_at_once(self, reduce: Reduce) -> Iterable[Results]:
+        """One call for all the points, checked against a call for one of them."""
+        if self.diverged.any():  # a reduction need not cope with NaN
+            return self.reduced(reduce)
+        recording = xr.DataTree.from_dict(dict(self.nodes))
+        with self._blaming(self.points.start):
+            form, nodes = _datasets(reduce(recording))
+            results = self._stacked(form, {p: _plain(node, self.grid) for p, node in nodes.items()})
+        alone = self._reduce_point(reduce, recording, len(self.points) - 1)
+        for path, node in alone.nodes.items():
+            for name, expected in node.data_vars.items():
+                found = results.nodes[path].variables.get(name)
+                if self.sizes and not _ends_with(found, expected.variable):
+                    raise RatesimError(
+                        f"reduce= gives another '{name}' for a batch than for a point alone, so "
+                        "the result would depend on the split. Leave out vectorized=True, or name "
+                        "the dimensions that it works across in together=."
+                    )
+        return [results]
 
-def reduced(
-    reduce: Callable[[xr.DataTree], Any],
-    nodes: Nodes,
-    points: range,
-    diverged: np.ndarray,
-    sizes: Mapping[str, int],
-    grid: Grid,
-) -> Iterator[Results]:
-    """The reduction sees one point at a time, so nothing that it does can depend on the split."""
-    recording = xr.DataTree.from_dict(dict(nodes))
-    for point, place, lost in zip(points, np.ndindex(*sizes.values()), diverged, strict=True):
-        results = Results(range(point, point + 1), np.array([lost]))
-        if lost:
-            yield results
-            continue
+    def _reduce_point(self, reduce: Reduce, recording: xr.DataTree, row: int) -> Results:
+        points, diverged = self.points[row : row + 1], self.diverged[row : row + 1]
+        if diverged[0]:
+            return Results(points, diverged)
+        place = np.unravel_index(row, tuple(self.sizes.values()) or (1,))
+        with self._blaming(points.start):
+            form, nodes = _datasets(
+                reduce(recording.isel(dict(zip(self.sizes, place, strict=False))))
+            )
+            rows = {path: _plain(node, self.grid, (POINT,)) for path, node in nodes.items()}
+        return Results(points, diverged, form, rows)
+
+    @contextmanager
+    def _blaming(self, point: int) -> Iterator[None]:
         try:
-            value = reduce(recording.isel(dict(zip(sizes, place, strict=True))))
-            form, datasets = _datasets(value)
-            datasets = {path: _one_row(node, grid) for path, node in datasets.items()}
+            yield
         except Exception as error:
-            named = [dim for dim in sizes if repr(dim) in str(error)]
+            named = [dim for dim in self.sizes if repr(dim) in str(error)]
             hint = f" It sees one point at a time, unless together={named}." if named else ""
             raise RatesimError(
-                f"reduce= failed at {grid.describe(point)}: {type(error).__name__}: {error}{hint}"
+                f"reduce= failed at {self.grid.describe(point)}: {type(error).__name__}: "
+                f"{error}{hint}"
             ) from error
-        yield replace(results, form=form, nodes=datasets)
+
+    def _stacked(self, form: str, nodes: Nodes) -> Results:
+        def stacked(variable: xr.Variable) -> xr.Variable:
+            if not set(variable.dims) & set(self.sizes):
+                return variable
+            own = {dim: size for dim, size in variable.sizes.items() if dim not in self.sizes}
+            values = variable.set_dims({**self.sizes, **own}).values
+            shape = len(self.points), *own.values()
+            return xr.Variable((POINT, *own), values.reshape(shape), variable.attrs)
+
+        flat, labels = {}, self.grid.point_labels
+        for path, node in nodes.items():
+            data = {name: stacked(node.variables[name]) for name in node.data_vars}
+            coords = {n: stacked(node.variables[n]) for n in node.coords if n not in labels}
+            flat[path] = xr.Dataset(data, coords, node.attrs)
+        return Results(self.points, self.diverged, form, flat)
+
+
+def _ends_with(rows: xr.Variable | None, last: xr.Variable) -> bool:
+    if rows is None or (rows.dims, rows.shape[1:]) != (last.dims, last.shape[1:]):
+        return False
+    if last.dtype.kind not in "fc":
+        return rows[-1:].equals(last)
+    tolerance = np.sqrt(np.finfo(last.dtype).eps)
+    return np.allclose(rows.values[-1:], last.values, tolerance, tolerance**1.5, equal_nan=True)
 
 
 def _datasets(value: Any) -> tuple[str, Nodes]:
@@ -111,9 +152,10 @@ def _storable(attrs: Mapping[Any, Any]) -> dict[str, Any]:
     return {str(k): v if isinstance(v, Real | np.ndarray) else str(v) for k, v in plain.items()}
 
 
-def _one_row(node: xr.Dataset, grid: Grid) -> xr.Dataset:
-    """Copied, since a slice of the recording would keep all of it in memory."""
-    if clashes := {*node.data_vars, *node.dims} & set(grid.point_labels):
+def _plain(node: xr.Dataset, grid: Grid, leading: tuple[str, ...] = ()) -> xr.Dataset:
+    """What a file can hold. It is a copy, since a slice would keep its whole recording alive."""
+    own_names = {*node.data_vars, *(node.dims if leading else ())}
+    if clashes := own_names & set(grid.point_labels):
         raise ValueError(f"its result uses the name {clashes.pop()}, which labels the sweep.")
     data, coords = {}, {}
     for name, variable in node.variables.items():
@@ -121,7 +163,8 @@ def _one_row(node: xr.Dataset, grid: Grid) -> xr.Dataset:
         if hasattr(values, "units"):
             values, attrs["units"] = values.magnitude, unit_label(values.units)
         if name in node.data_vars:
-            data[name] = xr.Variable((POINT, *variable.dims), np.array(values)[None], attrs)
+            dims = (*leading, *variable.dims)
+            data[name] = xr.Variable(dims, np.array(values, ndmin=len(dims)), attrs)
         elif name not in grid.point_labels:
             coords[name] = xr.Variable(variable.dims, np.array(values), attrs)
     return xr.Dataset(data, coords, _storable(node.attrs))

@@ -122,7 +122,7 @@ def _write(tree: xr.DataTree, path: Path, overwrite: bool) -> None:
 
 def _read_part(file: Path) -> Results:
     with reading(file, "sweep part") as tree:
-        first, diverged = int(tree.attrs["first_point"]), tree["diverged"].values
+        first, diverged = int(tree.attrs["first_point"]), tree.dataset["diverged"].values
         paths = json.loads(tree.attrs["paths"])
         nodes = {path: tree.children[f"node {n}"].to_dataset() for n, path in enumerate(paths)}
         return Results(

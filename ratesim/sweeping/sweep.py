@@ -32,6 +32,7 @@ def sweep(
     seeds: int | Iterable[int] | None = None,
     reduce: Callable[[xr.DataTree], Any] | None = None,
     together: str | Iterable[str] = (),
+    vectorized: bool = False,
     client: Any = None,
     workers: int | None = None,
     part_size: int | None = None,
@@ -63,6 +64,9 @@ def sweep(
         dict of these, or an xarray object.
     together
         Batch dimensions that `reduce` is to see whole, such as "trial" to average over trials.
+    vectorized
+        Whether `reduce` can take many points at once and keep their dimensions. That saves some
+        milliseconds a point.
     client, workers
         A `distributed.Client`; or else the number of processes here, by default one for each core.
     part_size
@@ -91,7 +95,7 @@ def sweep(
     options = {"record": record, "every": every, "backend": backend, "device": device}
     experiment = Experiment(
         network, duration, inputs or {}, start, options | {"dtype": dtype, "plastic": plastic},
-        trials=trials, seed=seed, seeds=seeds, reduce=reduce, together=whole,
+        trials=trials, seed=seed, seeds=seeds, reduce=reduce, together=whole, vectorized=vectorized,
     )  # fmt: skip
     grid, cores = experiment.grid, count_cores(client, workers)
     point_bytes = experiment.bytes_per_point()
@@ -147,7 +151,7 @@ def _check_kinds(network: Any, inputs: Any, reduce: Any, counts: Mapping[str, An
     _refuse(not isinstance(inputs, Mapping | None), "inputs must be a dict, as in {'E.drive': 1}.")
     _refuse(not (reduce is None or callable(reduce)), "reduce must be a function of a recording.")
     for name, count in counts.items():
-        if count is not None and not (isinstance(count, Integral) and count > 0):
+        if count is not None and not (isinstance(count, Integral) and int(count) > 0):
             raise RatesimError(f"{name} must be a positive integer, not {count!r}.")
 
 

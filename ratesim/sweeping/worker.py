@@ -21,15 +21,14 @@ def run_part(experiment: Experiment, start: int, stop: int, version: str) -> Res
     """Dask runs one task for each core, so each gets one thread."""
     if version != __version__:
         raise RatesimError(f"A worker has ratesim {__version__}, but this process has {version}.")
-    # These limits are not lifted afterwards, since the worker's other tasks may share them.
-    threadpool_limits(1, "blas")
     if experiment.backend == "torch" or "torch" in sys.modules:
         import torch
 
-        torch.set_num_threads(1)
+        torch.set_num_threads(1)  # for good, since the worker's other tasks share it
     token = thread_limit.set(1)
     try:
-        return experiment.run(range(start, stop))
+        with threadpool_limits(1, "blas"):
+            return experiment.run(range(start, stop))
     finally:
         thread_limit.reset(token)
 

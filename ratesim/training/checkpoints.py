@@ -122,7 +122,7 @@ class Checkpoint:
         )
         changed += [key for was, now in groups for key in was if was[key] != now.get(key, was[key])]
         if "schedule" in tree.children:
-            factors = tree["schedule/factor"].values[: len(self._factors)]
+            factors = tree.children["schedule"].dataset["factor"].values[: len(self._factors)]
             if not np.allclose(factors, self._factors[: len(factors)], rtol=1e-12, atol=0):
                 changed.append("schedule")
         return list(dict.fromkeys(changed))

@@ -40,6 +40,7 @@ def train(
     exact: bool = True,
     dtype: Any = "float32",
     device: Any = None,
+    compile: bool = False,
     seed: int | None = None,
     progress: bool = True,
 ) -> tuple[Network, xr.Dataset]:
@@ -77,6 +78,8 @@ def train(
     exact
         Whether resuming raises if the data, the loss or a setting is not what it was. If false,
         training goes on from the saved weights and optimiser state all the same.
+    compile
+        Run blocks of steps through `torch.compile`, as CUDA graphs on a GPU.
     seed
         Fixes the noise, which is drawn afresh for each batch. By default the network's.
 
@@ -98,7 +101,7 @@ def train(
     lr, clip = float(lr), None if clip is None else float(clip)
     stepper = Stepper(
         network, loss, optimizer=optimizer, lr=lr, clip=clip, recompute=recompute, seed=seed,
-        dtype=dtype, device=device,
+        dtype=dtype, device=device, compile=compile,
     )  # fmt: skip
     store = None
     if checkpoint is not None:

@@ -48,7 +48,8 @@ def _members(value: Any) -> list[Any]:
 
 
 def _reachable(roots: list[Any]) -> Iterator[Any]:
-    seen, waiting = {}, deque(roots)
+    seen: dict[int, Any] = {}  # holds each object, so that its id is not used again
+    waiting = deque(roots)
     while waiting and len(seen) < _OBJECTS:
         value = waiting.popleft()
         if id(value) not in seen:

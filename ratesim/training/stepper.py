@@ -131,6 +131,7 @@ class Stepper:
         seed: int,
         dtype: Any,
         device: Any,
+        compile: bool = False,
     ) -> None:
         self.processes = Processes.join(device)
         self.module = _Module(network, check_dtype(dtype), self.processes.device)

@@ -2,9 +2,12 @@
 
 import itertools
 import os
+import shutil
 import subprocess
 import sys
 import textwrap
+from operator import itemgetter
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -149,6 +152,14 @@ def test_a_reduction_sees_one_labelled_point(sweep):
     xr.testing.assert_allclose(spread.drop_vars("diverged"), r.std("trial"))
 
 
+def test_a_vectorized_reduction_gives_the_same_or_is_refused(sweep):
+    options = {"trials": 4, "seeds": 2, "reduce": mean_rate, "part_size": 7}
+    xr.testing.assert_identical(sweep(vectorized=True, **options), sweep(**options))
+    options["reduce"] = lambda rec: mean_rate(rec) * 0 + rec["P"].r.size
+    with pytest.raises(rs.RatesimError, match="would depend on the split"):
+        sweep(vectorized=True, **options)
+
+
 def test_types_units_and_labels_may_vary_with_the_point(sweep):
     mixed = sweep(reduce=lambda rec: float(rec["P"]["level"]) or 0)
     assert mixed.values.tolist() == [0, 0.5, 1]
@@ -265,6 +276,16 @@ def test_foreign_and_newer_files_are_left_alone(sweep, tmp_path, monkeypatch):
         assert path.read_bytes() == before
 
 
+@pytest.mark.parametrize(("name", "left"), [("finished.nc", []), ("begun.nc", [2])])
+def test_files_of_format_1_still_serve(sweep, name, left, computed, tmp_path):
+    """They were written by this same call, the second with its last part missing."""
+    shutil.copytree(Path(__file__).with_name("sweep_format_1"), tmp_path, dirs_exist_ok=True)
+    net = rs.Network(rs.Population(1, "dr/dt = drive \n drive : 1", name="P"), dt=0.5)
+    result = sweep(net, 1, reduce=itemgetter("final/P/r"), to=tmp_path / name)
+    assert result.values.tolist() == [[0], [0.5], [1]]
+    assert computed == left
+
+
 def test_a_task_uses_one_thread_and_gives_the_limits_back(sweep, monkeypatch):
     import torch
 
@@ -294,6 +315,7 @@ def test_a_task_uses_one_thread_and_gives_the_limits_back(sweep, monkeypatch):
         ({"trials": 2, "reduce": lambda rec: rec["P"].r.mean("trial")}, r"together=\['trial'\]"),
         ({"reduce": lambda rec: None}, "failed at level=.*gave NoneType"),
         ({"reduce": lambda rec: np.ones(int(rec["P"]["level"]) + 1)}, "another shape"),
+        ({"reduce": lambda rec: rec["P"].r.mean(), "vectorized": True}, "depend on the split"),
         ({"duration": 1e8, "trials": 1000}, "GB of memory is free.*reduce="),
     ],
 )

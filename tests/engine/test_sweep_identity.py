@@ -15,6 +15,7 @@ WINDOW = slice(1, 5)
 NAMES = {"E", "I", "PV"}
 WEIGHTS = xr.DataArray(np.ones(3), coords={"unit": [0, 1, 2]})
 LIMIT = 5 * rs.Hz
+CELLS = rs.Population(2, "dr/dt = -r", name="E")
 
 class Scale:
     offset = 0.25
@@ -31,7 +32,7 @@ def depth(n):
 
 def summary(rec, how, power=2):
     rates = [rec[name].r.sel(time=WINDOW) @ WEIGHTS for name in NAMES]
-    return scale(how(rates) ** power) + depth(3) > LIMIT
+    return scale(how(rates) ** power) + depth(3) > LIMIT * CELLS.size
 
 reduce = functools.partial(summary, how=np.mean)
 """
@@ -55,6 +56,7 @@ def identity_of(source):
         ("* x", "/ x"),
         ("Scale(2)", "Scale(3)"),
         ("+ 1 if", "+ 2 if"),
+        ("Population(2", "Population(3"),
         ("power=2", "power=3"),
         (".r.sel", ".v.sel"),
         ("np.mean", "np.median"),
@@ -65,7 +67,7 @@ def test_whatever_it_reads_counts(old, new):
 
 
 def test_its_place_and_its_process_do_not():
-    script = f"# moved down\nunrelated = 1\n{SOURCE}\ndepth(2), WEIGHTS.sel(unit=1)\n"
+    script = f"# moved down\nunrelated = 1\n{SOURCE}\nCELLS.r, depth(2), WEIGHTS.sel(unit=1)\n"
     script += "from ratesim.sweeping.identity import identify\nprint(identify(reduce))"
     env = os.environ | {"PYTHONHASHSEED": "1"}
     printed = subprocess.check_output([sys.executable, "-c", script], env=env, text=True)
