@@ -42,6 +42,12 @@ class Clock:
         numerator, denominator = self.ratio
         return steps * numerator / denominator
 
+    def times(self, steps: range) -> np.ndarray:
+        times = np.arange(steps.start, steps.stop, steps.step, dtype=np.float64)
+        times *= self.ratio[0]
+        times /= self.ratio[1]
+        return times
+
     def describe(self, time: float) -> str:
         return f"{time:.12g}" if self.unit == ONE else f"{time:.12g} {label(self.unit)}"
 

@@ -79,6 +79,7 @@ class Network(Model):
         backend: str = "numba",
         device: Any = None,
         dtype: Any = "float64",
+        compile: bool = False,
         plastic: bool = True,
         start: xr.DataTree | None = None,
         to: PathLike | None = None,
@@ -108,6 +109,8 @@ class Network(Model):
             The time between samples. By default one step.
         backend, device, dtype
             "numba", "torch" or "numpy"; a torch device; "float64" or "float32".
+        compile
+            On torch, run blocks of steps through `torch.compile`, as CUDA graphs on a GPU.
         plastic
             False freezes the weights.
         start
@@ -123,7 +126,7 @@ class Network(Model):
         progress
             Whether a run that takes seconds shows a bar.
         """
-        check_backend(backend, device)
+        check_backend(backend, device, compile)
         if to is not None:
             check_target(as_path(to), overwrite, resume, checkpoint_seconds)
         elif resume:
@@ -136,7 +139,7 @@ class Network(Model):
         )  # fmt: skip
         if to is None:
             check_fits(job, interval)
-        simulation = Simulation(job, backend, device, interval, strict)
+        simulation = Simulation(job, backend, device, interval, strict, compile)
         if to is None:
             return run_in_memory(simulation, Labeller(job, backend), progress)
         return run_to_file(
@@ -199,11 +202,13 @@ class Network(Model):
         take_state(twin, recording)
         return twin
 
-    def to_torch(self, dtype: Any = "float64", device: Any = None) -> "NetworkModule":
+    def to_torch(
+        self, dtype: Any = "float64", device: Any = None, *, compile: bool = False
+    ) -> "NetworkModule":
         """A `torch.nn.Module` whose parameters are the trainable weights and parameters."""
         from ratesim.training.module import NetworkModule
 
-        return NetworkModule(self, check_dtype(dtype), device)
+        return NetworkModule(self, check_dtype(dtype), device, compile)
 
     def vector_field(
         self,

@@ -22,9 +22,13 @@ def check_dtype(dtype: Any) -> np.dtype:
     return np.dtype(name)
 
 
-def check_backend(backend: str, device: Any) -> None:
+def check_backend(backend: str, device: Any, compile: bool = False) -> None:
     if backend not in BACKENDS:
         raise RatesimError(f"Unknown backend {backend!r}. {suggest(str(backend), BACKENDS)}")
+    if compile and backend != "torch":
+        raise RatesimError(
+            "compile=True is for backend='torch'. The numba backend always compiles."
+        )
     if backend != "torch" and device is not None and str(device) != "cpu":
         raise RatesimError(
             f"The {backend} backend runs on the CPU only. For device={device!r} (CUDA or another "
@@ -33,7 +37,13 @@ def check_backend(backend: str, device: Any) -> None:
 
 
 def start_engine(
-    backend: str, plan: Plan, values: Values, batch: int, dtype: np.dtype, device: Any
+    backend: str,
+    plan: Plan,
+    values: Values,
+    batch: int,
+    dtype: np.dtype,
+    device: Any,
+    compile: bool = False,
 ) -> Engine:
     """An engine at the state in `values`. Each backend is imported only when it is used."""
     if backend == "numba":
@@ -45,6 +55,10 @@ def start_engine(
     if backend == "torch":
         from ratesim.backends.torch_arrays import TorchArrays
 
+        if compile:
+            from ratesim.backends.torch_blocks import BlockEngine
+
+            return BlockEngine(plan, values, TorchArrays(dtype, device))
         return InterpretedEngine(plan, values, TorchArrays(dtype, device))
     from ratesim.backends.numpy_arrays import NumpyArrays
 

@@ -224,18 +224,22 @@ class InterpretedEngine:
         machine.step = chunk.first
         # Samples gather where the arrays live, and come back in one piece.
         buffers = {slot: arrays.full(out.shape, 0.0) for slot, out in chunk.out.items()}
-        first_sample = -(-chunk.first // chunk.every)
+        with arrays.simulating():
+            self._take_steps(chunk, buffers)
+        for slot, buffer in buffers.items():
+            chunk.out[slot][...] = arrays.to_numpy(buffer)
+
+    def _take_steps(self, chunk: Chunk, buffers: dict[Slot, Array]) -> None:
+        """Those of the chunk's steps that are left."""
+        machine, first_sample = self._machine, -(-chunk.first // chunk.every)
 
         def record() -> None:
             for slot, buffer in buffers.items():
                 buffer[:, machine.step // chunk.every - first_sample] = machine.values[slot]
 
-        with arrays.simulating():
-            for step in chunk.steps:
-                is_last = chunk.is_last and step == chunk.steps[-1]
-                machine.take_step(None if step % chunk.every else record, is_last)
-        for slot, buffer in buffers.items():
-            chunk.out[slot][...] = arrays.to_numpy(buffer)
+        for step in range(machine.step, chunk.steps.stop):
+            is_last = chunk.is_last and step == chunk.steps[-1]
+            machine.take_step(None if step % chunk.every else record, is_last)
 
     def read(self, slot: Slot) -> np.ndarray:
         return self._arrays.to_numpy(self._machine.values[slot])

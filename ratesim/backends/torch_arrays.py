@@ -1,5 +1,6 @@
 """The interpreter's operations in torch: differentiable, and on any device."""
 
+import copy
 import operator
 import warnings
 from collections.abc import Callable
@@ -72,11 +73,18 @@ class TorchArrays:
         self.dtype = getattr(torch, dtype.name)
         self.device = find_device(device)
         self.pool_gradients = pool_gradients
+        self._is_traced = False
         try:
             self.full((1,), 0.0)
         except (RuntimeError, TypeError, AssertionError, ImportError) as error:
             reason = str(error).partition("\n")[0][:200]
             raise RatesimError(f"torch cannot use {dtype} on '{device}': {reason}") from error
+
+    def for_tracing(self) -> "TorchArrays":
+        """A version whose choices depend on no tensor's values, and that uses plain operations."""
+        traced = copy.copy(self)
+        traced.pool_gradients, traced._is_traced = False, True
+        return traced
 
     def convert(self, values: Any) -> Tensor:
         if isinstance(values, np.ndarray) and min(values.strides, default=0) < 0:
@@ -112,12 +120,12 @@ class TorchArrays:
         if isinstance(wiring, Convolution):
             return convolution(wiring, weights)
         if isinstance(wiring, Sparse):
-            return sparse_product(wiring, weights)
+            return sparse_product(wiring, weights, compress=not self._is_traced)
         return dense_product(weights.reshape(wiring.shape), self.pool_gradients)
 
     def has_no_negative(self, values: Tensor) -> bool:
         # On an accelerator, the host would have to wait for the answer.
-        return values.is_cpu and bool(values.detach().min() >= 0)
+        return values.is_cpu and not self._is_traced and bool(values.detach().min() >= 0)
 
     def guard(self, values: Tensor, used: Tensor) -> Tensor:
         return torch.where(used, values, values.detach()) if values.requires_grad else values

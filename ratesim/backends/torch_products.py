@@ -35,7 +35,7 @@ def convolution(wiring: Convolution, weights: Tensor) -> Multiplier:
     return multiply
 
 
-def sparse_product(wiring: Sparse, weights: Tensor) -> Multiplier:
+def sparse_product(wiring: Sparse, weights: Tensor, compress: bool) -> Multiplier:
     ends = {
         side: torch.tensor(units, dtype=torch.int64, device=weights.device)
         for side, units in (("row", wiring.row_of), ("column", wiring.column_of))
@@ -52,7 +52,7 @@ def sparse_product(wiring: Sparse, weights: Tensor) -> Multiplier:
 
     def multiply(values: Tensor, into: Side) -> Tensor:
         source: Side = "column" if into == "row" else "row"
-        if torch.is_grad_enabled() or weights.device.type not in ("cpu", "cuda"):
+        if torch.is_grad_enabled() or not compress or weights.device.type not in ("cpu", "cuda"):
             terms = values.index_select(1, ends[source]) * weights
             return values.new_zeros(len(values), sizes[into]).index_add(1, ends[into], terms)
         return (compressed(into, source) @ values.T.contiguous()).T

@@ -37,15 +37,18 @@ def build_plan(
             "(Stratonovich).",
         )
     rules = in_order(system.rules)
+    hoister = _Hoister(system, rules)
     rates = {state: Slot(f"{state.name} rate", state.space) for state in system.derivatives}
-    derive = tuple(replace(rule, target=rates[state]) for state, rule in system.derivatives.items())
+    derive = tuple(
+        replace(rule, target=rates[state], operand=hoister.without_division(rule.operand))
+        for state, rule in system.derivatives.items()
+    )
     advance = (
         *(_exponential_step if integrator.exponential else _runge_kutta_step)(
             system, integrator, rules, derive
         ),
         *system.after_step,
     )
-    hoister = _Hoister(system, rules, advance)
     ordered, derive, advance = (hoister.lighten(part) for part in (rules, derive, advance))
 
     evaluate = needed(ordered, _reads(derive + advance))
@@ -163,15 +166,23 @@ def _own_coefficient(system: System, rules: Operations, state: Slot) -> Expressi
 class _Hoister:
     """Moves what does not change during a run out of the step, into `setup`."""
 
-    def __init__(self, system: System, rules: Operations, advance: Operations) -> None:
+    def __init__(self, system: System, rules: Operations) -> None:
         self.setup: list[Operation] = []
-        self._constant = set(system.values) - set(system.rules) - _targets(advance)
+        self._constant = set(system.values) - set(system.rules) - set(system.derivatives)
         self._hoisted: dict[tuple[Expression, str], Slot] = {}
         for rule in rules:
             fixed = not isinstance(rule, Load) and self._constant.issuperset(rule.reads())
             if fixed and not any(isinstance(leaf, Time) for leaf in rule.leaves()):
                 self._constant.add(rule.target)
                 self.setup.append(rule)
+
+    def without_division(self, rate: Expression) -> Expression:
+        """`f / tau` as `f * (1 / tau)`. Only in a rate, where the integrator rounds again anyway."""
+        if isinstance(rate, Call) and rate.function == "div":
+            change, divisor = rate.arguments
+            if self._constant.issuperset(leaves(divisor)):
+                return call("mul", change, call("div", UNITY, divisor))
+        return rate
 
     def lighten(self, operations: Operations) -> Operations:
         """The operations that vary, with their costly constant terms replaced by slots."""
@@ -194,7 +205,7 @@ class _Hoister:
             arguments = [self._lighten(argument, target) for argument in expression.arguments]
             return Call(expression.function, tuple(arguments))
         functions = {node.function for node in nodes(expression) if isinstance(node, Call)}
-        if functions <= set(OPERATORS) - {"pow"}:
+        if functions <= set(OPERATORS) - {"pow", "div"}:
             return expression
         key = expression, target.space.name
         if key not in self._hoisted:

@@ -92,13 +92,13 @@ class Operation:
             elif isinstance(leaf, Delayed):
                 yield leaf.history.ring
 
-    def renamed(self, slots: Mapping[Slot, Slot], time: Time) -> Self:
+    def renamed(self, slots: Mapping[Slot, Slot], time: Time | None = None) -> Self:
         def change(leaf: Expression) -> Expression:
             if isinstance(leaf, At):
                 return At(slots.get(leaf.slot, leaf.slot), leaf.side)
             if isinstance(leaf, Slot):
                 return slots.get(leaf, leaf)
-            return time if isinstance(leaf, Time) else leaf
+            return time if time and isinstance(leaf, Time) else leaf
 
         operand = None if self.operand is None else map_leaves(self.operand, change)
         return replace(self, target=slots.get(self.target, self.target), operand=operand)

@@ -41,8 +41,7 @@ class Labeller:
 
     def times(self, steps: range) -> xr.Variable:
         clock = self.job.model.clock
-        times = clock.time(np.arange(steps.start, steps.stop, steps.step, dtype=np.float64))
-        return xr.Variable("time", times, {"units": unit_label(clock.unit)})
+        return xr.Variable("time", clock.times(steps), {"units": unit_label(clock.unit)})
 
     def samples(
         self, arrays: Mapping[Slot, np.ndarray], read: Reader, steps: range

@@ -1,5 +1,6 @@
 """Advance a job in chunks: short enough for Ctrl-C and a progress bar, and checked for NaN."""
 
+import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -20,15 +21,19 @@ QUIET_SECONDS = 2.0  # shorter work shows no progress bar
 
 
 def progress_bar(total: int | None, unit: str, wanted: bool, **options: Any) -> Any:
-    return tqdm(
-        total=total, unit=unit, delay=QUIET_SECONDS, disable=not wanted, leave=False, **options
-    )
+    pause = 0.1 if sys.stderr.isatty() else QUIET_SECONDS  # a log keeps every update
+    options |= {"delay": QUIET_SECONDS, "mininterval": pause, "leave": False}
+    return tqdm(total=total, unit=unit, disable=not wanted, **options)
 
 
 class Simulation:
-    def __init__(self, job: Job, backend: str, device: Any, every: int, strict: bool) -> None:
+    def __init__(
+        self, job: Job, backend: str, device: Any, every: int, strict: bool, compile: bool = False
+    ) -> None:
         self.job, self.every, self.strict = job, every, strict
-        self.engine = start_engine(backend, job.plan, job.values, job.batch.size, job.dtype, device)
+        self.engine = start_engine(
+            backend, job.plan, job.values, job.batch.size, job.dtype, device, compile
+        )
         self.step = job.steps.start
         self._seconds = 0.0  # that the last chunk took
 

@@ -28,6 +28,7 @@ from ratesim.training.tensors import FlatInputs, flat_input, shaped_output
 from ratesim.training.trainables import find_trainables
 
 if TYPE_CHECKING:
+    from ratesim.backends.torch_blocks import Blocks
     from ratesim.network import Network
 
 
@@ -39,6 +40,7 @@ class _Program:
     plan: Plan
     recorded: list[Variable]
     values: dict[Slot, Tensor]
+    blocks: "Blocks | None"
 
 
 class NetworkModule(torch.nn.Module):
@@ -50,14 +52,16 @@ class NetworkModule(torch.nn.Module):
 
     _like: Tensor
 
-    def __init__(self, network: "Network", dtype: np.dtype, device: Any) -> None:
+    def __init__(
+        self, network: "Network", dtype: np.dtype, device: Any, compile: bool = False
+    ) -> None:
         super().__init__()
         arrays = TorchArrays(dtype, device)
         self._network = network.copy()
         self._trainables = {t.variable.key: t for t in find_trainables(self._network)}
         self._variables: dict[str, Variable] = {}
         self._programs: dict[tuple, _Program] = {}
-        self._calls = 0
+        self._calls, self._compiles = 0, compile
         # Follows module.to(), even if nothing is trainable.
         self.register_buffer("_like", arrays.full((), 0.0), persistent=False)
         for key, trainable in self._trainables.items():
@@ -153,7 +157,7 @@ class NetworkModule(torch.nn.Module):
             if span.start == 0:
                 machine.run(program.plan.prime + program.plan.setup)
             machine.own_rings()
-            samples = _take_steps(machine, len(span))
+            samples = _take_steps(machine, len(span), program.blocks)
             kept = (set(machine.values) - program.plan.varying) | set(program.plan.carried)
             return {slot: machine.values[slot] for slot in kept}, samples
 
@@ -228,7 +232,9 @@ class NetworkModule(torch.nn.Module):
             plan = build_plan(system, self._network.method, [system.slots[v.key] for v in recorded])
             fixed = [slot for slot in plan.values if slot.name not in self._trainables]
             values = {slot: arrays.convert(plan.values[slot]) for slot in fixed}
-            self._programs[key] = _Program(system, plan, recorded, values)
+            self._programs[key] = _Program(
+                system, plan, recorded, values, _blocks(plan) if self._compiles else None
+            )
         return self._programs[key]
 
 
@@ -246,7 +252,16 @@ def _parameter_name(key: str) -> str:
     return key.replace(".", ":")  # torch keeps the dot for submodules
 
 
-def _take_steps(machine: Interpreter, count: int) -> list[Tensor]:
+def _blocks(plan: Plan) -> "Blocks":
+    from ratesim.backends.torch_blocks import Blocks  # slow to import
+
+    return Blocks(plan)
+
+
+def _take_steps(machine: Interpreter, count: int, blocks: "Blocks | None") -> list[Tensor]:
+    if blocks:
+        parts = [blocks.take(machine, n, machine.plan.recorded) for n in blocks.lengths(count)]
+        return [_joined(taken, torch.cat) for taken in zip(*parts, strict=True)]
     samples: dict[Slot, list[Tensor]] = {slot: [] for slot in machine.plan.recorded}
 
     def record() -> None:

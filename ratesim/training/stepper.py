@@ -134,7 +134,7 @@ class Stepper:
         compile: bool = False,
     ) -> None:
         self.processes = Processes.join(device)
-        self.module = _Module(network, check_dtype(dtype), self.processes.device)
+        self.module = _Module(network, check_dtype(dtype), self.processes.device, compile)
         self._parameters = list(self.module.parameters())
         if not self._parameters:
             raise RatesimError(

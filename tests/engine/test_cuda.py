@@ -62,3 +62,19 @@ def test_the_time_loop_never_waits_for_the_device():
         return sum(event.count for event in profile.key_averages() if "Synchronize" in event.key)
 
     assert synchronisations(30) == synchronisations(10)
+
+
+@pytest.mark.parametrize("seed", [0, 1, 2])
+def test_cuda_graphs_agree_with_numpy(seed):
+    network, _ = random_network(seed)
+    graphed = network.run(20, trials=2, compile=True, **ON_GPU)
+    assert_trees_close(graphed, network.run(20, trials=2, backend="numpy"), 1e-8)
+
+
+def test_training_with_cuda_graphs_gives_the_same_weights():
+    batches = [{"P.drive": np.random.default_rng(0).normal(size=(4, 40, 5))}] * 5
+    options = {"loss": lambda out: out["P.r"].square().mean(), "dtype": "float64", "device": "cuda"}
+    eager, graphed = (
+        rs.train(recurrent(trainable=True), batches, compile=c, **options)[0] for c in (False, True)
+    )
+    np.testing.assert_allclose(graphed["P_to_P"].w, eager["P_to_P"].w, atol=1e-8)

@@ -14,7 +14,7 @@ from ratesim.backends.compiled.memory import LONGEST_FLAT, Memory
 from ratesim.backends.compiled.products import SMALLEST_BLAS_TILE, ProductBuilder, blas_pools
 from ratesim.backends.compiled.source import CLOCK, STORES, write_kernel
 from ratesim.backends.compiled.table import Invocation, Rows, Table, aligned_zeros
-from ratesim.backends.compiled.threads import YIELD_ADDRESS, divide, run_together
+from ratesim.backends.compiled.threads import YIELD_ADDRESS, Crowding, divide, run_together
 from ratesim.backends.interpreter import Interpreter
 from ratesim.backends.numpy_arrays import NumpyArrays
 from ratesim.backends.protocol import Chunk, Values
@@ -45,6 +45,7 @@ class CompiledEngine:
         }
         self.write({slot: values[slot] for slot in plan.carried})
         self._prepared: dict[Any, Any] = {}
+        self._crowding = Crowding()
         self._bind()
 
     def read(self, slot: Slot) -> np.ndarray:
@@ -84,7 +85,8 @@ class CompiledEngine:
                 self._table.put(position, Rows([chunk.out[slot]], whole_batch=True))
         division, table_for = self._division, self._table.frozen()
         work = division.nanoseconds * self._batch * chunk.count
-        workers = division.workers if work > _WORTH_THREADS else 1
+        alone = work <= _WORTH_THREADS or (division.is_team and self._crowding.is_crowded)
+        workers = 1 if alone else division.workers
         team = workers if division.is_team else 1
         barrier = aligned_zeros((8,), np.int64)
         firsts = range(0, self._batch, division.tile)
@@ -113,7 +115,8 @@ class CompiledEngine:
             barrier[0] = 1 << 62  # opens every barrier
 
         # Each worker calls BLAS itself. A second pool of threads would fight with them.
-        with blas_pools().limit(limits=1) if self._uses_blas else nullcontext():
+        one_blas_thread = blas_pools().limit(limits=1) if self._uses_blas else nullcontext()
+        with one_blas_thread, self._crowding.watching(team):
             run_together(work_on_tiles, workers, abort)
 
     def _bind(self) -> None:

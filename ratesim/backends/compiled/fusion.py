@@ -1,7 +1,7 @@
 """Group a plan's operations into stages: fused loops, and calls of ready-made operators."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from ratesim.plan.ordering import needed
@@ -76,6 +76,7 @@ class Schedule:
 
 
 def schedule(plan: Plan) -> Schedule:
+    plan = _without_copies(plan)
     products: dict[tuple, Products] = {}
     evaluate, observe = _fuse(plan.evaluate, products), _fuse(plan.observe, products)
     advance = _fuse(plan.derive + plan.advance, None)
@@ -90,6 +91,27 @@ def schedule(plan: Plan) -> Schedule:
     close = _fuse(needed(again + plan.close, plan.results), {})
     _mark_temporaries(close, {*plan.results, *(slot for stage in close for slot in _inputs(stage))})
     return Schedule(evaluate, observe, close, advance)
+
+
+def _without_copies(plan: Plan) -> Plan:
+    """Where a variable is just one projection's sum, let the operator write straight into it."""
+    operations = plan.evaluate + plan.advance
+    sums = {op.target for op in operations if isinstance(op, Product | SynapseSum)}
+    kept, renamed = {*plan.carried, *plan.recorded, *plan.results}, dict[Slot, Slot]()
+    for op in operations:
+        is_copy = isinstance(op, Assign) and op.operand in sums and op.target not in plan.carried
+        if is_copy and isinstance(op.operand, Slot) and op.operand not in kept:
+            renamed.setdefault(op.operand, op.target)
+
+    def cleaned(part: Operations) -> Operations:
+        return tuple(
+            op.renamed(renamed)
+            for op in part
+            if renamed.get(op.operand) != op.target or not isinstance(op, Assign)
+        )  # type: ignore[arg-type]
+
+    parts = ("evaluate", "observe", "close", "derive", "advance")
+    return replace(plan, **{part: cleaned(getattr(plan, part)) for part in parts})
 
 
 def _mark_temporaries(stages: list[Stage], stored: set[Slot]) -> None:

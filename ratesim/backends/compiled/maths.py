@@ -80,9 +80,14 @@ def _elementwise(arity: int, body: Callable[..., Value]) -> Any:
     return intrinsic(typers[arity - 1])
 
 
+def _rounder(x: Value) -> float:
+    """Adding this rounds to an integer, which then stands in the sum's low bits."""
+    return 1.5 * 2.0 ** (52 if x.is_double else 23)
+
+
 def _reduced(x: Value) -> tuple[Value, Value]:
     """x = n ln 2 + r. Returns expm1(r), and n in the low bits of a float."""
-    magic = 1.5 * 2.0 ** (52 if x.is_double else 23)  # adding it rounds to an integer
+    magic = _rounder(x)
     tagged = x.fma(1 / math.log(2), magic)
     n = tagged - magic
     # ln 2 in two parts, the first so short that its product with n is exact.
@@ -126,11 +131,20 @@ def _exp(x: Value, minus_one: bool = False) -> Value:
 
 
 def _tanh(x: Value) -> Value:
-    series, tagged = _reduced((x + x).call("llvm.fabs").at_most(40.0))
+    """x = n ln(2) / 2 + h. A continued fraction gives tanh(h), and the addition formula the rest."""
+    magic = _rounder(x)
+    tagged = x.fma(2 / math.log(2), magic)
+    h = (tagged - magic).fma(-math.log(2) / 2, x)
+    z = h * h
+    if x.is_double:
+        odd = z.fma(z.fma(21.0, 1260.0), 10395.0)
+        even = (z * z).fma(z + 210.0, z.fma(4725.0, 10395.0))
+    else:
+        odd, even = z + 15.0, z.fma(6.0, 15.0)
     scale = _power_of_two(tagged)
-    return (series.fma(scale, scale - 1.0) / series.fma(scale, scale + 1.0)).call(
-        "llvm.copysign", x
-    )
+    below, above = scale - 1.0, scale + 1.0
+    quotient = even.fma(below, odd * (h * above)) / even.fma(above, odd * (h * below))
+    return x.call("llvm.fabs").pick(">", 20.0, x.number(1.0).call("llvm.copysign", x), quotient)
 
 
 def _softplus(x: Value) -> Value:

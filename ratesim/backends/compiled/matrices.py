@@ -23,7 +23,6 @@ from ratesim.backends.compiled.primitives import (
     shifted,
 )
 from ratesim.backends.compiled.vectors import (
-    add,
     add_scaled,
     lanes,
     load,
@@ -55,10 +54,11 @@ def panel_product(a: Any, run: Any, zero: Any) -> None:
     active, spare, width = pointer(a[13], int32), pointer(a[14], zero), lanes(empty)
     first, last = share((rows + width - 1) // width, run)
     for b in range(run[ELEMENTS]):
-        source, count = array(a, 0, b, zero), 0
+        source, count, any_negative = array(a, 0, b, zero), 0, False
         for column in range(columns):
             active[count] = column
             count += source[column] != 0
+            any_negative |= source[column] < 0
         for turn in range(first, last):
             # Going back and forth finds the last step's last panels still in the cache.
             panel = first + last - 1 - turn if (run[STEP] + b) & 1 else turn
@@ -67,9 +67,11 @@ def panel_product(a: Any, run: Any, zero: Any) -> None:
             if a[10] and run[OBSERVED]:
                 for n in range(count):
                     value, block = source[active[n]], load(weights, active[n] * width, empty)
-                    total, terms = add_scaled(total, block, value), scale(block, value)
-                    positive = add(positive, positive_part(terms))
-                    negative = add(negative, negative_part(terms))
+                    total = add_scaled(total, block, value)
+                    if any_negative:
+                        block, value = scale(block, value), type(zero)(1)
+                    positive = add_scaled(positive, positive_part(block), value)
+                    negative = add_scaled(negative, negative_part(block), value)
                 _put(array(a, 4, b, zero), panel * width, rows, positive, spare)
                 _put(array(a, 6, b, zero), panel * width, rows, negative, spare)
             else:

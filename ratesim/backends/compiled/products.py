@@ -20,7 +20,7 @@ from ratesim.backends.compiled.vectors import PANEL
 from ratesim.wiring import Convolution, Dense, Sparse
 
 SMALLEST_BLAS_TILE = 4
-_TINY = 64  # weights; a panel would be mostly padding
+_TINY = 25  # weights; a panel would be mostly padding
 _SPARSE_BELOW = 0.1  # the share of non-zero weights under which a dense matrix is stored sparse
 
 # Multiplies a source by the weights of one sign (0: all) into a target, or adds to it.

@@ -4,7 +4,9 @@ import ctypes
 import os
 import sys
 import threading
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from numba.core import config
@@ -72,6 +74,28 @@ def divide(schedule: Schedule, batch: int, itemsize: int) -> Division:
     workers = min(threads, batch)
     tiles = -(-batch // (workers * max(1, tile))) * workers
     return Division(-(-batch // tiles), workers, False, cost)
+
+
+class Crowding:
+    """Notices when other programs hold the cores. A team that must take turns is slower than one."""
+
+    def __init__(self) -> None:
+        self._alone_until, self._pause = 0.0, 1.0
+
+    @property
+    def is_crowded(self) -> bool:
+        return time.perf_counter() < self._alone_until
+
+    @contextmanager
+    def watching(self, team: int) -> Iterator[None]:
+        wall, processor = time.perf_counter(), time.process_time()
+        yield
+        now = time.perf_counter()
+        if team > 1 and now - wall > 0.05:
+            if time.process_time() - processor < 0.7 * team * (now - wall):
+                self._alone_until, self._pause = now + self._pause, min(2 * self._pause, 8.0)
+            else:
+                self._pause = 1.0
 
 
 def run_together(work: Callable[[int], None], workers: int, abort: Callable[[], None]) -> None:

@@ -1,0 +1,35 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PEERS := build/peers
+
+.PHONY: demo test lint bench bench-gpu
+
+demo: .venv/ready
+	$(BIN)/ratesim reproduce emergent-pc --out out/emergent-pc
+
+test: .venv/ready
+	$(BIN)/pytest -n auto --dist worksteal
+
+lint: .venv/ready
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	.ci/typecheck
+
+bench: .venv/ready $(PEERS)/ready
+	$(BIN)/python benchmarks/compare.py --peers $(PEERS)/bin/python
+	$(BIN)/python benchmarks/training.py
+	$(BIN)/python benchmarks/sdpc.py
+
+bench-gpu: .venv/ready
+	$(BIN)/pytest tests/engine/test_cuda.py
+	$(BIN)/python benchmarks/gpu.py
+
+.venv/ready: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	touch $@
+
+$(PEERS)/ready: benchmarks/peers/requirements.txt
+	$(PYTHON) -m venv $(PEERS)
+	$(PEERS)/bin/pip install --quiet --requirement $<
+	touch $@
