@@ -28,8 +28,9 @@ def with_ratesim(layers: Sequence[sdpc.Layer], images: np.ndarray) -> Callable[[
     net = sdpc.network(layers, images.shape[1:])
     inputs = {"error1.target": xr.DataArray(images, dims=("trial", "channel", "y", "x"))}
 
-    def run(iterations: int) -> np.ndarray:
-        rec = net.run(iterations, inputs=inputs, record=[], dtype="float32", progress=False)
+    def run(iterations: int, **options: object) -> np.ndarray:
+        options |= {"dtype": "float32", "progress": False}
+        rec = net.run(iterations, inputs=inputs, record=[], **options)
         return rec["final/layer1"].g_next.values
 
     return run
@@ -37,11 +38,15 @@ def with_ratesim(layers: Sequence[sdpc.Layer], images: np.ndarray) -> Callable[[
 
 @torch.inference_mode()
 def with_torch(
-    layers: Sequence[sdpc.Layer], images: np.ndarray, layout: torch.memory_format, iterations: int
+    layers: Sequence[sdpc.Layer],
+    images: np.ndarray,
+    layout: torch.memory_format,
+    iterations: int,
+    device: str = "cpu",
 ) -> np.ndarray:
     lower, upper = layers
     x, d1, d2 = (
-        torch.tensor(array, dtype=torch.float32).contiguous(memory_format=layout)
+        torch.tensor(array, dtype=torch.float32, device=device).contiguous(memory_format=layout)
         for array in (images, lower.atoms, upper.atoms)
     )
 
@@ -51,7 +56,7 @@ def with_torch(
     g = [torch.zeros_like(conv2d(x, d1, stride=lower.stride))]
     g.append(torch.zeros_like(conv2d(g[0], d2)))
     moves, last_forces = list(g), list(g)
-    streaks, etas = [torch.zeros(())] * 2, [torch.zeros(())] * 2
+    streaks, etas = [x.new_zeros(())] * 2, [x.new_zeros(())] * 2
     for t in range(iterations):
         e1 = x - conv_transpose2d(g[0], d1, stride=lower.stride)
         e2 = lower.gain * g[0] - conv_transpose2d(g[1], d2)
@@ -69,7 +74,7 @@ def with_torch(
             following = (g[n] + momentum * move + etas[n] * (force + momentum * change)).relu_()
             moves[n], g[n] = following - g[n], following
         last_forces = forces
-    return g[0].numpy()
+    return g[0].cpu().numpy()
 
 
 def main() -> None:
@@ -80,7 +85,7 @@ def main() -> None:
     options = parser.parse_args()
     layers = pretrained()
     images = preprocess(np.resize(sample_photographs(), (options.images, 3, 96, 96)))
-    torch.set_num_threads(numba.get_num_threads())
+    torch.set_num_threads(numba.config.NUMBA_NUM_THREADS)
     runners = {
         "ratesim": with_ratesim(layers, images),
         "torch, channels first": partial(with_torch, layers, images, torch.contiguous_format),

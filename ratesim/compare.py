@@ -54,7 +54,7 @@ def _largest_difference(recording: xr.DataTree, reference: xr.DataTree) -> float
     largest = np.float64(0)
     for path, node in reference.subtree_with_keys:
         for name, expected in node.data_vars.items():
-            left, right = recording[path][name].values, expected.values
+            left, right = np.asarray(recording[f"{path}/{name}"]), expected.values
             differs = (left != right) & ~(np.isnan(left) & np.isnan(right))
             largest = np.maximum(largest, np.abs(left[differs] - right[differs]).max(initial=0))
     return float(largest)

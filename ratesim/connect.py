@@ -259,9 +259,9 @@ class conv2d(Rule):
         if wiring.target != target:
             fix = f"Give it the shape {wiring.target}." if min(wiring.target) > 0 else "Pad more."
             raise RatesimError(
-                f"In '{site.name}', a kernel of {kernel.shape[2:]} with stride {stride} and padding "
-                f"{padding} over maps of {source} does not give the shape {site.post.shape} of "
-                f"'{site.post.name}'. {fix}"
+                f"In '{site.name}', a kernel of {kernel.shape[2:]} with stride {stride} and "
+                f"padding {padding} over maps of {source} does not give the shape "
+                f"{site.post.shape} of '{site.post.name}'. {fix}"
             )
         return Connection(wiring, np.array(kernel, np.float64).ravel())
 
@@ -278,6 +278,6 @@ def _as_maps(group: Subgroup, site: Site) -> tuple[int, int, int]:
 
 def _pair(value: Any, least: int, what: str) -> tuple[int, int]:
     pair = tuple(value) if isinstance(value, tuple | list) else (value, value)
-    if len(pair) != 2 or not all(isinstance(n, Integral) and n >= least for n in pair):
+    if len(pair) != 2 or not all(isinstance(n, Integral) and int(n) >= least for n in pair):
         raise RatesimError(f"{what} must be one or two integers of {least} or more, not {value!r}.")
     return int(pair[0]), int(pair[1])

@@ -47,7 +47,7 @@ def to_tree(model: Model) -> xr.DataTree:
 def fingerprint(model: Model, digest: Any) -> Any:
     """Feed a hashlib object everything that decides how the model behaves."""
     for path, node in to_tree(model).subtree_with_keys:
-        attrs = {k: v for k, v in node.attrs.items() if not k.endswith("_version")}
+        attrs = {k: v for k, v in node.attrs.items() if not str(k).endswith("_version")}
         digest.update(json.dumps([path, attrs], sort_keys=True).encode())
         for name in sorted(node.variables, key=str):
             values = node.variables[name].values
@@ -116,7 +116,7 @@ def _population_node(population: Population) -> xr.Dataset:
 
 
 def _synapses_node(synapses: Synapses) -> xr.Dataset:
-    site, variables = synapses.site, {}
+    site, variables = synapses.site, dict[str, xr.Variable]()
     settings: dict[str, Any] = {
         "pre": [site.pre.name, site.pre.first, site.pre.last],
         "post": [site.post.name, site.post.first, site.post.last],

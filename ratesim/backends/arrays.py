@@ -16,7 +16,9 @@ Multiplier = Callable[[Array, Side], Array]
 
 
 class Arrays(Protocol):
-    functions: Mapping[str, Callable[..., Array]]  # those of the equation language
+    @property
+    def functions(self) -> Mapping[str, Callable[..., Array]]:
+        """Those of the equation language."""
 
     def convert(self, values: np.ndarray) -> Array: ...
 

@@ -1,4 +1,4 @@
-"""Shapes in which values of units and of synapses broadcast against each other, synapse by synapse."""
+"""Shapes in which values of units and of synapses broadcast against each other."""
 
 from typing import Protocol
 

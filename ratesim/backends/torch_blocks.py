@@ -1,4 +1,4 @@
-"""Blocks of steps as one compiled torch graph, for when launching kernels costs more than running them.
+"""Blocks of steps as one compiled torch graph, for when launching kernels is the main cost.
 
 The interpreter is traced once into a plain graph. `torch.compile` fuses it, and on a GPU replays it
 as a CUDA graph. A block counts its steps from 0, so that one graph serves at any time.

@@ -92,7 +92,7 @@ class Component:
             if name in declared and declared[name].kind is not Kind.PARAMETER:
                 raise RatesimError(
                     f"In '{self.name}': '{name}' is both in params and given by the line\n"
-                    f"    {declared[name].line}\nRemove one. An initial value is set as an attribute."
+                    f"    {declared[name].line}\nRemove one. Set an initial value as an attribute."
                 )
             if name not in units:
                 unit = split_unit(value)[1]

@@ -49,9 +49,9 @@ def lesion_mask(target: Population | Synapses, units: Any) -> xr.DataArray:
             f"{what} names units from {chosen.min()} to {chosen.max()}, but there are only "
             f"{target.size}."
         )
-    mask = np.zeros(target.size, bool)
-    mask[chosen.astype(np.int64)] = True
-    return xr.DataArray(mask.reshape(target.shape), dims=layout.dims)
+    flat = np.zeros(target.size, bool)
+    flat[chosen.astype(np.int64)] = True
+    return xr.DataArray(flat.reshape(target.shape), dims=layout.dims)
 
 
 def add_mask(

@@ -39,7 +39,7 @@ def build_plan(
     rules = in_order(system.rules)
     hoister = _Hoister(system, rules)
     rates = {state: Slot(f"{state.name} rate", state.space) for state in system.derivatives}
-    derive = tuple(
+    derive: Operations = tuple(
         replace(rule, target=rates[state], operand=hoister.without_division(rule.operand))
         for state, rule in system.derivatives.items()
     )
@@ -177,7 +177,7 @@ class _Hoister:
                 self.setup.append(rule)
 
     def without_division(self, rate: Expression) -> Expression:
-        """`f / tau` as `f * (1 / tau)`. Only in a rate, where the integrator rounds again anyway."""
+        """`f / tau` as `f * (1 / tau)`. Only in a rate, where the integrator rounds anyway."""
         if isinstance(rate, Call) and rate.function == "div":
             change, divisor = rate.arguments
             if self._constant.issuperset(leaves(divisor)):

@@ -188,7 +188,7 @@ class Scope:
         if equation.kind is not Kind.STATE:
             return "Change the unit after the colon, or the expression."
         if self.system.clock.unit == ONE:
-            return "dt is a plain number, so time has no unit. Give dt one, or the time constants none."
+            return "dt is a plain number, so time has no unit. Give dt a unit, or tau none."
         assert equation.expression is not None
         if any(is_noise(name) for name in names(equation.expression)):
             return "xi is in 1/sqrt(time): write sigma * xi / sqrt(tau)."

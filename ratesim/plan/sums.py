@@ -62,10 +62,10 @@ def _matrix_product(
     gain = scope.at_end(post, "post")
     source = system.array(scope.key("(sent)"), scope.spaces["pre"], sent, line)
     # Projections that share their weights and their source share the product too.
-    key = source, weights, scope.sides["post"], scope.spaces["post"]
+    key = source, weights, scope.sides["post"]
     if key not in system.products:
         slot = system.slot(scope.key("(sum)"), scope.spaces["post"])
-        system.products[key] = system.add(Product(slot, *key[:3], line=line))
+        system.products[key] = system.add(Product(slot, *key, line=line))
     total = system.products[key]
 
     signed_gain = gain if effect > 0 else _negated(gain)

@@ -179,7 +179,7 @@ class JournaledFile(io.RawIOBase):
         super().close()
 
     def _guarded_pieces(self, start: int, length: int) -> Iterator[tuple[int, slice, slice]]:
-        """For each guarded page in a range: its offset, the part of it, and the part of the range."""
+        """For each guarded page in a range: its offset, its part, and the range's part."""
         stop = min(start + length, self._guarded)
         for offset in range(start - start % _PAGE, stop if start < stop else 0, _PAGE):
             low, high = max(start, offset), min(stop, offset + _PAGE)

@@ -38,7 +38,8 @@ def save_recording(recording: xr.DataTree, path: PathLike, *, overwrite: bool = 
 
 def _close_readers(path: Path) -> None:
     """HDF5 would answer from its memory of the file while any is open. xarray reopens on demand."""
-    for key, dataset in list(FILE_CACHE.items()):
+    readers: list[tuple[Any, Any]] = [(key, FILE_CACHE.get(key)) for key in list(FILE_CACHE)]
+    for key, dataset in readers:
         with suppress(AttributeError, ValueError, RuntimeError, OSError):
             if path.samefile(dataset.filepath()):
                 FILE_CACHE.pop(key).close()
@@ -66,7 +67,7 @@ def create(recording: xr.DataTree, path: Path, overwrite: bool, samples: int) ->
     timed = {node.path: node for name, node in recording.children.items() if name != "final"}
     encoding = {
         group: {
-            name: {"chunksizes": _chunk_shape(node[name], samples)}
+            name: {"chunksizes": _chunk_shape(node.dataset[name], samples)}
             for name in (*node.data_vars, "time")
         }
         for group, node in timed.items()

@@ -202,7 +202,7 @@ def _identity(simulation: Simulation, backend: str) -> dict[str, Any]:
     for name, given in sorted(job.signals.items()):
         inputs.update(repr((name, given.dims, given.data.shape)).encode())
         for array in (*given.data, np.zeros(0) if given.starts is None else given.starts):
-            inputs.update(np.ascontiguousarray(array))
+            inputs.update(np.ascontiguousarray(array).data)
     inputs.update(repr([label.values.tolist() for label in job.batch.coords.values()]).encode())
     return {
         "network": fingerprint(job.model, hashlib.sha256()).hexdigest(),

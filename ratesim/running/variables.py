@@ -153,7 +153,7 @@ def recorded_variables(model: Model, record: Any, inputs: Any = None) -> list[Va
         record = [record]
     elif not hasattr(record, "__iter__"):
         raise RatesimError(f"record must list names, as in ['E.r', 'I_to_E'], not {record!r}.")
-    keys = []
+    keys: list[str] = []
     for entry in record:
         name = entry.name if isinstance(entry, Population | Synapses) else entry
         is_object = isinstance(name, str) and name in model

@@ -239,7 +239,7 @@ class NetworkModule(torch.nn.Module):
 
 
 class _Steps:
-    """An input cut into its steps at once. A slice per step would each cost a full-sized gradient."""
+    """An input cut into its steps at once. Each slice would cost a full-sized gradient."""
 
     def __init__(self, tensor: Tensor) -> None:
         self._steps = tensor.unbind(1)

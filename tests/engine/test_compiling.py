@@ -50,7 +50,8 @@ def test_the_next_process_compiles_nothing_and_survives_a_damaged_cache(tmp_path
 
 
 def test_importing_brings_in_neither_torch_nor_matplotlib():
-    code = "import sys, ratesim, ratesim.models, ratesim.data; print({'torch', 'matplotlib'} & set(sys.modules))"
+    code = "import sys, ratesim, ratesim.models, ratesim.data\n"
+    code += "print({'torch', 'matplotlib'} & set(sys.modules))"
     assert python(code).strip() == "set()"
 
 

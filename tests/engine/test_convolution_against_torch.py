@@ -76,6 +76,7 @@ def test_every_compiled_form_gives_the_same_on_a_team_of_threads(case, form, mon
     monkeypatch.setattr(
         gemm_programs, "_fourier_cost", lambda *_: 1e3 if form == "fourier" else 1e99
     )
+    monkeypatch.setattr(convolution_plans, "_recent", {})
     monkeypatch.setattr(engine, "_WORTH_THREADS", 0)
     monkeypatch.setattr(engine, "divide", lambda *_: threads.Division(1, 2, True, 1))
     network, _ = layers(case)

@@ -80,7 +80,8 @@ def test_functions_match_numpy_and_scipy(backend, dtype, tolerance):
 
 
 def test_arithmetic_is_ieee(backend):
-    lines = "a = 1 / x \n b = x / x \n c = relu(b) \n d = exp(a) + tanh(-a) \n e = exp(-a) \n m = max(b)"
+    lines = "a = 1 / x \n b = x / x \n c = relu(b) \n d = exp(a) + tanh(-a)"
+    lines += "\n e = exp(-a) \n m = max(b)"
     result = evaluate(lines + "\n x", backend, 9, x=np.arange(9))
     np.testing.assert_equal(
         [float(result[name][0]) for name in "abcdem"], [np.inf, np.nan, np.nan, np.inf, 0, np.nan]

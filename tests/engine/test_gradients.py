@@ -33,7 +33,8 @@ def as_function(module, steps, record=None, **options):
 def test_gradcheck_through_delays_noise_plasticity_and_the_signed_parts(method, recompute):
     rng = np.random.default_rng(0)
     noise = "+ 0.1 * r * xi" if method in ("euler", "heun") else ""
-    cell = f"dr/dt = (-r + tanh(I - J + drive + bias + mean(r))) / tau {noise} \n I \n J \n drive \n bias"
+    cell = f"dr/dt = (-r + tanh(I - J + drive + bias + mean(r))) / tau {noise}"
+    cell += "\n I \n J \n drive \n bias"
     cells = rs.Population(4, cell, name="P", params={"tau": 1.5}, trainable=["tau", "bias", "r"])
     cells.r = rng.normal(size=4)
     lags = rng.integers(0, 3, (4, 4)) / 2
@@ -173,7 +174,8 @@ def test_train_recovers_a_teachers_time_constant_and_weights():
     w, student = np.array([[0, -0.6], [0.4, 0.2]]), network(2 * ms, 0)
     target = network(3 * ms, w).run(8 * ms, inputs={"P.drive": drive})["P"].r
     trained, history = rs.train(
-        student, [({"P.drive": drive}, target)] * 25, lambda out, goal: (out["P.r"] - goal).square().mean(),
+        student, [({"P.drive": drive}, target)] * 25,
+        lambda out, goal: (out["P.r"] - goal).square().mean(),
         epochs=10, lr=0.05, schedule="cosine",
     )  # fmt: skip
     assert trained["P"].tau.m_as(ms) == pytest.approx(3, abs=0.01)

@@ -136,7 +136,7 @@ def test_a_full_disk_loses_nothing_before_the_last_checkpoint(uninterrupted, tmp
 
 
 def test_a_death_at_any_write_leaves_a_whole_file(tmp_path, monkeypatch):
-    """Copies of the folder, taken before each write to the file, stand for kills at those points."""
+    """Copies of the folder, taken before each write to the file, stand for kills there."""
     network, path, copies = recurrent(delay=0.3), tmp_path / "run.nc", []
     write = journal._write_at
 

@@ -143,7 +143,7 @@ def test_delays_for_each_synapse_and_the_value_before_the_start(backend):
     network = rs.Network(
         source, target, rs.Synapses(source, target, CURRENT, w=1, delay=delays), dt=1
     )
-    seen = np.maximum(np.arange(7)[:, None, None] - np.round(delays), 0) + [10, 110]
+    seen = np.maximum(np.arange(7)[:, None, None] - np.round(delays), 0) + np.array([10, 110])
     np.testing.assert_array_equal(network.run(7, backend=backend)["B"].I, seen.sum(2))
 
 

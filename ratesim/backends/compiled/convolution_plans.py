@@ -5,7 +5,9 @@ the transpose is one too, with the kernel turned around. A transpose also has a 
 at each step on which few units are active: it stamps their atoms and skips the silent ones.
 """
 
+import hashlib
 from collections.abc import Callable
+from dataclasses import astuple
 from typing import Any
 
 import numpy as np
@@ -19,6 +21,10 @@ from ratesim.plan.program import Side
 from ratesim.wiring import Convolution
 
 Keep = Callable[[str, Callable[[], Any]], Any]
+Prepared = tuple[Program, list[np.ndarray]]
+
+_RECENT_BYTES = 48 << 20
+_recent: dict[tuple, Prepared] = {}
 
 # The cost of stamping, in multiply-adds of a matrix product.
 _PER_WEIGHT, _PER_ATOM_ROW = 4, 150
@@ -37,7 +43,7 @@ def convolution_call(
     if max(wiring.shape[:2]) < 4 and wiring.stride == (1, 1):
         return convolutions.planar, keep("planar", lambda: _planar(wiring, kernel, forward, dtype))
 
-    def prepare() -> tuple[Program, list[np.ndarray]]:
+    def prepare() -> Prepared:
         folded = _folded(wiring, kernel)
         if forward:
             program = correlation(folded, wiring.target[1:], dtype, exact_signs)
@@ -50,7 +56,10 @@ def convolution_call(
             )
         return program, program.arguments()
 
-    program, constants = keep("program", prepare)
+    key = hashlib.sha256(np.ascontiguousarray(kernel).data).digest(), kernel.dtype, *astuple(wiring)
+    program, constants = keep(
+        "program", lambda: _remembered((*key, into, dtype, exact_signs), prepare)
+    )
     source = wiring.source, wiring.stride, wiring.padding
     if forward:
         ends = (
@@ -67,6 +76,17 @@ def convolution_call(
         stamping = _stamping(wiring, kernel, program.cost, memory, keep)
     work = memory.shared_scratch(program.work)
     return convolutions.channels_last, [*constants, work, program.result, *ends, *stamping]
+
+
+def _remembered(key: tuple, prepare: Callable[[], Prepared]) -> Prepared:
+    """A spectrum takes as long to make as fifty steps, and runs often repeat their kernels."""
+    prepared = _recent[key] = _recent.pop(key, None) or prepare()
+    size = 0
+    for older, (_, arrays) in reversed(list(_recent.items())):
+        size += sum(array.nbytes for array in arrays)
+        if size > _RECENT_BYTES:
+            _recent.pop(older, None)
+    return prepared
 
 
 def _geometry(

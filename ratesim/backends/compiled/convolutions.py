@@ -35,8 +35,9 @@ GEMM_FIELDS = 14
 
 @compiled
 def planar(a: Any, run: Any, zero: Any) -> None:
-    """..., kernel, windows, geometry. For few channels and no stride: each kernel entry scales rows of a map.
+    """..., kernel, windows, geometry
 
+    For few channels and no stride: each kernel entry scales rows of a map.
     A window is (kernel position, rows, columns, start in the target, start in the source).
     """
     kernel, windows, g = pointer(a[5], zero), pointer(a[6], int64), pointer(a[7], int64)

@@ -17,9 +17,6 @@ from ratesim.backends.compiled.primitives import (
     share,
     shifted,
 )
-from ratesim.backends.compiled.vectors import add_up
-
-SUM, MEAN, MAX = range(3)
 
 
 @compiled
@@ -60,19 +57,22 @@ def copy(a: Any, run: Any, zero: Any) -> None:
 
 
 @compiled
-def reduce(a: Any, run: Any, zero: Any) -> None:
-    """target, source, size, function"""
-    size = a[4]
+def total(a: Any, run: Any, zero: Any) -> None:
+    """target, partial sums, their number, divisor"""
     first, last = share(run[ELEMENTS], run)
     for b in range(first, last):
-        target, source = array(a, 0, b, zero), array(a, 2, b, zero)
-        if a[5] == MAX:
-            target[0] = _largest(source, size)
-            continue
-        total = float64(0)  # short partial sums, so that float32 loses little
-        for start in range(0, size, 1024):
-            total += add_up(shifted(source, start), min(1024, size - start), zero)
-        target[0] = total / size if a[5] == MEAN else total
+        partial, whole = array(a, 2, b, zero), float64(0)
+        for k in range(a[4]):
+            whole += partial[k]
+        array(a, 0, b, zero)[0] = whole / a[5]
+
+
+@compiled
+def largest(a: Any, run: Any, zero: Any) -> None:
+    """target, source, size"""
+    first, last = share(run[ELEMENTS], run)
+    for b in range(first, last):
+        array(a, 0, b, zero)[0] = _largest(array(a, 2, b, zero), a[4])
 
 
 @compiled

@@ -12,6 +12,7 @@ from ratesim.backends.compiled.fusion import Products, Stage
 from ratesim.backends.compiled.loops import LoopSource
 from ratesim.backends.compiled.memory import LONGEST_FLAT, Memory
 from ratesim.backends.compiled.products import SMALLEST_BLAS_TILE, ProductBuilder, blas_pools
+from ratesim.backends.compiled.rewrites import BLOCK, Total
 from ratesim.backends.compiled.source import CLOCK, STORES, write_kernel
 from ratesim.backends.compiled.table import Invocation, Rows, Table, aligned_zeros
 from ratesim.backends.compiled.threads import YIELD_ADDRESS, Crowding, divide, run_together
@@ -26,7 +27,6 @@ from ratesim.wiring import Dense, Sparse
 
 _MAIN = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)  # releases the GIL
 _WORTH_THREADS = 300_000  # nanoseconds of work in a chunk
-_REDUCTIONS = {"sum": copies.SUM, "mean": copies.MEAN, "max": copies.MAX}
 _NO_ROWS = Rows([np.zeros((1, 1), np.int64)])
 
 
@@ -91,7 +91,7 @@ class CompiledEngine:
         barrier = aligned_zeros((8,), np.int64)
         firsts = range(0, self._batch, division.tile)
         # A team's members all go through the tiles. Other workers take whichever is next.
-        queue, aborted = iter(firsts), []
+        queue, aborted = iter(firsts), list[bool]()
 
         def work_on_tiles(worker: int) -> None:
             run = aligned_zeros((primitives.RUN_SIZE,), np.int64)
@@ -151,9 +151,13 @@ class CompiledEngine:
         match operation:
             case ops.Load():
                 return [Invocation(copies.load, [0, _NO_ROWS, 0, 0, 0, target, size])]
-            case ops.Reduce(_, source, function):
-                arguments = [target, memory[source], source.space.size, _REDUCTIONS[function]]
-                return [Invocation(copies.reduce, arguments)]
+            case Total(_, source, function, count):
+                divisor = count if function == "mean" else 1
+                return [
+                    Invocation(copies.total, [target, memory[source], source.space.size, divisor])
+                ]
+            case ops.Reduce(_, source):
+                return [Invocation(copies.largest, [target, memory[source], source.space.size])]
             case ops.Window(_, source, offset):
                 places = (
                     min(size, source.space.size),
@@ -175,7 +179,10 @@ class CompiledEngine:
 
     def _loop_entries(self, source: LoopSource) -> list[Any]:
         loop, memory, wiring = source.loop, self._memory, source.loop.space.wiring
-        if loop.walk == "flat":
+        if source.kind == "Blocks":
+            terms = [memory.private(BLOCK, self._dtype) for _ in source.term_buffers]
+            return [False, -(-loop.space.size // BLOCK), loop.space.size, *terms]
+        if source.kind == "Flat":
             per_element = any(isinstance(leaf, Slot) for leaf in source.scalars)
             return [
                 loop.space.size <= LONGEST_FLAT and not per_element and not wiring,

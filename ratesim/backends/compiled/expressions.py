@@ -1,7 +1,6 @@
 """Expression trees as Python source."""
 
 import keyword
-import math
 import re
 from collections.abc import Callable
 
@@ -22,12 +21,7 @@ class Printer:
         self, expression: Expression, leaf: Callable[[Expression], str], outer: int = 0
     ) -> str:
         if isinstance(expression, Number):
-            value = expression.value
-            return (
-                f"real({value!r})"
-                if math.isfinite(value)
-                else f"real(math.{value})".replace("math.-", "-math.")
-            )
+            return re.sub("(inf|nan)", r"math.\1", f"real({expression.value!r})")
         if not isinstance(expression, Call):
             return leaf(expression)
         function, arguments = expression.function, expression.arguments
@@ -44,15 +38,15 @@ class Printer:
                 )
             return f"({text})" if level < outer else text
         parts = [self.source(argument, leaf) for argument in arguments]
-        if function == "pow" and isinstance(exponent := arguments[1], Number):
-            if exponent.value.is_integer() and abs(exponent.value) <= 8:
-                function, parts[1] = "integer_power", str(int(exponent.value))
+        exponent = arguments[-1].value if isinstance(arguments[-1], Number) else None
+        if function == "pow" and exponent is not None and exponent in range(-8, 9):
+            function, parts[1] = "integer_power", str(int(exponent))
         self.functions.add(name := _RENAMED.get(function, function))
         return f"{name}({', '.join(parts)})"
 
 
 class Names:
-    """Identifiers that resemble the model's own names. Only ASCII letters and digits get through."""
+    """Identifiers like the model's own names. Only ASCII letters and digits get through."""
 
     def __init__(self, taken: set[str]) -> None:
         self._taken, self._given = set(taken), dict[object, str]()

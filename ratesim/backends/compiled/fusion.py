@@ -1,9 +1,10 @@
 """Group a plan's operations into stages: fused loops, and calls of ready-made operators."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Literal
 
+from ratesim.backends.compiled.rewrites import BlockSum, rewritten
 from ratesim.plan.ordering import needed
 from ratesim.plan.program import (
     Assign,
@@ -76,42 +77,30 @@ class Schedule:
 
 
 def schedule(plan: Plan) -> Schedule:
-    plan = _without_copies(plan)
+    plan = rewritten(plan)
+    advancing = plan.derive + plan.advance
+    # An assignment that no operator and no recording needs joins the loop that updates the state.
+    wanted = [op.target for op in plan.evaluate if not isinstance(op, Assign)]
+    wanted += [*plan.recorded, *(slot for op in plan.observe for slot in op.reads())]
+    early = needed(plan.evaluate, wanted)
+    made_early = {op.target for op in early}
+    late = tuple(op for op in plan.evaluate if op.target not in made_early)
+    used_late = needed(late, (slot for op in advancing for slot in op.reads()))
+
     products: dict[tuple, Products] = {}
-    evaluate, observe = _fuse(plan.evaluate, products), _fuse(plan.observe, products)
-    advance = _fuse(plan.derive + plan.advance, None)
+    evaluate, observe = _fuse(early, products), _fuse(plan.observe, products)
+    advance = _fuse(used_late + advancing, None)
     stored = {*plan.carried, *plan.recorded}
     stored.update(slot for stage in evaluate + observe + advance for slot in _inputs(stage))
     _mark_temporaries(evaluate + observe + advance, stored)
+
     # What only the last step must show is computed again there, and not stored at every step.
-    temporary = {
-        slot for stage in evaluate + observe if isinstance(stage, Loop) for slot in stage.temporary
-    }
-    again = tuple(op for op in plan.evaluate + plan.observe if op.target in temporary)
+    loops = [stage for stage in evaluate + observe if isinstance(stage, Loop)]
+    missing = {op.target for op in late}.union(*(loop.temporary for loop in loops))
+    again = tuple(op for op in plan.evaluate + plan.observe if op.target in missing)
     close = _fuse(needed(again + plan.close, plan.results), {})
     _mark_temporaries(close, {*plan.results, *(slot for stage in close for slot in _inputs(stage))})
     return Schedule(evaluate, observe, close, advance)
-
-
-def _without_copies(plan: Plan) -> Plan:
-    """Where a variable is just one projection's sum, let the operator write straight into it."""
-    operations = plan.evaluate + plan.advance
-    sums = {op.target for op in operations if isinstance(op, Product | SynapseSum)}
-    kept, renamed = {*plan.carried, *plan.recorded, *plan.results}, dict[Slot, Slot]()
-    for op in operations:
-        is_copy = isinstance(op, Assign) and op.operand in sums and op.target not in plan.carried
-        if is_copy and isinstance(op.operand, Slot) and op.operand not in kept:
-            renamed.setdefault(op.operand, op.target)
-
-    def cleaned(part: Operations) -> Operations:
-        return tuple(
-            op.renamed(renamed)
-            for op in part
-            if renamed.get(op.operand) != op.target or not isinstance(op, Assign)
-        )  # type: ignore[arg-type]
-
-    parts = ("evaluate", "observe", "close", "derive", "advance")
-    return replace(plan, **{part: cleaned(getattr(plan, part)) for part in parts})
 
 
 def _mark_temporaries(stages: list[Stage], stored: set[Slot]) -> None:
@@ -133,7 +122,7 @@ def _inputs(stage: Stage) -> Iterable[Slot]:
 def _fuse(operations: Operations, products: dict[tuple, Products] | None) -> list[Stage]:
     """`products` holds those that later parts may join. Without it, none is joined."""
     stages: list[Stage] = []
-    for operation in _by_readiness(operations) if products is not None else operations:
+    for operation in _as_late_as_possible(operations) if products is not None else operations:
         if isinstance(operation, Product):
             key = operation.operand, operation.weight, operation.into
             known = None if products is None else products.get(key)
@@ -150,19 +139,26 @@ def _fuse(operations: Operations, products: dict[tuple, Products] | None) -> lis
     return stages
 
 
-def _by_readiness(operations: Operations) -> list[Operation]:
-    """Rules in an order that keeps loops together: operators first, as soon as they can run."""
-    depth: dict[Slot, int] = {}
-    for operation in operations:
-        latest = max((depth.get(slot, 0) for slot in operation.reads()), default=0)
-        # Operators take even levels, and loops the odd ones between them.
-        depth[operation.target] = latest | 1 if isinstance(operation, Assign) else (latest + 2) & ~1
-    return sorted(operations, key=lambda operation: depth[operation.target])
+def _as_late_as_possible(operations: Operations) -> list[Operation]:
+    """An order that puts each assignment beside its first use, where it need not be stored."""
+    levels: dict[Slot, int] = {}  # from the end; loops take the even ones, and operators the odd
+    for operation in reversed(operations):
+        level = levels.get(operation.target, 0)
+        if isinstance(operation, Assign | BlockSum):
+            level += level % 2
+        else:
+            level |= 1
+        levels[operation.target] = level
+        for slot in operation.reads():
+            levels[slot] = max(levels.get(slot, 0), level)
+    return sorted(operations, key=lambda operation: -levels[operation.target])
 
 
 def _add_to_loop(stages: list[Stage], operation: Assign | SynapseSum) -> None:
     """Join the last loop of the same kind, if nothing in between stands in the way."""
-    if isinstance(operation, SynapseSum):
+    if isinstance(operation, BlockSum):
+        space, walk = operation.over, "flat"
+    elif isinstance(operation, SynapseSum):
         space, walk = operation.over, "rows" if operation.into == "row" else "scatter"
     else:
         space = operation.target.space

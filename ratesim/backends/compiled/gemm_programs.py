@@ -74,7 +74,7 @@ class Program:
         channels: int,
         lanes: int,
     ) -> None:
-        """Rows of the work memory times constant weights, which are packed as (panel, depth, lane)."""
+        """Rows of the work memory times constant weights, packed as (panel, depth, lane)."""
         sizes = [
             rows,
             channels,
@@ -193,7 +193,6 @@ def _fourier(
     image = (counts[0] - 1) * kept[0] + rows, (counts[1] - 1) * kept[1] + columns, sources
     program = Program(dtype, image, (counts[0] * kept[0], counts[1] * kept[1], targets), cost)
     program.allocate(*image)
-    program.result = program.allocate(*program.output)
     matrices = [(program.constant(m), m.shape) for m in _transforms(tile, kept)]
     spectrum = scipy.fft.rfft2(kernel.astype(dtype), tile, axes=(0, 1)).conj()
     weights = _packed(np.concatenate([spectrum.real, spectrum.imag], axis=2), out_lanes)
@@ -202,9 +201,11 @@ def _fourier(
     plane_in, plane_out = half * sources, half * targets
     # Odd strides between tiles keep their rows from falling into the same cache sets.
     tile_in, tile_out = rows * 3 * plane_in + 16, rows * 2 * plane_out + 16
+    # Two areas take turns as source and target, which keeps more of the work in the cache.
     halfway_each = max(rows * 2 * plane_in, kept[0] * 2 * plane_out)
-    halfway = program.allocate(tiles, halfway_each)
-    spectra_in, spectra_out = program.allocate(tiles, tile_in), program.allocate(tiles, tile_out)
+    spectra_in = program.allocate(tiles, max(tile_in, halfway_each))
+    spectra_out = program.result = program.allocate(tiles, max(tile_out, halfway_each))
+    halfway = spectra_out
     corners = list(enumerate(product(range(counts[0]), range(counts[1]))))
 
     for (n, (top, left)), y in product(corners, range(rows)):
@@ -228,6 +229,7 @@ def _fourier(
             tiles, (2, kernel.shape[2]), (tile_in, plane_in, tile_out), places, targets, out_lanes
         )
     program.end_stage()
+    halfway = spectra_in
     for n, _ in corners:
         program.transform(
             *matrices[2],

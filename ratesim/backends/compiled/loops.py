@@ -2,12 +2,19 @@
 
 from ratesim.backends.compiled.expressions import Names, Printer, comment
 from ratesim.backends.compiled.fusion import Loop
+from ratesim.backends.compiled.rewrites import BLOCK
 from ratesim.equations.expression import Expression
 from ratesim.plan.program import SCALAR, At, Delayed, History, Slot, StepSize, SynapseSum, Time
 from ratesim.wiring import Dense, Sparse
 
-# For each wiring: its arguments, the lines that begin a row, and those that begin a synapse.
-_WALKS = {
+# For each way to loop: its arguments, the lines that begin a row, and those that begin a synapse.
+_WALKS: dict[str, tuple[list[str], list[str], list[str]]] = {
+    "Flat": ([], [], []),
+    "Blocks": (
+        ["size"],
+        [f"start, count = row * {BLOCK}, min({BLOCK}, size - row * {BLOCK})"],
+        ["k = start + n"],
+    ),
     "Dense": (["columns"], ["start, count = row * columns, columns"], ["k, column = start + n, n"]),
     "Sparse": (
         ["row_starts", "column_of"],
@@ -39,16 +46,18 @@ class LoopSource:
             if isinstance(wiring, Sparse)
             else "Convolution"
         )
-        self.walk_arguments = [] if loop.walk == "flat" else _WALKS[kind][0]
-        statements = self._statements()
         if loop.walk == "flat":
+            kind = "Blocks" if self.sums else "Flat"
+        self.kind, self.walk_arguments = kind, _WALKS[kind][0]
+        statements = self._statements()
+        if kind == "Flat":
             self.body = ["for k in range(first, last):", *_indented(statements)]
         else:
             self.body = self._over_synapses(statements, *_WALKS[kind][1:])
 
     @property
     def term_buffers(self) -> list[str]:
-        return [f"terms_{n}" for n in range(len(self.sums))] if self.loop.walk == "rows" else []
+        return [f"terms_{n}" for n in range(len(self.sums))] if self.loop.walk != "scatter" else []
 
     @property
     def parameters(self) -> list[str]:
@@ -68,7 +77,7 @@ class LoopSource:
             if operation.line and operation.line != last_comment:
                 lines.append(comment(last_comment := operation.line))
             value, target = self._printer.source(operation.operand, self._leaf), operation.target
-            if isinstance(operation, SynapseSum) and self.loop.walk == "rows":
+            if isinstance(operation, SynapseSum) and self.loop.walk != "scatter":
                 lines.append(f"terms_{self.sums.index(operation)}[n] = {value}")
             elif isinstance(operation, SynapseSum):
                 lines.append(f"{self._array(target)}[column] += {value}")
@@ -83,7 +92,7 @@ class LoopSource:
     ) -> list[str]:
         targets = [self._array(operation.target) for operation in self.sums]
         inner = [*row, "for n in range(count):", *_indented([*synapse, *statements])]
-        if self.loop.walk == "rows":
+        if self.loop.walk != "scatter":
             inner += [
                 f"{t}[row] = add_up(terms_{n}, count, real(0))" for n, t in enumerate(targets)
             ]

@@ -131,7 +131,7 @@ def _exp(x: Value, minus_one: bool = False) -> Value:
 
 
 def _tanh(x: Value) -> Value:
-    """x = n ln(2) / 2 + h. A continued fraction gives tanh(h), and the addition formula the rest."""
+    """x = n ln(2) / 2 + h. A continued fraction gives tanh(h), the addition formula the rest."""
     magic = _rounder(x)
     tagged = x.fma(2 / math.log(2), magic)
     h = (tagged - magic).fma(-math.log(2) / 2, x)

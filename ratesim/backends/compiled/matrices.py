@@ -1,6 +1,6 @@
 """Operators for products with dense and sparse matrices.
 
-`panel_product` and `sparse_product` take the same first arguments: source, total, positive,
+All but `blas_product` take the same first arguments: source, total, positive,
 negative, rows, and whether the total and the signed parts are wanted. They make the parts in the
 same pass over the weights, and the total does not depend on whether they do.
 """
@@ -124,6 +124,21 @@ def sparse_product(a: Any, run: Any, zero: Any) -> None:
 def narrow_sparse_product(a: Any, run: Any, zero: Any) -> None:
     """The same with 16-bit columns, which leaves less to read from memory."""
     _sparse_rows(a, run, zero, pointer(a[12], uint16))
+
+
+@compiled
+def diagonal_product(a: Any, run: Any, zero: Any) -> None:
+    """..., weights of a one-to-one wiring"""
+    weights = pointer(a[11], zero)
+    first, last = share(a[8], run)
+    for b in range(run[ELEMENTS]):
+        source, total = array(a, 0, b, zero), array(a, 2, b, zero)
+        for k in range(first, last if a[9] else first):
+            total[k] = weights[k] * source[k]
+        positive, negative = array(a, 4, b, zero), array(a, 6, b, zero)
+        for k in range(first, last if a[10] and run[OBSERVED] else first):
+            term = weights[k] * source[k]
+            positive[k], negative[k] = relu(term), zero - relu(-term)
 
 
 @compiled

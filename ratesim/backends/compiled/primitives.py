@@ -151,7 +151,7 @@ def flush_denormals(context: Any, restore: Any) -> Any:
 
 @inlined
 def wait(run: Any) -> None:
-    """Let every thread of the team get here. Spinning costs a hundredth of a thread pool's wake-up."""
+    """Let every thread of the team get here. Spinning is far quicker than sleeping."""
     if run[THREADS] > 1:
         counter = pointer(run[BARRIER], types.int64)
         run[PASSED] += run[THREADS]
@@ -173,7 +173,7 @@ def share(count: int, run: Any) -> tuple[int, int]:
 
 @inlined
 def operate(table: Any, position: int, run: Any) -> None:
-    """Run the list of operators that table[position] leads to: [address, length, when, ...] each."""
+    """Run the operators that table[position] leads to: [address, length, when, ...] each."""
     call = shifted(table, table[position])
     while call[0]:
         if call[2] == ALWAYS or (run[OBSERVED] and (call[2] == IF_OBSERVED or run[HAS_NEGATIVE])):

@@ -34,6 +34,13 @@ def blas_pools() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")
 
 
+def _is_diagonal(wiring: Sparse) -> bool:
+    if not wiring.rows == wiring.columns == wiring.size:
+        return False
+    units = np.arange(wiring.size)
+    return np.array_equal(wiring.column_of, units) and np.array_equal(wiring.row_of, units)
+
+
 @dataclass
 class ProductBuilder:
     """`prepared` keeps laid-out weights when the batch shrinks and the calls are made anew."""
@@ -46,6 +53,9 @@ class ProductBuilder:
         wiring = self.stage.weight.space.wiring
         if isinstance(wiring, Convolution):
             return self._by_sign(self._convolution)
+        if isinstance(wiring, Sparse) and self._keep("is diagonal", lambda: _is_diagonal(wiring)):
+            weights = self._keep("diagonal", lambda: np.array(self._weights(), self.memory.dtype))
+            return [Invocation(matrices.diagonal_product, [*self._leading_arguments(), weights])]
         if isinstance(wiring, Sparse) or self._keep("mostly zero", self._is_mostly_zero):
             return [self._sparse()]
         if self.memory.tile >= SMALLEST_BLAS_TILE:

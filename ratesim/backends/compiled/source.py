@@ -20,7 +20,8 @@ _INDEX_TYPES = {
     "entry_of": "int64",
 }
 _TAKEN = """k n b row column columns start count first last dt step table run clock real math main
-    mode targets array pointer share wait operate add_up in_ring list_synapses compiled entry range
+    mode size min targets array pointer share wait operate add_up in_ring list_synapses compiled
+    entry range
     row_starts column_of entry_of geometry int32 int64 float64 flush_denormals"""
 
 _MODULE = '''\
@@ -112,7 +113,8 @@ class _Writer:
                 continue
             position = self.kernel.operators[stage] = self.kernel.reserve(1)
             first = stage.operations[0]
-            note = f"{type(first).__name__} into {', '.join(op.target.name for op in stage.operations)}"
+            targets = ", ".join(operation.target.name for operation in stage.operations)
+            note = f"{type(first).__name__} into {targets}"
             lines += [comment(first.line)] * bool(first.line)
             lines.append(f"operate(table, {position}, run)  {comment(note)}")
         return lines
@@ -135,7 +137,7 @@ class _Writer:
             entry = f"table[{self.kernel.reserve(1)}]"
             fixed.append(
                 entry
-                if name == "columns"
+                if name in ("columns", "size")
                 else f"pointer({entry}, {_INDEX_TYPES.get(name, 'real')})"
             )
         if loop.walk == "scatter":
@@ -149,8 +151,9 @@ class _Writer:
                 "for b in range(run[ELEMENTS] * (run[THREAD] == 0)):",
             ]
         else:
+            length = f"table[{start + 1}] * (run[ELEMENTS] if table[{start}] else 1)"
             head = [
-                f"first, last = share(table[{start + 1}] * (run[ELEMENTS] if table[{start}] else 1), run)",
+                f"first, last = share({length}, run)",
                 f"for b in range(1 if table[{start}] else run[ELEMENTS]):",
             ]
         return [*head, *call, "wait(run)"]

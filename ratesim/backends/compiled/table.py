@@ -1,4 +1,4 @@
-"""The table of addresses and sizes that compiled code reads, for each worker and tile of the batch."""
+"""The addresses and sizes that compiled code reads, for each worker and tile of the batch."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -44,7 +44,7 @@ class Invocation:
     """One call of an operator. An array among the arguments is passed as its address."""
 
     operator: Callable[..., None]
-    arguments: Sequence["int | np.ndarray | Rows | Private"]
+    arguments: Sequence[Any]  # as for `Table.put`
     when: int = ALWAYS
 
 
@@ -55,7 +55,7 @@ class Table:
         self._per_element = [0] * fixed_entries
         self._kept: dict[int, Any] = {}  # what the addresses point into
 
-    def put(self, position: int, *values: "int | np.ndarray | Rows | Private") -> int:
+    def put(self, position: int, *values: int | np.ndarray | Rows | Private) -> int:
         """Write entries from a position on, and return the position after them."""
         for value in values:
             self._kept[position] = value
@@ -75,7 +75,7 @@ class Table:
         return position
 
     def put_calls(self, position: int, calls: Sequence[Invocation]) -> list[int]:
-        """Append a list of calls, to which `position` leads. Returns where their arguments start."""
+        """Append calls, to which `position` leads. Returns where their arguments start."""
         self.put(position, len(self._per_element))
         starts = []
         for call in calls:

@@ -33,7 +33,7 @@ def available_threads() -> int:
 
 @dataclass(frozen=True)
 class Division:
-    """Either each worker takes tiles of the batch on its own, or all share each element as a team."""
+    """Either each worker takes tiles of the batch, or all share each element as a team."""
 
     tile: int
     workers: int
@@ -77,7 +77,7 @@ def divide(schedule: Schedule, batch: int, itemsize: int) -> Division:
 
 
 class Crowding:
-    """Notices when other programs hold the cores. A team that must take turns is slower than one."""
+    """Notices when other programs hold the cores. A team that takes turns is slower than one."""
 
     def __init__(self) -> None:
         self._alone_until, self._pause = 0.0, 1.0

@@ -1,0 +1,94 @@
+"""Rewrites of a plan that save passes over memory, and change no value."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ratesim.plan.program import (
+    SCALAR,
+    Assign,
+    Operation,
+    Operations,
+    Plan,
+    Product,
+    Reduce,
+    Slot,
+    Space,
+    SynapseSum,
+)
+
+BLOCK = 1024  # terms in each partial sum; short, so that float32 loses little
+
+_PARTS = ("evaluate", "observe", "close", "derive", "advance")
+
+
+@dataclass(frozen=True)
+class BlockSum(SynapseSum):
+    """Sum an expression over each block of a space's entries, within the loop that makes it."""
+
+
+@dataclass(frozen=True)
+class Total(Reduce):
+    """Add up the block sums of `count` values."""
+
+    count: int
+
+
+def rewritten(plan: Plan) -> Plan:
+    return _with_block_sums(_reading_originals(_writing_in_place(plan)))
+
+
+def _changed(plan: Plan, change: Any) -> Plan:
+    parts: dict[str, Any] = {part: tuple(change(getattr(plan, part))) for part in _PARTS}
+    return replace(plan, **parts)
+
+
+def _copies(operations: Operations, plan: Plan) -> dict[Slot, Slot]:
+    """Each slot that only repeats another, and that other."""
+    return {
+        op.target: op.operand
+        for op in operations
+        if isinstance(op, Assign) and isinstance(op.operand, Slot) and op.target not in plan.carried
+        if (op.operand.space is SCALAR) == (op.target.space is SCALAR)
+    }
+
+
+def _writing_in_place(plan: Plan) -> Plan:
+    """Where a variable is just one projection's sum, let the operator write straight into it."""
+    operations = plan.evaluate + plan.advance
+    sums = {op.target for op in operations if isinstance(op, Product | SynapseSum)}
+    sums -= {*plan.recorded, *plan.results}
+    renamed = {
+        source: target for target, source in _copies(operations, plan).items() if source in sums
+    }
+    dropped = {Assign(target, source) for source, target in renamed.items()}
+    return _changed(plan, lambda part: (op.renamed(renamed) for op in part if op not in dropped))
+
+
+def _reading_originals(plan: Plan) -> Plan:
+    """Read `prev(y)` in place of `x = prev(y)`. The copy is then made only if it is shown."""
+    kept = {*plan.memories.values(), *(history.source for history in plan.histories)}
+    originals: dict[Slot, Slot] = {}
+    for target, source in _copies(plan.evaluate, plan).items():
+        if target not in kept:  # these are read after the original may have moved on
+            originals[target] = originals.get(source, source)
+    return _changed(plan, lambda part: (_reading(op, originals) for op in part))
+
+
+def _reading(operation: Operation, originals: Mapping[Slot, Slot]) -> Operation:
+    return replace(operation.renamed(originals), target=operation.target)
+
+
+def _with_block_sums(plan: Plan) -> Plan:
+    def split(part: Operations) -> list[Operation]:
+        operations: list[Operation] = []
+        for op in part:
+            if isinstance(op, Reduce) and op.function != "max":
+                space, name = op.operand.space, f"{op.target.name} blocks"
+                blocks = Slot(name, Space(name, -(-space.size // BLOCK)))
+                operations.append(BlockSum(blocks, op.operand, space, "row", line=op.line))
+                op = Total(op.target, blocks, op.function, space.size, line=op.line)
+            operations.append(op)
+        return operations
+
+    return _changed(plan, split)

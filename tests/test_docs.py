@@ -1,0 +1,62 @@
+"""The examples in the README, the manual and the docstrings run, and the links lead somewhere."""
+
+import doctest
+import importlib
+import inspect
+import pkgutil
+import re
+import runpy
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+import pytest
+
+import ratesim as rs
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+PACKAGES = [rs, rs.models, rs.analyses, rs.data]
+
+
+def examples(page):
+    return re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE)
+
+
+def documented_modules():
+    found = {m.name for p in PACKAGES for m in pkgutil.walk_packages(p.__path__, f"{p.__name__}.")}
+    modules = [importlib.import_module(name) for name in sorted(found) if "__main__" not in name]
+    return [module for module in modules if ">>> " in inspect.getsource(module)]
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if examples(page)], ids=lambda page: page.stem
+)
+def test_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(plt, "show", lambda: None)
+    namespace = {"__name__": "__main__"}
+    for number, code in enumerate(examples(page), start=1):
+        exec(compile(code, f"{page.name}, example {number}", "exec"), namespace)
+    plt.close("all")
+
+
+def test_docstring_examples_give_what_they_show():
+    results = [doctest.testmod(module) for module in documented_modules()]
+    assert sum(result.attempted for result in results) > 10
+    assert sum(result.failed for result in results) == 0
+
+
+def test_links_lead_to_files():
+    targets = [
+        page.parent / link
+        for page in PAGES
+        for link in re.findall(r"\]\((?!https?:)([^)#\s]+)[^)]*\)", page.read_text("utf-8"))
+    ]
+    assert [target for target in targets if not target.exists()] == []
+    linked = {target.resolve() for target in targets}
+    assert [page for page in PAGES[1:] if page not in linked] == []
+
+
+def test_the_api_reference_is_that_of_the_code():
+    written = runpy.run_path(str(ROOT / "docs" / "write_api.py"))["reference"]()
+    assert (ROOT / "docs" / "api.md").read_text("utf-8") == written, "run python docs/write_api.py"
