@@ -89,7 +89,7 @@ def sweep(
     _refuse(whole and reduce is None, "together= says what reduce= sees, so it needs reduce=.")
     _refuse(seeds is not None and "seed" in whole, "Seeds run apart. Reduce over them afterwards.")
     if importlib.util.find_spec("distributed") is None:
-        raise RatesimError("sweep needs Dask. Install it with: pip install 'ratesim[dask]'")
+        raise RatesimError("sweep needs Dask. Install it with: pip install 'dask[distributed]'")
     from ratesim.sweeping.cluster import compute, count_cores
 
     options = {"record": record, "every": every, "backend": backend, "device": device}

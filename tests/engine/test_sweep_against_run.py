@@ -360,7 +360,7 @@ def test_dask_is_optional(tmp_path):
         except rs.RatesimError as error:
             print(error)
     """
-    assert "pip install 'ratesim[dask]'" in run_script(tmp_path, script).stdout
+    assert "pip install 'dask[distributed]'" in run_script(tmp_path, script).stdout
 
 
 def test_a_plain_script_on_cold_workers_survives_a_kill(tmp_path):

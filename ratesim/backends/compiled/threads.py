@@ -15,7 +15,7 @@ from ratesim.backends import thread_limit
 from ratesim.backends.compiled.fusion import Loop, Products, Schedule, Stage
 from ratesim.wiring import Convolution, Dense
 
-_BARRIER_NANOSECONDS = 300  # with the cache lines that change hands at one
+_BARRIER_NANOSECONDS = 1000  # with the cache lines that change hands at one
 _L1_BYTES = 32 << 10
 _TILE_BYTES = 32 << 20
 
