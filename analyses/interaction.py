@@ -75,7 +75,7 @@ def interaction_maps(
                 )
                 near = np.einsum("cp,cpkyx->ckyx", weights, windows[rows, columns])
                 total += near / np.where(mean > 0, mean, np.inf)[:, None, None]
-                count += weights.any(axis=1)[:, None] & (mean > 0)
+                count += weights.any(axis=1, keepdims=True) & (mean > 0)
     if not seen:
         raise RatesimError("There are no images to make interaction maps from.")
     modulation = totals / np.where(counts > 0, counts, np.nan)[..., None, None] - 1
@@ -136,7 +136,7 @@ def around_peaks(
         windows = sliding_window_view(quantity, (2 * radius + 1,) * 2, (1, 2))
         own = windows[np.arange(len(kept))[:, None], rows, columns]
         near = np.einsum("cp,cpyx->cyx", weights, own)
-        result.append(np.where(weights.any(axis=1)[:, None, None], near, np.nan))
+        result.append(np.where(weights[:, None].any(axis=2, keepdims=True), near, np.nan))
     dims = ("image", "centre", "dy", "dx")
     return xr.DataArray(np.array(result), dims=dims, coords=_centre_coords(angles, radius))
 

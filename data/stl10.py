@@ -55,7 +55,7 @@ def load_stl10(
         raise RatesimError(f"'{path}' holds {available} images, so {count} cannot be read.")
     pixels = np.fromfile(path, np.uint8, count * _IMAGE_BYTES).reshape(count, *_IMAGE_SHAPE)
     # The file stores each colour plane column by column.
-    return np.ascontiguousarray(pixels.swapaxes(-1, -2)) / np.float32(255)
+    return np.divide(pixels.swapaxes(-1, -2), 255, dtype=np.float32, order="C")
 
 
 def find_stl10(folder: str | os.PathLike[str], split: str = "train") -> Path | None:

@@ -5,6 +5,7 @@ import zipfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Integral
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -97,7 +98,7 @@ def save_layers(
     path: str | os.PathLike[str], layers: Sequence[Layer], *, dtype: DTypeLike = "float64"
 ) -> None:
     """Write layers to a ``.npz`` file, with their atoms as `dtype`."""
-    arrays = {}
+    arrays: dict[str, Any] = {}
     for number, layer in enumerate(layers, 1):
         fields = vars(layer) | {"atoms": layer.atoms.astype(dtype)}
         arrays |= {f"{name}{number}": value for name, value in fields.items()}

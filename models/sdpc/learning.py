@@ -82,7 +82,8 @@ def learn(
         raise rs.RatesimError("`steps`, `batch_size` and `iterations` must be at least 1.")
     if np.shape(turn) not in ((2,), (len(layers), 2)) or not np.all(np.greater(turn, 0)):
         raise rs.RatesimError("`turn` is a pair of positive angles, or one pair for each layer.")
-    angles = np.geomspace(*np.broadcast_to(turn, (len(layers), 2)).T, steps)
+    first_turns, last_turns = np.broadcast_to(turn, (len(layers), 2)).T
+    angles = np.geomspace(first_turns, last_turns, steps)
     shape = pixels.shape[1:] if crop is None else (pixels.shape[1], crop, crop)
     net = network(layers, shape, feedback=feedback)
     # Only a kernel's edge reaches a crop's edge, so sharp crops would pull the atoms off centre.

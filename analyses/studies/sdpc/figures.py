@@ -58,7 +58,7 @@ def dictionaries(
     )
     rows = {"A": ("A  input", images)}
     for n, letter in ((1, "C"), (2, "E")):
-        rows[letter] = (f"{letter}  layer {n}'s image", restored.sel(layer=n))
+        rows[letter] = (f"{letter}  layer {n}'s image", restored.sel(layer=n).values)
     for letter, (title, some) in rows.items():
         analyses.plot_mosaic(some, columns=3, percentile=99.5, ax=panels[letter]).set_title(title)
     for n, letter in ((1, "B"), (2, "D")):
@@ -141,7 +141,8 @@ def denoising(scores: xr.Dataset) -> Figure:
     """One image under each noise and feedback strength, and the median SSIM of all."""
     height, width = scores.sizes["y"], scores.sizes["x"]
     figure = _figure(11, 3.6 + 5.7 * height / width)
-    top, bottom = figure.subfigures(2, 1, height_ratios=[5.7 * height / width + 0.5, 3.1])
+    rows = figure.add_gridspec(2, 1, height_ratios=[5.7 * height / width + 0.5, 3.1])
+    top, bottom = (figure.add_subfigure(rows[n]) for n in (0, 1))
     noisy, *grids = top.subplots(1, 3, width_ratios=[1, 5.1, 5.1])
     analyses.plot_mosaic(scores.noisy, columns=1, percentile=99.5, ax=noisy)
     noisy.set(title="A  input", ylabel="noise deviation")

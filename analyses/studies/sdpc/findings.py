@@ -107,7 +107,7 @@ def field_claims(per_centre: xr.DataArray) -> list[Claim]:
             f"Feedback changes co-circularity in neither zone at k = 1 (p >= {SIGNIFICANT}).",
             "about 1, not significant",
             dict(zip(("end", "side"), circular["median"].values, strict=True)),
-            (circular.p >= SIGNIFICANT).all() and circular["median"].notnull().all(),
+            bool(((circular.p >= SIGNIFICANT) & circular["median"].notnull()).all()),
             "p = {:.2g} in the end-zone, and {:.2g} in the side-zone.".format(*circular.p.values),
         ),
         Claim(
@@ -119,7 +119,7 @@ def field_claims(per_centre: xr.DataArray) -> list[Claim]:
                 "intact": end_zone.sel(condition="1").median(),
                 "lesioned": end_zone.sel(condition="lesion").median(),
             },
-            kept["median"] < 1 and kept.p < SIGNIFICANT,
+            bool(kept["median"] < 1 and kept.p < SIGNIFICANT),
             f"Both are relative to k = 0, and p = {float(kept.p):.2g}. The rise that survives the "
             "lesion comes from the cost k/2 |g|², not from layer 2's prediction.",
         ),
@@ -136,7 +136,7 @@ def control_claims(measured: xr.Dataset, tol: float, rechecked: int) -> list[Cla
             "No ratio moves by a share of 0.03 or more when the tolerance is ten times tighter.",
             None,
             change.max(),
-            (change < 0.03).all(),
+            bool((change < 0.03).all()),
             f"{tol:g} against {tol / 10:g} (a tenth of each at k = 0), on the first "
             f"{rechecked} images, for every measure and condition. The largest change is in "
             f"{change.fillna(0).idxmax().item()}.",

@@ -91,7 +91,7 @@ def measure_denoising(
                 lesioned = net.lesion(PATHWAYS["feedback"])
                 alone = layer_images(layers[:1], _infer(lesioned, noisy, tol, result), shape)
             pictures.append(layer_images(layers, result, shape))
-            steps.append(result["steps"])
+            steps.append(result.dataset["steps"])
         restored = xr.concat(pictures, "k").assign_coords(k=list(STRENGTHS))
         scores = {
             "ssim": analyses.ssim(clean, restored),
@@ -152,7 +152,9 @@ def _use_and_input(result: xr.DataTree, orientations: xr.DataArray) -> xr.Datase
         return analyses.zone_means(analyses.around_peaks(values, activity, orientations))
 
     split = {
-        pathway: xr.Dataset({sign: by_zone(result[name][sign]) for sign in ("exc", "inh")})
+        pathway: xr.Dataset(
+            {sign: by_zone(result.children[name].dataset[sign]) for sign in ("exc", "inh")}
+        )
         for pathway, name in PATHWAYS.items()
     }
     use = {
