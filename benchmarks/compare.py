@@ -21,14 +21,14 @@ from peers.workloads import CACHE, SIZES
 
 TOLERANCE = {"float64": 1e-9, "float32": 1e-3}
 CORES = len(os.sched_getaffinity(0))
-# ANNarchy 5.0.4's SIMD code for sparse matrices does not compile where there is AVX-512.
-SPARSE = "csr" if "avx512f" in Path("/proc/cpuinfo").read_text() else "csr+simd"
 
 
 def setups(peer, workload):
     """The options to try for a peer. Slow ones run a part of the steps, and are scaled up."""
     if peer == "annarchy":
-        storage = {"sparse": SPARSE, "sweep": SPARSE, "delay": "csr"}.get(workload, "dense+simd")
+        storage = {"sparse": "csr+simd", "sweep": "csr+simd", "delay": "csr"}.get(
+            workload, "dense+simd"
+        )
         threads = {"small": [1], "delay": [1, CORES]}.get(workload, [CORES])
         return [["--config", storage, "--threads", n, "--fraction", 5] for n in threads]
     if peer == "brian2":  # it sums on one thread, so only plasticity gains from more

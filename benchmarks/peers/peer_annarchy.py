@@ -14,7 +14,15 @@ os.environ["PATH"] = os.path.dirname(sys.executable) + os.pathsep + os.environ["
 argv, sys.argv = sys.argv, sys.argv[:1]
 import ANNarchy as ann  # noqa: E402
 
+from ANNarchy.generator import Utils  # noqa: E402
+
 sys.argv = argv
+
+# Its AVX-512 products do not compile in this version, so it is shown AVX, whose products do.
+_has_instructions = Utils.check_simd_instructions_type
+Utils.check_simd_instructions_type = lambda name, *rest: (
+    name != "avx512f" and _has_instructions(name, *rest)
+)
 
 
 def build(w, args):

@@ -66,7 +66,7 @@ class Model:
 
     def __getitem__(self, name: str) -> Any:
         """The population or synapses of that name."""
-        if name not in self._objects:
+        if not isinstance(name, str) or name not in self._objects:
             hint = suggest(str(name), self._objects)
             raise RatesimError(f"The network has no object {name!r}. {hint}")
         item = self._objects[name]

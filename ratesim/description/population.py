@@ -78,7 +78,7 @@ class Population(Component):
         if not sizes or not all(isinstance(n, Integral) and n > 0 for n in sizes):
             raise RatesimError(f"The shape of '{name}' must be positive integers, not {shape!r}.")
         self._define(shape=tuple(int(n) for n in sizes))
-        self._define(layout=self._make_layout(dims, coords or {}))
+        self._define(layout=self._make_layout(dims, {} if coords is None else coords))
         self._define(sign=self._check_sign(sign))
         parsed = parse_equations(equations, name)
         for equation in parsed:
@@ -123,6 +123,11 @@ class Population(Component):
         return f"Population('{self.name}', shape={self.shape}, variables={list(self.declared)})"
 
     def _make_layout(self, dims: str | Sequence[str] | None, coords: Mapping[str, Any]) -> Layout:
+        if not isinstance(coords, Mapping) or not isinstance(dims, Sequence | None):
+            raise RatesimError(
+                f"In '{self.name}', dims must be names, as in ('y', 'x'), and coords a dict, as in "
+                "{'unit': labels}."
+            )
         names = (dims,) if isinstance(dims, str) else dims or _DEFAULT_DIMS.get(len(self.shape), ())
         valid = {d for d in names if isinstance(d, str) and d.isidentifier()} - {"time", "trial"}
         if not len(names) == len(valid) == len(self.shape):
@@ -211,8 +216,9 @@ class Subgroup(_Rows):
         return self.shape[0]
 
     def __getitem__(self, rows: slice) -> "Subgroup":
-        if not isinstance(rows, slice) or rows.step not in (None, 1):
-            raise RatesimError(f"A subgroup is a plain slice, such as {self.name}[10:20].")
+        is_plain = isinstance(rows, slice) and rows.step in (None, 1)
+        if not (is_plain and all(isinstance(n, Integral | None) for n in (rows.start, rows.stop))):
+            raise RatesimError(f"A subgroup is a slice of integers, such as {self.name}[10:20].")
         kept = range(self.first, self.last)[rows]
         if not kept or max(abs(rows.start or 0), abs(rows.stop or 0)) > len(self):
             raise RatesimError(
@@ -230,6 +236,8 @@ class Subgroup(_Rows):
     def __setattr__(self, name: str, value: Any) -> None:
         name = self.population.known(name)
         unit, what = self.population.units[name], f"'{self!r}.{name}'"
+        if isinstance(value, xr.DataArray):
+            value = Layout(self.population.dims, self.shape).fixed_value(value, what)
         numbers, whole = magnitude_in(value, unit, what), self._whole(name)
         if numbers.shape not in ((), self.shape):
             raise RatesimError(f"{what} takes a number or an array of shape {self.shape}.")

@@ -1,9 +1,8 @@
 """Projections from one group of units to another."""
 
 import copy
-import hashlib
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -23,6 +22,7 @@ from ratesim.description.constraints import NORM_ORDERS, check_signs, normalised
 from ratesim.description.correlation import correlate
 from ratesim.description.layout import Layout
 from ratesim.description.population import Population, Subgroup, as_subgroup
+from ratesim.description.weights import Weights
 from ratesim.equations.effect import UnclearEffect
 from ratesim.equations.parser import Equation, Kind, parse_equations
 from ratesim.errors import RatesimError, line_error, suggest
@@ -38,14 +38,6 @@ class Transpose:
     """``synapses.T``: the same weights, used in the other direction."""
 
     owner: "Synapses"
-
-
-@dataclass
-class _Weights:
-    """A rule with what it drew for each seed. Weights that need no seed stand under None."""
-
-    rule: Rule | None
-    drawn: dict[int | None, Connection]
 
 
 class Synapses(Component):
@@ -97,7 +89,7 @@ class Synapses(Component):
     bounds: Bounds
     normalize: str | None
     tied_to: "Synapses | None"
-    _weights: _Weights
+    _weights: Weights
     _seed: int | None
 
     def __init__(
@@ -124,7 +116,7 @@ class Synapses(Component):
                 f"'{name}' needs w=: a [post, pre] array, or a rule such as "
                 "rs.connect.random(p=0.1, weight=0.5). There is no separate connect() step."
             )
-        if effect not in (None, 1, -1):
+        if np.ndim(effect) or effect not in (None, 1, -1):
             raise RatesimError(f"effect of '{name}' must be +1 or -1, not {effect!r}.")
         if normalize not in (None, *NORM_ORDERS):
             raise RatesimError(f"normalize of '{name}' must be 'l1' or 'l2', not {normalize!r}.")
@@ -137,7 +129,7 @@ class Synapses(Component):
             given_effect=None if effect is None else int(effect),
             bounds=parse_bounds(bounds, own["w"].unit, f"bounds of '{name}'"),
             tied_to=w.owner if isinstance(w, Transpose) else None,
-            _weights=_Weights(None, {}),
+            _weights=Weights(),
             _seed=None,
         )
         if normalize and any(0 < abs(bound) < np.inf for bound in self.bounds):
@@ -181,19 +173,7 @@ class Synapses(Component):
         """The wiring and weights. For a transpose these are its owner's, not transposed."""
         if self.tied_to is not None:
             return self.tied_to.seeded(self._seed).connection
-        rule, drawn = self._weights.rule, self._weights.drawn
-        if rule is None:
-            return drawn[None]
-        if self._seed is None:
-            raise RatesimError(
-                f"'{self.name}' is wired at random from its network's seed. Put it in a Network "
-                "before using its weights."
-            )
-        if self._seed not in drawn:
-            digest = hashlib.sha256(f"{self._seed} {self.name}".encode()).digest()
-            rng = np.random.default_rng(int.from_bytes(digest))
-            drawn[self._seed] = self._admit(rule.wire(self.site, rng))
-        return drawn[self._seed]
+        return self._weights.connection(self.site, self._seed, self._admit)
 
     def is_per_synapse(self, name: str) -> bool:
         if name in self.declared:
@@ -219,9 +199,12 @@ class Synapses(Component):
     def get(self, name: str) -> Any:
         if name != "w":
             return super().get(name)
-        weights = self.connection.as_given()
-        if self.tied_to is not None and weights.ndim == 2:
-            weights = weights.T
+        connection = self.connection
+        if self.tied_to is None:
+            return with_unit(self._weights.lend(connection), self.site.unit)
+        weights = connection.as_given()
+        weights = weights.T if weights.ndim == 2 else weights
+        weights = weights.copy() if isinstance(connection.wiring, Sparse) else weights
         return with_unit(weights, self.site.unit)
 
     def set(self, name: str, value: Any) -> None:
@@ -233,15 +216,16 @@ class Synapses(Component):
                 f"A tie between '{self.name}' and '{owner.name}' is fixed when the synapses are "
                 f"made, and its weights are set as '{owner.name}.w'."
             )
+        rule: Any = self._weights.rule
+        if rule and self._seed is None and not isinstance(value, Rule) and np.ndim(value) == 0:
+            value = replace(rule, weight=value)  # one weight for the synapses yet to be drawn
         if isinstance(value, Rule) and value.needs_seed:
-            self._weights.rule, self._weights.drawn = value, {}
-            return None
+            return self._weights.replace(value)
         if isinstance(value, Rule):
             connection = value.wire(self.site, np.random.default_rng(0))
         else:
             connection = value if isinstance(value, Connection) else self._connect(value)
-        self._weights.drawn, self._weights.rule = {None: self._admit(connection)}, None
-        return None
+        return self._weights.replace(self._admit(connection))
 
     def correlate(self, pre: Any, post: Any) -> Any:
         """The Hebbian term ``post * pre`` at each synapse, averaged over the batch.
@@ -363,8 +347,7 @@ class Synapses(Component):
     def _connect(self, value: Any) -> Connection:
         """New weights from numbers. They keep the present wiring if they fit it."""
         what = f"'{self.name}.w'"
-        wired = None in self._weights.drawn or (self._weights.rule and self._seed is not None)
-        wiring = self.connection.wiring if wired else None
+        wiring = self.connection.wiring if self._weights.is_wired(self._seed) else None
         value = value if isinstance(wiring, Convolution) else self._ordered(value, what)
         numbers = magnitude_in(value, self.site.unit, what)
         if wiring is None or scipy.sparse.issparse(numbers):
@@ -425,5 +408,5 @@ class Synapses(Component):
             twin._define(tied_to=twins[self.tied_to.name])
         else:
             own = Connection(self.connection.wiring, self.connection.weights.copy())
-            twin._define(_weights=_Weights(None, {None: own}))
+            twin._define(_weights=Weights.given(own))
         return twin

@@ -106,7 +106,8 @@ class EffectReader:
         if isinstance(factor, Name) and factor.name in self.equations:
             equation = self.equations[factor.name]
             if equation.kind is Kind.DEFINITION and equation.expression is not None:
-                factor = equation.expression
+                parts = [part for part, below in factors(equation.expression) if not below]
+                return any(isinstance(p, Call) and self._is_driving_force(p) for p in parts)
         if not isinstance(factor, Call) or factor.function not in ("add", "sub"):
             return False
         kinds = {self.equations[name].kind for name in names(factor) if name in self.equations}

@@ -18,7 +18,7 @@ from ratesim.wiring import Convolution
 
 
 def lower(model: Model, variant: Variant) -> System:
-    system = System(model.clock, variant)
+    system = System(model.clock, variant, {*variant.timed, *model.summed_into()})
     lesions = {name: len(model.lesions.get(name, ())) for name in model.objects}
     populations = {
         name: PopulationScope(system, population, lesions[name])

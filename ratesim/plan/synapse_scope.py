@@ -220,7 +220,17 @@ class SynapseScope(Scope):
         return end == "pre" and stem in self.scopes[end].variables
 
     def _is_silenced(self, stem: str) -> bool:
-        return self._hears_lesions and self.scopes["pre"].owner.kind(stem) is not Kind.PARAMETER
+        """Activity is silenced, and settings such as a time constant are not."""
+        sender = self.scopes["pre"].owner
+        is_input_layer = all(line.kind is Kind.PARAMETER for line in sender.declared.values())
+        is_activity = (
+            sender.kind(stem) is not Kind.PARAMETER
+            or f"{sender.name}.{stem}" in self.system.driven
+            or (
+                is_input_layer and stem in sender.declared and not sender.has_flag(stem, "constant")
+            )
+        )
+        return self._hears_lesions and is_activity
 
     def _unit_value(self, expression: Expression) -> tuple[str, Slot]:
         """The undelayed array behind `x_pre`, `x_post` or prev() of one."""

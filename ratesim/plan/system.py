@@ -24,6 +24,7 @@ class Variant:
 class System:
     clock: Clock
     variant: Variant
+    driven: Collection[str]  # the parameters that inputs or synapses set at every step
     slots: dict[str, Slot] = field(default_factory=dict)
     values: dict[Slot, np.ndarray] = field(default_factory=dict)
     rules: dict[Slot, Operation] = field(default_factory=dict)  # true at every instant

@@ -57,7 +57,7 @@ def read_signal(
     array = variable.layout.arrange(value, what)
     dims = tuple(str(d) for d in array.dims if d != "time" and d not in variable.layout.dims)
     batch.add(array, dims, what)
-    starts = _sample_steps(array, clock, steps, what) if "time" in array.dims else None
+    starts = sample_steps(array, clock, steps, what) if "time" in array.dims else None
     array = array.transpose(*dims, ..., *variable.layout.dims)
     flat = variable.flat(magnitude_in(array, variable.unit, what))
     shape = prod(flat.shape[: len(dims)]), array.sizes.get("time", 1), flat.shape[-1]
@@ -78,7 +78,7 @@ def _plain(value: Any, variable: Variable, what: str) -> np.ndarray:
     return numbers.toarray() if scipy.sparse.issparse(numbers) else numbers
 
 
-def _sample_steps(array: xr.DataArray, clock: Clock, steps: range, what: str) -> np.ndarray:
+def sample_steps(array: xr.DataArray, clock: Clock, steps: range, what: str) -> np.ndarray:
     """The step from which each sample holds."""
     count = array.sizes["time"]
     if "time" not in array.coords or not count:

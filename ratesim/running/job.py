@@ -90,7 +90,8 @@ class Job:
             {v.key: origin.signal(v, self.batch) for v in declared_states(model)} if origin else {}
         )
         given = self._read_inputs(inputs)
-        signals |= given | lesion_signals(model, self.batch, self.steps)
+        # The recording's state wins over initial values, so the same inputs serve both halves.
+        signals = given | signals | lesion_signals(model, self.batch, self.steps)
         timed = {name for name, signal in signals.items() if signal.starts is not None}
         batched = {name for name, signal in signals.items() if signal.dims}
         self.system = system = lower(model, Variant(timed, batched, plastic))

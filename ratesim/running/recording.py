@@ -106,7 +106,7 @@ class Labeller:
     ) -> dict[str, xr.Dataset]:
         """One dataset for each object that has any of the variables."""
         batch, by_owner = self.job.batch, dict[str, list[Variable]]()
-        for variable in variables:
+        for variable in sorted(variables, key=lambda v: v.name.endswith("_sent")):  # renamed last
             by_owner.setdefault(variable.owner, []).append(variable)
         leading = (*batch.dims, "time") if "time" in coords else batch.dims
         datasets = {}

@@ -30,6 +30,7 @@ class Criterion:
         keys = [residual] if isinstance(residual, str) else residual or []
         self._named = [find_variable(model, key) for key in keys]
         self._largest: list[Slot] = []
+        self._limited: dict[Slot, float] = {}  # and the steps in a unit of time
         unit = self._named[0].unit if self._named and split_unit(tol)[1] is not None else ONE
         tolerance = magnitude_in(tol, unit, "tol")
         if tolerance.ndim or not tolerance > 0:
@@ -43,17 +44,29 @@ class Criterion:
         else:
             # Per second, so that neither the size nor the unit of dt matters.
             per_second = conversion(second, system.clock.unit) or 1.0
-            measures += [(x, rescale(d.operand, per_second)) for x, d in system.derivatives.items()]
+            # Weights that rest at a limit still have a rate, so their real change is taken.
+            limited = {op.target for op in system.after_step}.intersection(system.derivatives)
+            self._limited = dict.fromkeys(limited, per_second / system.clock.dt)
+            rates = [
+                (x, rule.operand) for x, rule in system.derivatives.items() if x not in limited
+            ]
+            measures += [(x, rescale(rate, per_second)) for x, rate in rates]
             measures += [(x, call("sub", x, last)) for last, x in system.memories.items()]
         for position, (like, expression) in enumerate(measures):
             name = f"{like.name} (residual {position})"
             size = system.add(Assign(Slot(name, like.space), call("abs", expression)))
             if like.space.size:
                 self._largest.append(system.add(Reduce(Slot(f"{name} max", SCALAR), size, "max")))
-        return self._largest
+        return [*self._largest, *(history.source for history in system.histories)]
 
-    def measure(self, job: Job, engine: Engine, batch: int) -> np.ndarray:
+    def advance(self, job: Job, engine: Engine, steps: range, batch: int) -> np.ndarray:
+        """Take some steps, and return each element's residual after them."""
+        before = {slot: engine.read(slot).copy() for slot in self._limited}
+        engine.advance(Chunk(steps.start, len(steps), {}, 1, {}, is_last=True))
         residual = np.zeros(batch)
+        for slot, old in before.items():
+            change = np.abs(engine.read(slot) - old).max(axis=1, initial=0)
+            residual = np.maximum(residual, change * self._limited[slot] / len(steps))
         for slot in self._largest:
             residual = np.maximum(residual, engine.read(slot)[:, 0])
         for history in () if self._named else job.plan.histories:  # nothing may be on its way
@@ -96,6 +109,8 @@ def settle(
         raise RatesimError(
             f"settle needs a network without noise or timed lesions, but it has '{slot.name}'."
         )
+    for name in set(job.batch.coords) & set(model.objects):
+        raise RatesimError(f"'{name}' names an object, so in settle it cannot label the batch too.")
     make_room(final_bytes(job))
     engine = start_engine(backend, job.plan, job.values, job.batch.size, dtype, device)
     final, steps, residuals = _iterate(job, engine, criterion, check_every, progress)
@@ -122,9 +137,8 @@ def _iterate(
     with progress_bar(size, "element", progress, desc="settling", miniters=0) as bar:
         for first in job.steps[::check_every]:
             stop = min(first + check_every, job.steps.stop)
-            engine.advance(Chunk(first, stop - first, {}, 1, {}, is_last=True))
             with np.errstate(invalid="ignore"):
-                residual = criterion.measure(job, engine, len(active))
+                residual = criterion.advance(job, engine, range(first, stop), len(active))
             done = (residual <= criterion.tol) | ~np.isfinite(residual) | (stop == job.steps.stop)
             bar.set_postfix(step=stop - job.steps.start, residual=residual.max(), refresh=False)
             bar.update(int(done.sum()))

@@ -123,7 +123,7 @@ class NetworkModule(torch.nn.Module):
                 raise RatesimError(f"{name} must be a positive integer, not {count!r}.")
         dtype = check_dtype(self._like.dtype)
         arrays = TorchArrays(dtype, self._like.device, pool_gradients=recompute is None)
-        given = self._read_inputs(inputs or {}, steps, arrays)
+        given = self._read_inputs({} if inputs is None else inputs, steps, arrays)
         trials = given.trials(trials)
         program = self._program(given, record, plastic, arrays)
         self.project()
@@ -188,7 +188,7 @@ class NetworkModule(torch.nn.Module):
                 self._network.find(key)
                 self._variables[key] = find_variable(self._network, key)
             variable = self._variables[key]
-            flat[variable.key] = flat_input(value, variable, arrays)
+            flat[variable.key] = flat_input(value, variable, arrays, self._network.clock)
             if flat[variable.key].ndim == 3:
                 check_can_vary(self._network, variable)
         return flat

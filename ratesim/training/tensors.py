@@ -3,12 +3,15 @@
 from math import prod
 from typing import Any
 
+import numpy as np
 import torch
 import xarray as xr
 from torch import Tensor
 
 from ratesim.backends.torch_arrays import TorchArrays
+from ratesim.clock import Clock
 from ratesim.errors import RatesimError
+from ratesim.running.inputs import sample_steps
 from ratesim.running.variables import Variable
 from ratesim.units import magnitude_in
 from ratesim.wiring import Sparse
@@ -32,13 +35,14 @@ class FlatInputs(dict[str, Tensor]):
         return FlatInputs({key: t if len(t) == 1 else t[rows] for key, t in self.items()})
 
 
-def flat_input(value: Any, variable: Variable, arrays: TorchArrays) -> Tensor:
+def flat_input(value: Any, variable: Variable, arrays: TorchArrays, clock: Clock) -> Tensor:
     """(trial or 1, size or 1), or (trial or 1, time, size or 1) if it varies in time.
 
     A tensor is read in the variable's declared unit.
     """
     what, shape = f"The input '{variable.key}'", variable.layout.shape
     if isinstance(value, xr.DataArray):
+        _check_one_sample_a_step(value, clock, what)
         value = _in_order(value, variable, what)
     tensor = arrays.convert(
         value if isinstance(value, Tensor) else magnitude_in(value, variable.unit, what)
@@ -63,6 +67,16 @@ def flat_input(value: Any, variable: Variable, arrays: TorchArrays) -> Tensor:
     if isinstance(wiring := variable.wiring, Sparse):
         return tensor[..., arrays.indices(wiring.row_of), arrays.indices(wiring.column_of)]
     return tensor.reshape(*leading, -1)
+
+
+def _check_one_sample_a_step(array: xr.DataArray, clock: Clock, what: str) -> None:
+    if "time" in array.dims and "time" in array.coords:
+        steps = range(array.sizes["time"])
+        if not np.array_equal(sample_steps(array, clock, range(2**60), what), steps):
+            raise RatesimError(
+                f"{what} must have one sample at each step from t = 0 here. Fill it in with "
+                ".reindex(time=times_of_the_steps, method='ffill')."
+            )
 
 
 def _in_order(array: xr.DataArray, variable: Variable, what: str) -> xr.DataArray:

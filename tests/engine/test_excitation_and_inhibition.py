@@ -33,7 +33,7 @@ def test_parts_are_the_signed_terms_even_for_negative_rates(
         dt=1,
     )
     inputs = {"A.r": xr.DataArray(RATES[:trials], dims=("trial", "time", "unit"))}
-    record = ["B", "A_to_B", "A_to_B.exc_sent", "A_to_B.inh_sent"]
+    record = ["A_to_B.exc_sent", "A_to_B.inh_sent", "B", "A_to_B"]
     rec = network.run(1, inputs=inputs, record=record, backend=backend).isel(time=0)
     signed = effect * terms(RATES[:trials])
     for name, part in (("exc", np.maximum(signed, 0)), ("inh", np.minimum(signed, 0))):
@@ -83,6 +83,7 @@ def test_effect_is_read_off_the_equations(equations, effect):
         "dv/dt = -v + I * (c - v)",
         "dv/dt = -v - (v - 1) * c * (I + J)",
         "dv/dt = g * force \n g = c * I \n force = c - v",
+        "dv/dt = I * force \n force = (c - v) / 2",
         "dv/dt = -v + I / (1 + I)",
         "dv/dt = I \n du/dt = -I",
     ],

@@ -201,3 +201,17 @@ def test_nothing_unconverged_passes_silently(backend):
     assert result["steps"][1] == 95
     with pytest.raises(rs.RatesimError, match="noise"):
         rs.Network(rs.Population(1, "dr/dt = xi", name="P"), dt=1).settle(tol=1, max_steps=9)
+
+
+def test_settle_sees_delayed_subgroups_and_weights_that_rest_at_a_bound(backend):
+    cells = rs.Population(3, "dr/dt = 1 - r + I \n I", name="P")
+    lines = "I_post = w * r_pre (summed) \n dw/dt = r_pre * r_post"
+    synapses = rs.Synapses(cells[:2], cells, lines, w=0, bounds=(0, 0.1), delay=1)
+    result = rs.Network(cells, synapses, dt=0.5).settle(tol=1e-9, max_steps=999, backend=backend)
+    np.testing.assert_allclose(result["P"].r, 1 / 0.8, atol=1e-8)
+
+
+def test_the_same_initial_values_can_be_given_to_both_halves_of_a_run():
+    network, options = recurrent(), {"inputs": {"P.r": sweep("r0", [0.0, 1.0])}, "backend": "numpy"}
+    second_half = network.run(1, start=network.run(1, **options), **options)
+    assert_trees_close(second_half["final"], network.run(2, **options)["final"], 1e-14)

@@ -255,3 +255,32 @@ def test_brians_counts_of_synapses(backend):
         1, backend=backend
     )
     assert rec["B"].I.values.tolist() == [[2.5, 4]]
+
+
+def test_one_weight_set_before_the_network_is_built_keeps_the_rule():
+    source, target = pair(20, 20)
+    synapses = rs.Synapses(source, target, CURRENT, w=rs.connect.fixed_in_degree(3))
+    synapses.w = 0.5
+    rs.Network(source, target, synapses, dt=1)
+    assert synapses.w.data.tolist() == [0.5] * 60
+
+
+def test_sparse_weights_can_be_edited_in_place_and_copies_keep_theirs():
+    w = np.array([[1.0, 0, 2], [0, 3, 0], [4, 0, 5]])
+    network = recurrent(3, w=scipy.sparse.csr_array(w))
+    twin, matrix = network.copy(), network["P_to_P"].w
+    matrix.data[0] = 0
+    matrix.eliminate_zeros()
+    assert network["P_to_P"].connection.wiring.size == 4
+    matrix.data[0] = 7
+    with pytest.warns(scipy.sparse.SparseEfficiencyWarning):
+        network["P_to_P"].w[1, 0] = 6
+    for model, expected in ((network, [[0, 0, 7], [6, 3, 0], [4, 0, 5]]), (twin, w)):
+        np.testing.assert_array_equal(model.run(0.1, backend="numpy")["final/P_to_P"].w, expected)
+
+
+def test_a_lesioned_input_layer_teaches_nothing():
+    source, target = pair()
+    synapses = rs.Synapses(source, target, "dw/dt = r_pre", w=0)
+    network = rs.Network(source, target, synapses, dt=1).lesion("A", [1])
+    assert network.run(2, backend="numpy")["final/A_to_B"].w[0].values.tolist() == [2, 0, 6]
