@@ -75,7 +75,7 @@ def training(networks: Mapping[str, Trained]) -> Figure:
     *panels, together = figure.subplots(1, len(networks) + 1, sharey=True)
     for ax, (name, trained) in zip(panels, networks.items(), strict=True):
         epochs = np.arange(1, len(trained.train_loss) + 1)
-        ax.plot(epochs, trained.train_loss, color="0.6", label="training")
+        ax.plot(epochs, trained.train_loss, color="0.75", linewidth=4, label="training")
         ax.plot(epochs, trained.test_loss, color=COLOURS[name], label="test")
         together.plot(epochs, trained.test_loss, color=COLOURS[name], label=name)
         ax.set_title(name)

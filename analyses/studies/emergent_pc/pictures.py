@@ -83,7 +83,7 @@ def pixel_statistics(trials: Trials) -> Figure:
     left, right = figure.subplots(1, 2)
     draw_sheet(left, trials.median, trials.shape, "Median of all images", vmin=0, vmax=1)
     title = f"Sum of all images ({int((trials.ink == 0).sum())} pixels unlit)"
-    draw_sheet(right, trials.ink, trials.shape, title, vmin=0, vmax=1)
+    draw_sheet(right, trials.ink.where(trials.ink > 0), trials.shape, title, vmin=0, vmax=1)
     return figure
 
 
