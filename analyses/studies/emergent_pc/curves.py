@@ -44,7 +44,8 @@ def activity(curves: xr.DataArray, pairs: Sequence[tuple[str, str]] = ()) -> Fig
     top, bottom = figure.subplots(2, height_ratios=(3.8, strip))
     draw_activity(top, curves)
     for row, pair in enumerate(pairs):
-        test = welch_test(*(curves.sel(model=name, drop=True) for name in pair))
+        first, second = (curves.sel(model=name, drop=True) for name in pair)
+        test = welch_test(first, second)
         for step, p in zip(TIMES, test.p.values, strict=True):
             stars = "*" * sum(p < level for level in (0.05, 0.01, 0.001))
             bottom.text(step, row, stars or "-", ha="center", va="center")
@@ -59,7 +60,8 @@ def overview(
 ) -> Figure:
     """The result at a glance: a sequence, the prediction units, and what their lesion does."""
     figure = new_figure(9, 6.2)
-    top, bottom = figure.subfigures(2, height_ratios=(1, 1.1))
+    grid = figure.add_gridspec(2, height_ratios=(1, 1.1))
+    top, bottom = figure.add_subfigure(grid[0]), figure.add_subfigure(grid[1])
     top.suptitle("Trained only to stay quiet, the network learns to inhibit the next digit")
     pictures.draw_tiles(top, pictures.example_rows(rec), pictures.STEPS, trials.shape)
     left, right = bottom.subplots(1, 2, width_ratios=(1, 1.6))
