@@ -103,10 +103,12 @@ def go_beyond(report: Report, networks: Mapping[Job, Trained], trials: Trials) -
             bound, holds = f"at least {PREDICTS:.0%}", gaps >= PREDICTS
         else:
             bound, holds = f"at most {DOES_NOT_PREDICT:.0%}", gaps <= DOES_NOT_PREDICT
-        statement = f"With {title}, every seed closes {bound} of the gap"
+        statement = f"{title.capitalize()}: every seed closes {bound} of the gap"
         claims.append(Claim(f"beyond-{name}", statement, None, gaps, bool(holds.all())))
     largest = study.control_effect.max("control")
     statement = "For every seed, lesioning prediction units does more than any random lesion"
     measured = {"lesion": study.effect, "largest random": largest}
-    holds = study.effect > largest
-    return [*claims, Claim("beyond-random-lesions", statement, None, measured, bool(holds.all()))]
+    smaller = study.control_effect < study.effect
+    note = f"{int(smaller.sum())} of {smaller.size} random lesions do less."
+    random = Claim("beyond-random-lesions", statement, None, measured, bool(smaller.all()), note)
+    return [*claims, random]
