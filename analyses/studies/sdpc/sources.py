@@ -22,14 +22,15 @@ class Source:
     train: np.ndarray | None = None
 
 
-def natural_images(folder: Path | None, train: bool) -> Source:
+def natural_images(folder: Path | None, train: bool, most: int) -> Source:
     """STL-10 if the folder holds it, else the folder's pictures, else the bundled photographs."""
     if folder is None:
         return Source("scikit-image's photographs", data.sample_photographs())
     if not holds_stl10(folder):
         return _from_pictures(folder, (96, 96), False, train)
     learn_from = _preprocessed(data.load_stl10(folder)[:TRAINING_IMAGES]) if train else None
-    return Source("STL-10", data.load_stl10(folder, "test"), learn_from)
+    # A copy, so that the rest of the 8,000 test images leaves memory.
+    return Source("STL-10", data.load_stl10(folder, "test")[:most].copy(), learn_from)
 
 
 def face_images(folder: Path | None, train: bool) -> Source:

@@ -98,7 +98,7 @@ def reproduce(
         raise RatesimError("--steps and --seed apply to training only. Add --train, or omit them.")
 
     report = Report(out, "sdpc", "Sparse Deep Predictive Coding and association fields")
-    sets = _image_sets(data, faces, full, train)
+    sets = _image_sets(data, faces, full, train, most=max(images, noisy, 3))
     layers, histories = {}, {}
     for name, source in sets.items():
         if source.train is None:
@@ -132,6 +132,7 @@ def _image_sets(
     faces: str | os.PathLike[str] | None,
     full: bool,
     train: bool,
+    most: int,
 ) -> dict[str, sources.Source]:
     folder, portraits = (None if f is None else Path(f).expanduser() for f in (data, faces))
     if not portraits and folder and (folder / "faces").is_dir() and sources.holds_stl10(folder):
@@ -142,7 +143,7 @@ def _image_sets(
         _say("No --faces: the face panels use the shipped dictionaries and a bundled portrait.")
     if full and folder is None:
         folder = download_stl10()
-    return {"natural": sources.natural_images(folder, train), "faces": face_set}
+    return {"natural": sources.natural_images(folder, train, most), "faces": face_set}
 
 
 def _summary(sets: dict[str, sources.Source], tol: float) -> str:
