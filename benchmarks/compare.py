@@ -23,13 +23,15 @@ TOLERANCE = {"float64": 1e-9, "float32": 1e-3}
 CORES = len(os.sched_getaffinity(0))
 
 
-def setups(peer, workload):
+def setups(peer, workload, dtype):
     """The options to try for a peer. Slow ones run a part of the steps, and are scaled up."""
     if peer == "annarchy":
         storage = {"sparse": "csr+simd", "sweep": "csr+simd", "delay": "csr"}.get(
             workload, "dense+simd"
         )
         threads = {"small": [1], "delay": [1, CORES]}.get(workload, [CORES])
+        if storage == "dense+simd" and dtype == "float32" and workload != "small":
+            storage = "dense"  # its threaded SIMD product does not compile in single precision
         return [["--config", storage, "--threads", n, "--fraction", 5] for n in threads]
     if peer == "brian2":  # it sums on one thread, so only plasticity gains from more
         return [
@@ -96,7 +98,7 @@ def main():
             for peer, python in pythons.items():
                 tries = [
                     measure(python, peer, workload, dtype, options)
-                    for options in setups(peer, workload)
+                    for options in setups(peer, workload, dtype)
                 ]
                 row["peers"][peer] = min(
                     tries, key=lambda result: result.get("seconds", float("inf"))

@@ -53,8 +53,16 @@ def conversion(source: Unit, target: Unit) -> float | None:
         return 1.0
     if source.dimensionality != target.dimensionality:
         return None
-    if registry.Quantity(0.0, source).to(target).magnitude != 0:
-        raise RatesimError(f"{source} and {target} differ by an offset. Use one of them only.")
+    try:
+        with np.errstate(all="ignore"):
+            is_proportional = registry.Quantity(0.0, source).to(target).magnitude == 0
+    except pint.DimensionalityError:
+        is_proportional = False
+    if not is_proportional:
+        raise RatesimError(
+            f"{unit_label(source)} is no multiple of {unit_label(target)}: one has an offset or is "
+            "logarithmic. Use a plain unit, such as kelvin for degC."
+        )
     # Rounded, so that ms -> second is 0.001 to the last bit.
     return float(f"{registry.Quantity(1.0, source).to(target).magnitude:.15g}")
 

@@ -13,7 +13,6 @@ from workloads import CACHE, DT, ETA, TAU, as_one_network
 os.environ["PATH"] = os.path.dirname(sys.executable) + os.pathsep + os.environ["PATH"]
 argv, sys.argv = sys.argv, sys.argv[:1]
 import ANNarchy as ann  # noqa: E402
-
 from ANNarchy.generator import Utils  # noqa: E402
 
 sys.argv = argv

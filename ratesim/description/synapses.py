@@ -116,7 +116,7 @@ class Synapses(Component):
                 f"'{name}' needs w=: a [post, pre] array, or a rule such as "
                 "rs.connect.random(p=0.1, weight=0.5). There is no separate connect() step."
             )
-        if np.ndim(effect) or effect not in (None, 1, -1):
+        if isinstance(effect, np.ndarray) or effect not in (None, 1, -1):
             raise RatesimError(f"effect of '{name}' must be +1 or -1, not {effect!r}.")
         if normalize not in (None, *NORM_ORDERS):
             raise RatesimError(f"normalize of '{name}' must be 'l1' or 'l2', not {normalize!r}.")

@@ -45,7 +45,9 @@ def make_room(size: int) -> None:
 def final_bytes(job: Job) -> int:
     varying = job.plan.varying
     copies = [job.batch.size if job.slot(variable) in varying else 1 for variable in job.final]
-    return 8 * sum(n * prod(v.stored_shape) for n, v in zip(copies, job.final, strict=True))
+    return job.dtype.itemsize * sum(
+        n * prod(v.stored_shape) for n, v in zip(copies, job.final, strict=True)
+    )
 
 
 def bytes_per_sample(job: Job, constants: bool = False) -> dict[str, int]:

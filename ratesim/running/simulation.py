@@ -35,6 +35,7 @@ class Simulation:
             backend, job.plan, job.values, job.batch.size, job.dtype, device, compile
         )
         self.step = job.steps.start
+        self._before: dict[Slot, np.ndarray] = {}  # the state at the start of the last chunk
         self._seconds = 0.0  # that the last chunk took
 
     def sampled_steps(self, first: int, stop: int) -> range:
@@ -62,11 +63,16 @@ class Simulation:
 
     def advance(self, count: int, out: Mapping[Slot, np.ndarray], is_last: bool) -> None:
         """Take `count` steps. After a `DivergenceError`, `step` is just past the fatal one."""
-        before = self._snapshot() if self.strict else {}
         first = self.step
+        for slot in self.job.plan.carried if self.strict else ():
+            values = self.engine.read(slot)
+            if slot in self._before and self._before[slot].shape == values.shape:
+                self._before[slot][...] = values  # fresh memory would cost more than the copy
+            else:
+                self._before[slot] = values.copy()
         self._take(first, count, out, is_last)
         if self.strict and first_non_finite(self._watched()):
-            raise self._locate(before, first, count, out)
+            raise self._locate(self._before, first, count, out)
 
     def _take(self, first: int, count: int, out: Mapping[Slot, np.ndarray], is_last: bool) -> None:
         started, samples = time.perf_counter(), len(self.sampled_steps(first, first + count))

@@ -206,6 +206,7 @@ def test_units_convert_and_results_keep_the_declared_unit(backend):
         ("y = (1 +", "brackets"),
         ("y = __import__('os')", "Only numbers"),
         ("y = 1 : furlongs_per_day", "not a unit"),
+        ("dx/dt = 1 / tau : dB", "logarithmic"),
         ("y = i : 1 (shared)", "not shared"),
         ("t = 1", "built in"),
         ("tau * dr/dt = -r", "right-hand side"),

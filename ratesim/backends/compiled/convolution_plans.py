@@ -80,7 +80,8 @@ def convolution_call(
 
 def _remembered(key: tuple, prepare: Callable[[], Prepared]) -> Prepared:
     """A spectrum takes as long to make as fifty steps, and runs often repeat their kernels."""
-    prepared = _recent[key] = _recent.pop(key, None) or prepare()
+    prepared: Prepared | None = _recent.pop(key, None)
+    prepared = _recent[key] = prepare() if prepared is None else prepared
     size = 0
     for older, (_, arrays) in reversed(list(_recent.items())):
         size += sum(array.nbytes for array in arrays)
