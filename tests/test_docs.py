@@ -2,7 +2,6 @@
 
 import doctest
 import importlib
-import inspect
 import pkgutil
 import re
 import runpy
@@ -25,7 +24,7 @@ def examples(page):
 def documented_modules():
     found = {m.name for p in PACKAGES for m in pkgutil.walk_packages(p.__path__, f"{p.__name__}.")}
     modules = [importlib.import_module(name) for name in sorted(found) if "__main__" not in name]
-    return [module for module in modules if ">>> " in inspect.getsource(module)]
+    return [module for module in modules if ">>> " in Path(module.__file__).read_text("utf-8")]
 
 
 @pytest.mark.parametrize(

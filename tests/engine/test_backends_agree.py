@@ -102,3 +102,12 @@ def test_compare_backends_reports_errors_and_times():
     assert (table.run_time > 0).all()
     assert (table.compile_time >= 0).all()
     assert 0 < rs.compare_backends(recurrent(), 2.0, dtype="float32").max_error.max() < 1e-5
+
+
+def test_weights_too_large_for_the_caches_agree():
+    """They are read in another order, and a sparse matrix back and forth."""
+    rng = np.random.default_rng(2)
+    w = rng.normal(size=(1501, 1501)) / 40
+    for weights in (w, w * (rng.random(w.shape) < 0.02)):
+        network = recurrent(1501, w=weights)
+        assert_trees_close(network.run(0.3), network.run(0.3, backend="numpy"), 1e-10)

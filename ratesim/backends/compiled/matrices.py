@@ -28,10 +28,13 @@ from ratesim.backends.compiled.vectors import (
     load,
     negative_part,
     positive_part,
+    prefetch,
     scale,
     store,
     zero_panel,
 )
+
+_STRETCH = 256  # rows
 
 
 @inlined
@@ -46,7 +49,8 @@ def _put(target: Any, start: int, rows: int, panel: Any, spare: Any) -> None:
 
 @compiled
 def panel_product(a: Any, run: Any, zero: Any) -> None:
-    """..., columns, weights as (panel, column, lane), scratch for a column list and for a panel
+    """..., columns, weights as (panel, column, lane), scratch for a column list and for a panel,
+    the order of the columns
 
     The sums of a panel of rows stay in registers, and columns of silent units are never read.
     """
@@ -55,7 +59,8 @@ def panel_product(a: Any, run: Any, zero: Any) -> None:
     first, last = share((rows + width - 1) // width, run)
     for b in range(run[ELEMENTS]):
         source, count, any_negative = array(a, 0, b, zero), 0, False
-        for column in range(columns):
+        for n in range(columns):
+            column = pointer(a[15], int32)[n]
             active[count] = column
             count += source[column] != 0
             any_negative |= source[column] < 0
@@ -86,7 +91,12 @@ def panel_product(a: Any, run: Any, zero: Any) -> None:
 def _sparse_rows(a: Any, run: Any, zero: Any, column_of: Any) -> None:
     starts, weights = pointer(a[11], int64), pointer(a[13], zero)
     first, last = share(a[8], run)
-    for row in range(first, last):
+    backwards = run[STEP] & 1 and last - first > _STRETCH
+    for turn in range(first, last):
+        row = turn
+        if backwards:  # stretch by stretch, to find the last step's last rows still in the cache
+            done = (turn - first) // _STRETCH * _STRETCH
+            row = max(first, last - done - _STRETCH) + turn - first - done
         start, stop = starts[row], starts[row + 1]
         for b in range(run[ELEMENTS]):
             source = array(a, 0, b, zero)
@@ -95,6 +105,7 @@ def _sparse_rows(a: Any, run: Any, zero: Any, column_of: Any) -> None:
                 if stop - start >= 8:  # four chains, as each addition waits for the last
                     q = r = s = zero
                     while k + 4 <= stop:
+                        prefetch(weights, k + 512, 64)
                         p = fma(weights[k], source[column_of[k]], p)
                         q = fma(weights[k + 1], source[column_of[k + 1]], q)
                         r = fma(weights[k + 2], source[column_of[k + 2]], r)

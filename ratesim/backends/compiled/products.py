@@ -21,6 +21,7 @@ from ratesim.wiring import Convolution, Dense, Sparse
 
 SMALLEST_BLAS_TILE = 4
 _TINY = 25  # weights; a panel would be mostly padding
+_CACHED_BYTES, _STREAMS = 16 << 20, 4
 _SPARSE_BELOW = 0.1  # the share of non-zero weights under which a dense matrix is stored sparse
 
 # Multiplies a source by the weights of one sign (0: all) into a target, or adds to it.
@@ -135,6 +136,10 @@ class ProductBuilder:
 
         scratch = self.memory.private(columns + 1, np.int32), self.memory.private(width, dtype)
         arguments = [*self._leading_arguments(), columns, self._keep("panels", pack), *scratch]
+        # Weights beyond the caches arrive faster when several stretches are read side by side.
+        is_large = self.stage.weight.space.size * dtype.itemsize > _CACHED_BYTES
+        stretch = -(-columns // (_STREAMS if is_large else 1))
+        arguments.append(np.argsort(np.arange(columns) % stretch, kind="stable").astype(np.int32))
         return Invocation(matrices.panel_product, arguments)
 
     def _by_sign(self, call: SignedCall) -> list[Invocation]:

@@ -86,6 +86,24 @@ def store(context: Any, start: Any, offset: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def prefetch(context: Any, start: Any, offset: Any, size: Any) -> Any:
+    """Ask for a constant number of bytes ahead of their use. They need not exist."""
+    if not isinstance(size, types.IntegerLiteral):
+        return None
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        flag, first = ir.IntType(32), builder.gep(values[0], [values[1]])
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, flag, flag, flag])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        for line in range(0, size.literal_value, 64):
+            address = builder.gep(builder.bitcast(first, cgutils.voidptr_t), [flag(line)])
+            builder.call(function, [address, flag(0), flag(3), flag(1)])
+        return context.get_dummy_value()
+
+    return types.void(start, types.int64, size), generate
+
+
+@intrinsic
 def add(context: Any, left: Any, right: Any) -> Any:
     return left(left, left), lambda context, builder, signature, values: builder.fadd(*values)
 
