@@ -1,0 +1,1 @@
+"""Published studies, reproduced end to end. `ratesim reproduce` runs them."""

@@ -6,8 +6,9 @@ initial state and returns {"r": final state, ...}, and may add "loop_s", its own
 
 import argparse
 import json
-import resource
+import re
 import time
+from pathlib import Path
 
 import numpy as np
 from workloads import CACHE, SIZES, Unsupported, make
@@ -35,7 +36,8 @@ def largest_error(name, steps, result, old_rates):
 
 
 def peak_megabytes():
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
+    """Not getrusage, which starts from the parent process's peak."""
+    return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1e3
 
 
 def main(build, learns_from_old_rates=False):
