@@ -78,9 +78,10 @@ def noisy_run(**options):
 
 def kills(folder):
     whole, rng, identical, torn = noisy_run(), np.random.default_rng(0), 0, 0
+    rs.running.simulation.CHUNK_SECONDS = 0.003  # so that many kills land in a write
     for number in range(20):
         path, wait = folder / f"{number}.nc", rng.uniform(0, 0.3)
-        options = {"to": path, "checkpoint_seconds": 0}  # so that many kills land in a write
+        options = {"to": path, "checkpoint_seconds": 0}
         child = multiprocessing.get_context("fork").Process(target=noisy_run, kwargs=options)
         child.start()
         while not path.exists():

@@ -6,6 +6,7 @@ import signal
 import threading
 import time
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -100,7 +101,9 @@ class _Stream:
         room = max(1, min(len(self._samples), CHUNK_BYTES // (8 + sum(sizes.values()))))
         self._chunk = recording_file.samples_per_chunk(max(sizes.values(), default=8), room)
         self._length = room - room % self._chunk
-        self._buffers = simulation.buffers(self._length)
+        self._buffers, self._spare = (simulation.buffers(self._length) for _ in range(2))
+        self._writer = ThreadPoolExecutor(1)
+        self._writing: Future[None] | None = None
         self._written = 0
 
     def resume(self) -> None:
@@ -145,9 +148,11 @@ class _Stream:
                         saved_at = time.monotonic()
                     elif self._taken() % self._length == 0:
                         self._append()
+                        self._buffers, self._spare = self._spare, self._buffers
                     if interrupted:
                         break
         finally:
+            self._writer.shutdown()
             if self._file:
                 self._file.close()
 
@@ -170,11 +175,18 @@ class _Stream:
         return self._labeller.tree(*self._pending(), final, self._simulation.step)
 
     def _append(self) -> GrowingFile:
+        """Start writing the samples not yet written, while the simulation goes on."""
+        self._finish_writing()
         self._file = self._file or GrowingFile(self._path, self._recording())
         samples, steps = self._pending()
-        self._file.append(samples, self._labeller.times(steps).values)
+        times = self._labeller.times(steps).values
+        self._writing = self._writer.submit(self._file.append, samples, times)
         self._written = self._taken()
         return self._file
+
+    def _finish_writing(self) -> None:
+        if self._writing:
+            self._writing.result()
 
     def _commit(self, complete: bool, durable: bool) -> None:
         if self._exists:
@@ -186,9 +198,9 @@ class _Stream:
             changing = [
                 variable for variable in self._job.final if self._job.slot(variable) in varying
             ]
-            self._append().commit(
-                self._labeller.final_values(read, step, changing), step, complete, durable
-            )
+            file, final = self._append(), self._labeller.final_values(read, step, changing)
+            self._finish_writing()
+            file.commit(final, step, complete, durable)
             return
         recording = self._recording()
         recording.attrs |= {"complete": int(complete), "run": json.dumps(self._identity)}
