@@ -12,7 +12,10 @@ import xarray as xr
 import ratesim as rs
 from ratesim import ms
 
-BATCHES = [{"sheet.drive": np.cos(np.arange(48.0) + shift).reshape(2, 2, 3, 4)} for shift in (0, 1)]
+BATCHES = [
+    {"sheet.drive": ((np.arange(48) * 7 + shift) % 11 / 8 - 0.5).reshape(2, 2, 3, 4)}
+    for shift in (0, 1)
+]
 
 
 def fixture_network():
@@ -29,7 +32,7 @@ def fixture_network():
     maps = rs.Population(
         (2, 1, 2), "dr/dt = I / (5*ms) \n I", name="maps", dims=("atom", "row", "column")
     )
-    kernel = rs.connect.conv2d(np.sin(np.arange(8.0)).reshape(2, 1, 2, 2), stride=2)
+    kernel = rs.connect.conv2d(np.array([1, -1, 1, 1, 2, 0, 0, 0]).reshape(2, 1, 2, 2), stride=2)
     up = rs.Synapses(
         sheet,
         maps,
