@@ -1,5 +1,8 @@
 """Turn a plan into something that advances arrays. Knows no equation text, units or xarray."""
 
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
@@ -36,6 +39,19 @@ def check_backend(backend: str, device: Any, compile: bool = False) -> None:
         )
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Loading numba and compiling make so many objects that Python would spend a third of the time
+    looking for garbage among them."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def start_engine(
     backend: str,
     plan: Plan,
@@ -47,9 +63,10 @@ def start_engine(
 ) -> Engine:
     """An engine at the state in `values`. Each backend is imported only when it is used."""
     if backend == "numba":
-        from ratesim.backends.compiled.engine import CompiledEngine
+        with _collector_paused():
+            from ratesim.backends.compiled.engine import CompiledEngine
 
-        return CompiledEngine(plan, values, batch, dtype)
+            return CompiledEngine(plan, values, batch, dtype)
     from ratesim.backends.interpreter import InterpretedEngine
 
     if backend == "torch":

@@ -74,6 +74,8 @@ class Interpreter:
                     return self._evaluate(expression, self._leaf)
                 terms = self._on_synapses(expression, self._views(target.space)[0], target.space)
                 return terms.reshape(len(terms), target.space.size)
+            case ops.DelayedProduct():
+                return self._compute(operation.as_loop())
             case ops.Product():
                 return self._product(operation)
             case ops.Load(target):
@@ -243,6 +245,9 @@ class InterpretedEngine:
 
     def read(self, slot: Slot) -> np.ndarray:
         return self._arrays.to_numpy(self._machine.values[slot])
+
+    def release(self, slot: Slot) -> np.ndarray:
+        return np.array(self.read(slot))
 
     def write(self, values: Values) -> None:
         self._machine.values.update({slot: self._arrays.convert(v) for slot, v in values.items()})

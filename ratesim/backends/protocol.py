@@ -42,6 +42,9 @@ class Engine(Protocol):
     def read(self, slot: Slot) -> np.ndarray:
         """A present value as (batch or 1, size or 1). It is valid until the next `advance`."""
 
+    def release(self, slot: Slot) -> np.ndarray:
+        """The same for the caller to keep, once the run is over."""
+
     def write(self, values: Values) -> None:
         """Replace carried values."""
 

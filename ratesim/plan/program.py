@@ -10,7 +10,7 @@ from typing import Literal, Self
 import numpy as np
 
 from ratesim.clock import Clock
-from ratesim.equations.expression import Expression, leaves, map_leaves
+from ratesim.equations.expression import ZERO, Expression, call, leaves, map_leaves
 from ratesim.wiring import Wiring
 
 Side = Literal["row", "column"]
@@ -148,6 +148,22 @@ class SynapseSum(Operation):
     operand: Expression
     over: Space
     into: Side
+
+
+@dataclass(frozen=True)
+class DelayedProduct(Product):
+    """A product in which each synapse has its own lag. The operand is the history's ring.
+
+    The weights of synapses without a lag are zero.
+    """
+
+    history: History = field(kw_only=True)
+
+    def as_loop(self) -> SynapseSum:
+        term = call("mul", self.weight, Delayed(self.history))
+        if self.part != "all":
+            term = call("maximum" if self.part == "positive" else "minimum", term, ZERO)
+        return SynapseSum(self.target, term, self.weight.space, self.into, line=self.line)
 
 
 @dataclass(frozen=True)

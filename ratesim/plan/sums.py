@@ -7,9 +7,10 @@ from dataclasses import replace
 
 from ratesim.equations.dimensions import strip_units
 from ratesim.equations.expression import ZERO, Expression, Number, call, factors, product, times
+from ratesim.equations.expression import total as add_up
 from ratesim.equations.parser import Equation
 from ratesim.errors import RatesimError
-from ratesim.plan.program import Assign, At, Product, Slot, SynapseSum
+from ratesim.plan.program import Assign, At, DelayedProduct, Part, Product, Slot, SynapseSum
 from ratesim.plan.synapse_scope import End, SynapseScope, silenced
 from ratesim.units import conversion, unit_label
 
@@ -30,6 +31,9 @@ def lower_sum(scope: SynapseScope, equation: Equation, effect: int) -> Expressio
     split = _as_product(scope, summand)
     if split is None:
         total, delivered = _loop(scope, summand, effect)
+    elif "synapse" in scope.places(split[1]):
+        total, delivered = _delayed_product(scope, *split, effect)
+        _parts_by_loop(scope, scope.lower(summand), effect, "pre")
     else:
         total, delivered = _matrix_product(scope, *split, effect)
     if scope.lag.any():
@@ -43,14 +47,17 @@ def _as_product(
     """The summand as weight * f(pre) * g(post), if it has that form and the weight is fixed."""
     groups: dict[str, list[tuple[Expression, bool]]] = {"synapse": [], "pre": [], "post": []}
     for factor, divides in factors(summand):
-        places = scope.places(factor) or {"post"}
+        places = {"pre"} if scope.is_sent_variable(factor) else scope.places(factor) or {"post"}
         if len(places) > 1:
             return None
         groups[places.pop()].append((factor, divides))
-    weight = product(groups["synapse"])
+    weight, pre, post = (product(groups[place]) for place in ("synapse", "pre", "post"))
     if not groups["synapse"] or not scope.is_fixed(weight):
         return None
-    return weight, product(groups["pre"]), product(groups["post"])
+    # With a lag for each synapse, the weights must multiply just what the history holds.
+    if "synapse" in scope.places(pre) and (scope.pre_lesions() or not scope.is_sent_variable(pre)):
+        return None
+    return weight, pre, post
 
 
 def _matrix_product(
@@ -77,26 +84,56 @@ def _matrix_product(
     ]
     for end, operand, factor in directions:
         whole = Product(total, operand, weights, scope.sides[end], line=line)
-        positive, negative = (
-            system.add(
-                replace(
-                    whole,
-                    target=system.slot(scope.key(f"({part} at {end})"), scope.spaces[end]),
-                    part=part,
-                )
-            )
-            for part in ("positive", "negative")
-        )
-        parts = _signed(factor, positive, negative), _signed(factor, negative, positive)
-        _name_parts(scope, end, [silenced(part, scope.lesions) for part in parts])
+        _parts_of_products(scope, [whole], factor, end)
     return total, silenced(times(gain, total), scope.lesions)
+
+
+def _delayed_product(
+    scope: SynapseScope, weight: Expression, pre: Expression, post: Expression, effect: int
+) -> tuple[Slot, Expression]:
+    """Synapses without a lag make a product of their own, which every stage of a step repeats."""
+    system, line, receivers = scope.system, scope.line, scope.spaces["post"]
+    present, history = scope.present_and_past(pre)
+    weight, products = scope.lower(weight), list[Product]()
+    if not scope.lag.all():
+        instant = call("where", scope.undelayed(), weight, ZERO)
+        weights = system.array(scope.key("(undelayed weight)"), scope.space, instant, line)
+        slot = system.slot(scope.key("(undelayed sum)"), receivers)
+        products.append(Product(slot, present, weights, "row", line=line))
+        weight = call("where", scope.undelayed(), ZERO, weight)
+    weights = system.array(scope.key("(weight)"), scope.space, weight, line)
+    slot = system.slot(scope.key("(delayed sum)"), receivers)
+    products.append(DelayedProduct(slot, history.ring, weights, "row", history=history, line=line))
+    total = system.array(scope.key("(sum)"), receivers, add_up(map(system.add, products)), line)
+    gain = scope.at_end(post, "post")
+    _parts_of_products(scope, products, gain if effect > 0 else _negated(gain), "post")
+    return total, silenced(times(gain, total), scope.lesions)
+
+
+def _parts_of_products(
+    scope: SynapseScope, products: list[Product], factor: Expression, end: End
+) -> None:
+    """Name the parts at one end, where the products' sum is multiplied by `factor`."""
+
+    def signed_terms(part: Part) -> Expression:
+        names = (f"({part} at {end}{' again' * n})" for n in range(len(products)))
+        slots = (scope.system.slot(scope.key(name), scope.spaces[end]) for name in names)
+        return add_up(
+            scope.system.add(replace(whole, target=slot, part=part))
+            for whole, slot in zip(products, slots, strict=True)
+        )
+
+    positive, negative = signed_terms("positive"), signed_terms("negative")
+    _name_parts(
+        scope, end, [_signed(factor, positive, negative), _signed(factor, negative, positive)]
+    )
 
 
 def _negated(expression: Expression) -> Expression:
     return Number(-expression.value) if isinstance(expression, Number) else call("neg", expression)
 
 
-def _signed(factor: Expression, same: Slot, opposite: Slot) -> Expression:
+def _signed(factor: Expression, same: Expression, opposite: Expression) -> Expression:
     """A negative factor turns the terms of one sign into those of the other."""
     if isinstance(factor, Number) and factor.value > 0:
         return times(factor, same)
@@ -107,22 +144,27 @@ def _signed(factor: Expression, same: Slot, opposite: Slot) -> Expression:
 def _loop(scope: SynapseScope, summand: Expression, effect: int) -> tuple[Slot, Expression]:
     masks: list[Expression] = [At(mask, scope.sides["pre"]) for mask in scope.pre_lesions()]
     term = silenced(scope.lower(summand), masks)
-
-    def summed(name: str, expression: Expression, end: End) -> Slot:
-        slot = scope.system.slot(scope.key(f"({name})"), scope.spaces[end])
-        rule = SynapseSum(slot, expression, scope.space, scope.sides[end], line=scope.line)
-        return scope.system.add(rule)
-
-    signed = term if effect > 0 else _negated(term)
     for end in _SPLIT_NAMES:
-        positive = summed(f"positive at {end}", call("maximum", signed, ZERO), end)
-        negative = summed(f"negative at {end}", call("minimum", signed, ZERO), end)
-        _name_parts(scope, end, [silenced(part, scope.lesions) for part in (positive, negative)])
-    total = summed("sum", term, "post")
+        _parts_by_loop(scope, term, effect, end)
+    total = _summed(scope, "sum", term, "post")
     return total, silenced(total, scope.lesions)
+
+
+def _parts_by_loop(scope: SynapseScope, term: Expression, effect: int, end: End) -> None:
+    signed = term if effect > 0 else _negated(term)
+    positive = _summed(scope, f"positive at {end}", call("maximum", signed, ZERO), end)
+    negative = _summed(scope, f"negative at {end}", call("minimum", signed, ZERO), end)
+    _name_parts(scope, end, [positive, negative])
+
+
+def _summed(scope: SynapseScope, name: str, expression: Expression, end: End) -> Slot:
+    slot = scope.system.slot(scope.key(f"({name})"), scope.spaces[end])
+    rule = SynapseSum(slot, expression, scope.space, scope.sides[end], line=scope.line)
+    return scope.system.add(rule)
 
 
 def _name_parts(scope: SynapseScope, end: End, parts: list[Expression]) -> None:
     for name, part in zip(_SPLIT_NAMES[end], parts, strict=True):
         slot = scope.system.slot(scope.key(name), scope.scopes[end].space)
-        scope.system.add(Assign(slot, scope.in_population(name, part, end), line=scope.line))
+        shown = scope.in_population(name, silenced(part, scope.lesions), end)
+        scope.system.add(Assign(slot, shown, line=scope.line))

@@ -166,6 +166,21 @@ class SynapseScope(Scope):
             slot = self.system.add(Recall(delayed, history.ring, history))
         return silenced(slot, self.pre_lesions()) if self._is_silenced(stem) else slot
 
+    def is_sent_variable(self, expression: Expression) -> bool:
+        """Whether it is just `x_pre` or `prev(x_pre)`."""
+        if isinstance(expression, Call) and expression.function == "prev":
+            expression = expression.arguments[0]
+        split = self.split_name(expression.name) if isinstance(expression, Name) else None
+        return split is not None and self._is_delayed(*split)
+
+    def present_and_past(self, sent_variable: Expression) -> tuple[Slot, History]:
+        present = self._unit_value(sent_variable)[1]
+        return present, self._history(sent_variable, present)
+
+    def undelayed(self) -> Slot:
+        """1 at each synapse without a lag."""
+        return self.system.constant(self.key("(undelayed)"), self.space, self.lag == 0)
+
     def pre_lesions(self) -> list[Slot]:
         return [self._in_group(mask, "pre") for mask in self.scopes["pre"].lesions]
 
@@ -270,8 +285,7 @@ class SynapseScope(Scope):
         stem, slot = self._unit_value(expression)
         value: Expression = Delayed(self._history(expression, slot))
         if not self.lag.all():
-            instant = self.system.constant(self.key("(undelayed)"), self.space, self.lag == 0)
-            value = call("where", instant, At(slot, "column"), value)
+            value = call("where", self.undelayed(), At(slot, "column"), value)
         masks: list[Expression] = [At(mask, "column") for mask in self.pre_lesions()]
         return silenced(value, masks) if self._is_silenced(stem) else value
 

@@ -1,45 +1,16 @@
 """Run with the whole recording in memory."""
 
-import gc
-from contextlib import suppress
 from math import prod
-from pathlib import Path
 
-import psutil
 import xarray as xr
 
 from ratesim.errors import DivergenceError, RatesimError
+from ratesim.running.free_memory import available_memory, make_room, note_recording
 from ratesim.running.job import Job
 from ratesim.running.recording import Labeller
 from ratesim.running.simulation import Simulation
 
 _ALWAYS_FITS = 64 << 20
-_COLLECT_AFTER = 200 << 20
-_uncollected = 0
-
-
-def available_memory() -> int:
-    """Free memory, within the limit that a container or a cluster's scheduler has set."""
-    limits = [psutil.virtual_memory().available]
-    with suppress(OSError):
-        group = Path(Path("/proc/self/cgroup").read_text().strip().rpartition(":")[2])
-        for folder in (group, *group.parents):
-            with suppress(OSError, ValueError):
-                limits.append(int(Path(f"/sys/fs/cgroup{folder}/memory.max").read_text()))
-    return min(limits)
-
-
-def make_room(size: int) -> None:
-    """Free dropped recordings before `size` more bytes are taken.
-
-    A tree and its children refer to each other, so a dropped one waits for Python's cycle
-    collector, which counts objects and not bytes. A loop over runs would fill the memory.
-    """
-    global _uncollected
-    if _uncollected > _COLLECT_AFTER:
-        gc.collect()
-        _uncollected = 0
-    _uncollected += size
 
 
 def final_bytes(job: Job) -> int:
@@ -62,7 +33,7 @@ def bytes_per_sample(job: Job, constants: bool = False) -> dict[str, int]:
 def check_fits(job: Job, every: int) -> None:
     sizes, samples = bytes_per_sample(job), len(job.steps) // every + 1
     needed = (sum(sizes.values()) + 8 * bool(job.recorded)) * samples
-    make_room(needed + final_bytes(job))
+    make_room()
     if needed > _ALWAYS_FITS and needed > (available := available_memory()):
         largest = sorted(sizes, key=sizes.__getitem__, reverse=True)[:3]
         shares = ", ".join(f"{key}: {sizes[key] * samples / 1e9:,.1f} GB" for key in largest)
@@ -78,10 +49,12 @@ def run_in_memory(simulation: Simulation, labeller: Labeller, progress: bool) ->
     arrays = simulation.buffers(len(simulation.sampled_steps(steps.start, steps.stop)))
 
     def recording() -> xr.DataTree:
-        read, end = simulation.engine.read, simulation.step
+        engine, end = simulation.engine, simulation.step
         sampled = simulation.sampled_steps(steps.start, end)
-        samples = labeller.samples(arrays, read, sampled)
-        return labeller.tree(samples, sampled, labeller.final_values(read, end), end)
+        samples = labeller.samples(arrays, engine.read, sampled)
+        tree = labeller.tree(samples, sampled, labeller.final_values(engine.release, end), end)
+        size = sum(array.nbytes for array in arrays.values()) + 8 * len(sampled) * bool(samples)
+        return note_recording(tree, size + final_bytes(simulation.job))
 
     try:
         for count in simulation.chunks(progress, sum(bytes_per_sample(simulation.job).values())):

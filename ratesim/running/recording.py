@@ -8,6 +8,7 @@ from importlib.metadata import version
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from ratesim.description.population import Population
@@ -41,7 +42,8 @@ class Labeller:
 
     def times(self, steps: range) -> xr.Variable:
         clock = self.job.model.clock
-        return xr.Variable("time", clock.times(steps), {"units": unit_label(clock.unit)})
+        index = pd.Index(clock.times(steps), copy=False)  # one for all datasets
+        return xr.Variable("time", index, {"units": unit_label(clock.unit)})
 
     def samples(
         self, arrays: Mapping[Slot, np.ndarray], read: Reader, steps: range
@@ -60,11 +62,12 @@ class Labeller:
     def final_values(
         self, read: Reader, step: int, variables: Iterable[Variable] | None = None
     ) -> dict[str, np.ndarray]:
+        """The results keep the arrays that `read` gives."""
         histories = {history.ring: history for history in self.job.plan.histories}
         values, varying = {}, self.job.plan.varying
         for variable in self.job.final if variables is None else variables:
             slot = self.job.slot(variable)
-            flat = np.array(read(slot))
+            flat = read(slot)
             if history := histories.get(slot):  # oldest first
                 flat = np.roll(flat, -(step % history.depth) * history.source.space.size, axis=1)
             if variable.wiring and slot not in varying and len(flat) == 1:

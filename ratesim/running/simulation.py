@@ -16,6 +16,7 @@ from ratesim.running.divergence import divergence_error, first_non_finite, watch
 from ratesim.running.job import Job
 
 CHUNK_SECONDS = 0.2
+LONGEST_CHUNK_SECONDS = 1.0  # for a state so large that checking it more often would show
 CHUNK_BYTES = 32 << 20  # of inputs, noise and samples on their way
 QUIET_SECONDS = 2.0  # shorter work shows no progress bar
 
@@ -36,7 +37,7 @@ class Simulation:
         )
         self.step = job.steps.start
         self._before: dict[Slot, np.ndarray] = {}  # the state at the start of the last chunk
-        self._seconds = 0.0  # that the last chunk took
+        self._seconds = self._checking_seconds = 0.0  # that the last chunk took
 
     def sampled_steps(self, first: int, stop: int) -> range:
         """Samples lie on one grid from t = 0, so that joined runs equal one long run."""
@@ -59,11 +60,12 @@ class Simulation:
                 count = min(count, longest, job.steps.stop - self.step, room() if room else count)
                 yield count
                 bar.update(count)
-                count = max(1, int(count * min(100, CHUNK_SECONDS / max(self._seconds, 1e-6))))
+                aim = min(max(CHUNK_SECONDS, 50 * self._checking_seconds), LONGEST_CHUNK_SECONDS)
+                count = max(1, int(count * min(100, aim / max(self._seconds, 1e-6))))
 
     def advance(self, count: int, out: Mapping[Slot, np.ndarray], is_last: bool) -> None:
         """Take `count` steps. After a `DivergenceError`, `step` is just past the fatal one."""
-        first = self.step
+        first, started = self.step, time.perf_counter()
         for slot in self.job.plan.carried if self.strict else ():
             values = self.engine.read(slot)
             if slot in self._before and self._before[slot].shape == values.shape:
@@ -73,6 +75,7 @@ class Simulation:
         self._take(first, count, out, is_last)
         if self.strict and first_non_finite(self._watched()):
             raise self._locate(self._before, first, count, out)
+        self._checking_seconds = time.perf_counter() - started - self._seconds
 
     def _take(self, first: int, count: int, out: Mapping[Slot, np.ndarray], is_last: bool) -> None:
         started, samples = time.perf_counter(), len(self.sampled_steps(first, first + count))

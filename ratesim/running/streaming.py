@@ -16,6 +16,7 @@ import xarray as xr
 
 from ratesim.errors import DivergenceError, RatesimError
 from ratesim.files import check_writable
+from ratesim.plan.program import Slot
 from ratesim.running import recording_file
 from ratesim.running.in_memory import bytes_per_sample
 from ratesim.running.journal import exclusive, recover
@@ -171,8 +172,11 @@ class _Stream:
         return self._labeller.samples(arrays, self._simulation.engine.read, steps), steps
 
     def _recording(self) -> xr.DataTree:
-        final = self._labeller.final_values(self._simulation.engine.read, self._simulation.step)
+        final = self._labeller.final_values(self._copy_of, self._simulation.step)
         return self._labeller.tree(*self._pending(), final, self._simulation.step)
+
+    def _copy_of(self, slot: Slot) -> np.ndarray:
+        return np.array(self._simulation.engine.read(slot))
 
     def _append(self) -> GrowingFile:
         """Start writing the samples not yet written, while the simulation goes on."""
@@ -190,15 +194,11 @@ class _Stream:
 
     def _commit(self, complete: bool, durable: bool) -> None:
         if self._exists:
-            read, step, varying = (
-                self._simulation.engine.read,
-                self._simulation.step,
-                self._job.plan.varying,
-            )
+            step, varying = self._simulation.step, self._job.plan.varying
             changing = [
                 variable for variable in self._job.final if self._job.slot(variable) in varying
             ]
-            file, final = self._append(), self._labeller.final_values(read, step, changing)
+            file, final = self._append(), self._labeller.final_values(self._copy_of, step, changing)
             self._finish_writing()
             file.commit(final, step, complete, durable)
             return

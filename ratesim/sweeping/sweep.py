@@ -11,7 +11,7 @@ import xarray as xr
 from ratesim.errors import RatesimError
 from ratesim.files import PathLike
 from ratesim.network import Network
-from ratesim.running.in_memory import available_memory
+from ratesim.running.free_memory import available_memory
 from ratesim.running.simulation import progress_bar
 from ratesim.sweeping.experiment import Experiment
 from ratesim.sweeping.grid import parts_left

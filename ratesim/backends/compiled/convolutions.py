@@ -14,10 +14,9 @@ from ratesim.backends.compiled.primitives import (
     compiled,
     inlined,
     pointer,
-    share,
     shifted,
-    wait,
 )
+from ratesim.backends.compiled.team import share, wait
 from ratesim.backends.compiled.vectors import (
     add_scaled,
     lanes,

@@ -9,25 +9,14 @@ from ratesim.backends.compiled.primitives import (
     ELEMENTS,
     HAS_NEGATIVE,
     POSITION,
-    SAMPLE,
     STEP,
     array,
     compiled,
+    copy_numbers,
     pointer,
-    share,
     shifted,
 )
-
-
-@compiled
-def store(a: Any, run: Any, zero: Any) -> None:
-    """recording, source, size"""
-    size = a[4]
-    first, last = share(size, run)
-    for b in range(run[ELEMENTS]):
-        sample, source = shifted(array(a, 0, b, zero), run[SAMPLE] * size), array(a, 2, b, zero)
-        for k in range(first, last):
-            sample[k] = source[k]
+from ratesim.backends.compiled.team import share
 
 
 @compiled
@@ -50,10 +39,8 @@ def copy(a: Any, run: Any, zero: Any) -> None:
     target_start = a[6] + (run[STEP] + a[8]) % a[5] * a[7]
     source_start = a[9] + (run[STEP] + a[11]) % a[5] * a[10]
     for b in range(run[ELEMENTS]):
-        target = shifted(array(a, 0, b, zero), target_start)
-        source = shifted(array(a, 2, b, zero), source_start)
-        for k in range(first, last):
-            target[k] = source[k]
+        target = shifted(array(a, 0, b, zero), target_start + first)
+        copy_numbers(target, shifted(array(a, 2, b, zero), source_start + first), last - first)
 
 
 @compiled

@@ -8,6 +8,7 @@ import numpy as np
 
 from ratesim.backends.compiled import copies, primitives
 from ratesim.backends.compiled.cache import compile_source
+from ratesim.backends.compiled.delays import ring_offsets
 from ratesim.backends.compiled.fusion import Products, Stage
 from ratesim.backends.compiled.loops import LoopSource
 from ratesim.backends.compiled.memory import LONGEST_FLAT, Memory
@@ -19,8 +20,6 @@ from ratesim.backends.compiled.threads import YIELD_ADDRESS, Crowding, divide, r
 from ratesim.backends.interpreter import Interpreter
 from ratesim.backends.numpy_arrays import NumpyArrays
 from ratesim.backends.protocol import Chunk, Values
-from ratesim.backends.synapse_views import sending_units
-from ratesim.errors import RatesimError
 from ratesim.plan import program as ops
 from ratesim.plan.program import Plan, Slot
 from ratesim.wiring import Dense, Sparse
@@ -52,6 +51,11 @@ class CompiledEngine:
         if slot in self._lasting:
             return self._lasting[slot]
         return self._constants[slot].astype(self._dtype, copy=False)
+
+    def release(self, slot: Slot) -> np.ndarray:
+        if slot in self._lasting:
+            return self._lasting[slot]
+        return self._constants[slot].astype(self._dtype)
 
     def write(self, values: Values) -> None:
         for slot, array in values.items():
@@ -139,9 +143,12 @@ class CompiledEngine:
             starts = table.put_calls(position, self._calls(stage))
             if isinstance(load := stage.operations[0], ops.Load):
                 self._loads[load.target] = starts[0]
-        sampled = self._plan.sampled
-        stores = [Invocation(copies.store, [_NO_ROWS, memory[s], s.space.size]) for s in sampled]
-        self._stores = dict(zip(sampled, table.put_calls(STORES, stores), strict=True))
+        start = table.size
+        self._stores = {
+            slot: table.append(_NO_ROWS, memory[slot], slot.space.size)
+            for slot in self._plan.sampled
+        }
+        table.put(STORES, start, table.size)
 
     def _calls(self, stage: Stage) -> list[Invocation]:
         memory, operation = self._memory, stage.operations[0]
@@ -192,14 +199,8 @@ class CompiledEngine:
         entries: list[Any] = [False, wiring.rows]
         for history in source.histories:
             width = history.source.space.size
-            if history.ring.space.size >= 2**31:
-                raise RatesimError(
-                    f"The delays of '{loop.space.name}' need a history of over 2**31 values."
-                )
             if history not in self._prepared:
-                self._prepared[history] = (sending_units(wiring) - history.lag * width).astype(
-                    np.int32
-                )
+                self._prepared[history] = ring_offsets(wiring, history)
             entries += [self._prepared[history], width, history.ring.space.size]
         longest = int(np.diff(wiring.row_starts).max())
         if isinstance(wiring, Dense):

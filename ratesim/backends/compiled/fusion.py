@@ -8,6 +8,8 @@ from ratesim.backends.compiled.rewrites import BlockSum, rewritten
 from ratesim.plan.ordering import needed
 from ratesim.plan.program import (
     Assign,
+    DelayedProduct,
+    History,
     Operation,
     Operations,
     Part,
@@ -58,6 +60,12 @@ class Products(Stage):
         return {op.part: op.target for op in self.operations if isinstance(op, Product)}
 
     @property
+    def history(self) -> History | None:
+        """Where each synapse has its own lag."""
+        first = self.operations[0]
+        return first.history if isinstance(first, DelayedProduct) else None
+
+    @property
     def space(self) -> Space:
         return self.operations[0].target.space
 
@@ -79,8 +87,9 @@ class Schedule:
 def schedule(plan: Plan) -> Schedule:
     plan = rewritten(plan)
     advancing = plan.derive + plan.advance
-    # An assignment that no operator and no recording needs joins the loop that updates the state.
-    wanted = [op.target for op in plan.evaluate if not isinstance(op, Assign)]
+    # What no operator and no recording needs joins the loops that update the state. So plastic
+    # weights are summed and changed in one pass.
+    wanted = [op.target for op in plan.evaluate if not isinstance(op, Assign | SynapseSum)]
     wanted += [*plan.recorded, *(slot for op in plan.observe for slot in op.reads())]
     early = needed(plan.evaluate, wanted)
     made_early = {op.target for op in early}

@@ -196,3 +196,18 @@ def integer_power(context: Any, base: Any, exponent: Any) -> Any:
         return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
 
     return base(base, types.int32), generate
+
+
+@intrinsic
+def as_bits(context: Any, value: Any) -> Any:
+    kind = types.Integer.from_bitwidth(value.bitwidth)
+    return kind(value), _reinterpret
+
+
+@intrinsic
+def from_bits(context: Any, bits: Any, like: Any) -> Any:
+    return like(bits, like), _reinterpret
+
+
+def _reinterpret(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    return builder.bitcast(arguments[0], context.get_value_type(signature.return_type))

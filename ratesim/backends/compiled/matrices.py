@@ -1,4 +1,4 @@
-"""Operators for products with dense and sparse matrices.
+"""Operators for products with matrices: tiny, sparse, diagonal, and by BLAS for a batch.
 
 All but `blas_product` take the same first arguments: source, total, positive,
 negative, rows, and whether the total and the signed parts are wanted. They make the parts in the
@@ -19,72 +19,31 @@ from ratesim.backends.compiled.primitives import (
     inlined,
     invoke,
     pointer,
-    share,
     shifted,
 )
-from ratesim.backends.compiled.vectors import (
-    add_scaled,
-    lanes,
-    load,
-    negative_part,
-    positive_part,
-    prefetch,
-    scale,
-    store,
-    zero_panel,
-)
+from ratesim.backends.compiled.team import share
+from ratesim.backends.compiled.vectors import prefetch
 
 _STRETCH = 256  # rows
 
 
-@inlined
-def _put(target: Any, start: int, rows: int, panel: Any, spare: Any) -> None:
-    if start + lanes(panel) <= rows:
-        store(target, start, panel)
-    else:
-        store(spare, 0, panel)
-        for k in range(rows - start):
-            target[start + k] = spare[k]
-
-
 @compiled
-def panel_product(a: Any, run: Any, zero: Any) -> None:
-    """..., columns, weights as (panel, column, lane), scratch for a column list and for a panel,
-    the order of the columns
-
-    The sums of a panel of rows stay in registers, and columns of silent units are never read.
-    """
-    rows, columns, empty = a[8], a[11], zero_panel(zero)
-    active, spare, width = pointer(a[13], int32), pointer(a[14], zero), lanes(empty)
-    first, last = share((rows + width - 1) // width, run)
+def tiny_product(a: Any, run: Any, zero: Any) -> None:
+    """..., columns, weights as (row, column). Too small for vectors."""
+    first, last = share(a[8], run)
+    columns = a[11]
     for b in range(run[ELEMENTS]):
-        source, count, any_negative = array(a, 0, b, zero), 0, False
-        for n in range(columns):
-            column = pointer(a[15], int32)[n]
-            active[count] = column
-            count += source[column] != 0
-            any_negative |= source[column] < 0
-        for turn in range(first, last):
-            # Going back and forth finds the last step's last panels still in the cache.
-            panel = first + last - 1 - turn if (run[STEP] + b) & 1 else turn
-            weights = shifted(pointer(a[12], zero), panel * columns * width)
-            total = positive = negative = empty
-            if a[10] and run[OBSERVED]:
-                for n in range(count):
-                    value, block = source[active[n]], load(weights, active[n] * width, empty)
-                    total = add_scaled(total, block, value)
-                    if any_negative:
-                        block, value = scale(block, value), type(zero)(1)
-                    positive = add_scaled(positive, positive_part(block), value)
-                    negative = add_scaled(negative, negative_part(block), value)
-                _put(array(a, 4, b, zero), panel * width, rows, positive, spare)
-                _put(array(a, 6, b, zero), panel * width, rows, negative, spare)
-            else:
-                for n in range(count):
-                    block = load(weights, active[n] * width, empty)
-                    total = add_scaled(total, block, source[active[n]])
+        source = array(a, 0, b, zero)
+        for row in range(first, last):
+            weights = shifted(pointer(a[12], zero), row * columns)
+            total = positive = negative = zero
+            for k in range(columns):
+                total, term = fma(weights[k], source[k], total), weights[k] * source[k]
+                positive, negative = positive + relu(term), negative - relu(-term)
             if a[9]:
-                _put(array(a, 2, b, zero), panel * width, rows, total, spare)
+                array(a, 2, b, zero)[row] = total
+            if a[10]:
+                array(a, 4, b, zero)[row], array(a, 6, b, zero)[row] = positive, negative
 
 
 @inlined

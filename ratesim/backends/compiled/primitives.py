@@ -1,4 +1,4 @@
-"""What compiled code stands on: raw pointers, calls by address, and a barrier for threads.
+"""What compiled code stands on: raw pointers, and calls by address.
 
 Compiled code takes addresses and sizes from a table of integers, not from typed arguments. So it
 compiles quickly, and never again for other sizes, batches or thread counts.
@@ -15,7 +15,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 # The entries of `run`, which each thread has for itself.
-THREAD, THREADS, ELEMENTS, STEP, POSITION, SAMPLE, OBSERVED, HAS_NEGATIVE = range(8)
+THREAD, THREADS, ELEMENTS, STEP, POSITION, OBSERVED, HAS_NEGATIVE = range(7)
 FIRST, COUNT, EVERY, IS_LAST, PASSED, BARRIER, YIELD = range(8, 15)
 RUN_SIZE = 16
 
@@ -77,6 +77,26 @@ def shifted(context: Any, start: Any, count: Any) -> Any:
 
 
 @intrinsic
+def copy_numbers(context: Any, target: Any, source: Any, count: Any) -> Any:
+    """A few are copied one by one: a vector would wait for the stores that have just made them."""
+    itemsize = target.dtype.bitwidth // 8
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        target, source, count = arguments
+        with builder.if_else(builder.icmp_signed("<", count, _WORD(8))) as (few, many):
+            with few, cgutils.for_range(builder, count) as loop:
+                value = builder.load_atomic(
+                    builder.gep(source, [loop.index]), "unordered", itemsize
+                )
+                builder.store(value, builder.gep(target, [loop.index]))
+            with many:
+                cgutils.raw_memcpy(builder, target, source, count, itemsize)
+        return context.get_dummy_value()
+
+    return types.void(target, source, types.int64), generate
+
+
+@intrinsic
 def arrays_are_distinct(context: Any) -> Any:
     """Promise that no array written in this function overlaps another, so that it vectorises."""
 
@@ -100,22 +120,6 @@ def invoke(context: Any, address: Any, arguments: Any) -> Any:
         return context.get_dummy_value()
 
     return types.void(types.int64, arguments), generate
-
-
-@intrinsic
-def _arrive(context: Any, counter: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.atomic_rmw("add", arguments[0], _WORD(1), "acq_rel")
-
-    return types.int64(counter), generate
-
-
-@intrinsic
-def _arrivals(context: Any, counter: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.load_atomic(arguments[0], "acquire", 8)
-
-    return types.int64(counter), generate
 
 
 @intrinsic
@@ -147,36 +151,3 @@ def flush_denormals(context: Any, restore: Any) -> Any:
         return builder.zext(old, _WORD)
 
     return types.int64(types.int64), generate
-
-
-@inlined
-def wait(run: Any) -> None:
-    """Let every thread of the team get here. Spinning is far quicker than sleeping."""
-    if run[THREADS] > 1:
-        counter = pointer(run[BARRIER], types.int64)
-        run[PASSED] += run[THREADS]
-        _arrive(counter)
-        spins = 0
-        while _arrivals(counter) < run[PASSED]:
-            spins += 1
-            if spins > 4000:  # the others may be waiting for this core
-                invoke(run[YIELD], ())
-
-
-@inlined
-def share(count: int, run: Any) -> tuple[int, int]:
-    """This thread's part of range(count)."""
-    if run[THREADS] == 1:
-        return 0, count
-    return count * run[THREAD] // run[THREADS], count * (run[THREAD] + 1) // run[THREADS]
-
-
-@inlined
-def operate(table: Any, position: int, run: Any) -> None:
-    """Run the operators that table[position] leads to: [address, length, when, ...] each."""
-    call = shifted(table, table[position])
-    while call[0]:
-        if call[2] == ALWAYS or (run[OBSERVED] and (call[2] == IF_OBSERVED or run[HAS_NEGATIVE])):
-            invoke(call[0], (shifted(call, 3), run))
-            wait(run)
-        call = shifted(call, call[1])

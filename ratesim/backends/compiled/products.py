@@ -10,18 +10,17 @@ import scipy.sparse
 from numba.extending import get_cython_function_address
 from threadpoolctl import ThreadpoolController
 
-from ratesim.backends.compiled import copies, matrices
+from ratesim.backends.compiled import copies, delays, matrices, panels
 from ratesim.backends.compiled.convolution_plans import convolution_call
 from ratesim.backends.compiled.fusion import Products
 from ratesim.backends.compiled.memory import Memory
 from ratesim.backends.compiled.primitives import ALWAYS, IF_NEGATIVE, IF_OBSERVED
-from ratesim.backends.compiled.table import Invocation, Rows, aligned_zeros
-from ratesim.backends.compiled.vectors import PANEL
+from ratesim.backends.compiled.table import Invocation, Rows
+from ratesim.plan.program import History
 from ratesim.wiring import Convolution, Dense, Sparse
 
 SMALLEST_BLAS_TILE = 4
 _TINY = 25  # weights; a panel would be mostly padding
-_CACHED_BYTES, _STREAMS = 16 << 20, 4
 _SPARSE_BELOW = 0.1  # the share of non-zero weights under which a dense matrix is stored sparse
 
 # Multiplies a source by the weights of one sign (0: all) into a target, or adds to it.
@@ -52,6 +51,8 @@ class ProductBuilder:
 
     def calls(self) -> list[Invocation]:
         wiring = self.stage.weight.space.wiring
+        if self.stage.history:
+            return [self._delayed(self.stage.history)]
         if isinstance(wiring, Convolution):
             return self._by_sign(self._convolution)
         if isinstance(wiring, Sparse) and self._keep("is diagonal", lambda: _is_diagonal(wiring)):
@@ -61,7 +62,7 @@ class ProductBuilder:
             return [self._sparse()]
         if self.memory.tile >= SMALLEST_BLAS_TILE:
             return self._by_sign(self._blas)
-        return [self._sparse() if self.stage.weight.space.size <= _TINY else self._panels()]
+        return [self._tiny() if self.stage.weight.space.size <= _TINY else self._panels()]
 
     def _keep(self, form: Any, make: Callable[[], Any]) -> Any:
         key = self.stage.weight, self.stage.into, form
@@ -104,12 +105,7 @@ class ProductBuilder:
 
     def _sparse(self) -> Invocation:
         def compress() -> list[np.ndarray]:
-            matrix = self._matrix()
-            if not scipy.sparse.issparse(matrix) and matrix.size <= _TINY:  # with its zeros
-                matrix = scipy.sparse.coo_array(
-                    (matrix.ravel(), np.indices(matrix.shape).reshape(2, -1))
-                )
-            matrix = scipy.sparse.csr_array(matrix)
+            matrix = scipy.sparse.csr_array(self._matrix())
             index = np.uint16 if matrix.shape[1] <= 1 << 16 else np.int32
             parts = matrix.indptr, matrix.indices, matrix.data
             kinds = np.int64, index, self.memory.dtype
@@ -122,25 +118,28 @@ class ProductBuilder:
         operator = matrices.narrow_sparse_product if narrow else matrices.sparse_product
         return Invocation(operator, [*self._leading_arguments(), *arrays])
 
+    def _delayed(self, history: History) -> Invocation:
+        memory, wiring = self.memory, self.stage.weight.space.wiring
+        assert wiring is not None
+        lists = self._keep(
+            "lags", lambda: delays.synapse_lists(wiring, history, self._weights(), memory.dtype)
+        )
+        slack = delays.slack(history)
+        series = memory.scratch(history.ring.space.size + slack)
+        ahead = memory.scratch(3 * wiring.rows * delays.AHEAD)
+        sizes = history.source.space.size, history.depth, slack
+        arguments = [*self._leading_arguments(), series, ahead, *sizes, *lists]
+        return Invocation(delays.delayed_product, arguments)
+
+    def _tiny(self) -> Invocation:
+        weights = self._keep("tiny", lambda: np.array(self._matrix(), self.memory.dtype, order="C"))
+        arguments = [*self._leading_arguments(), weights.shape[1], weights]
+        return Invocation(matrices.tiny_product, arguments)
+
     def _panels(self) -> Invocation:
-        dtype, columns = self.memory.dtype, self.stage.operand.space.size
-        width = PANEL // dtype.itemsize
-
-        def pack() -> np.ndarray:
-            matrix = self._matrix()
-            panels = aligned_zeros((-(-len(matrix) // width), columns, width), dtype)
-            for panel, start in zip(panels, range(0, len(matrix), width), strict=True):
-                block = matrix[start : start + width]
-                panel[:, : len(block)] = block.T
-            return panels
-
-        scratch = self.memory.private(columns + 1, np.int32), self.memory.private(width, dtype)
-        arguments = [*self._leading_arguments(), columns, self._keep("panels", pack), *scratch]
-        # Weights beyond the caches arrive faster when several stretches are read side by side.
-        is_large = self.stage.weight.space.size * dtype.itemsize > _CACHED_BYTES
-        stretch = -(-columns // (_STREAMS if is_large else 1))
-        arguments.append(np.argsort(np.arange(columns) % stretch, kind="stable").astype(np.int32))
-        return Invocation(matrices.panel_product, arguments)
+        weights = self._keep("panels", lambda: panels.packed(self._matrix(), self.memory.dtype))
+        arguments = [*self._leading_arguments(), *panels.arguments(weights, self.memory)]
+        return Invocation(panels.panel_product, arguments)
 
     def _by_sign(self, call: SignedCall) -> list[Invocation]:
         """Like signs make the positive terms, and unlike signs the negative ones."""

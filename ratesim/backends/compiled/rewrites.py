@@ -1,12 +1,13 @@
 """Rewrites of a plan that save passes over memory, and change no value."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 from ratesim.plan.program import (
     SCALAR,
     Assign,
+    DelayedProduct,
     Operation,
     Operations,
     Plan,
@@ -35,12 +36,27 @@ class Total(Reduce):
 
 
 def rewritten(plan: Plan) -> Plan:
-    return _with_block_sums(_reading_originals(_writing_in_place(plan)))
+    return _with_block_sums(_reading_originals(_writing_in_place(_with_occasional_loops(plan))))
 
 
 def _changed(plan: Plan, change: Any) -> Plan:
     parts: dict[str, Any] = {part: tuple(change(getattr(plan, part))) for part in _PARTS}
     return replace(plan, **parts)
+
+
+def _with_occasional_loops(plan: Plan) -> Plan:
+    """The operator for a `DelayedProduct` works ahead, and so must run at every step."""
+    regular = {(op.operand, op.weight) for op in plan.evaluate if isinstance(op, DelayedProduct)}
+
+    def looped(part: Operations, kept: Collection[tuple[Slot, Slot]]) -> Operations:
+        return tuple(
+            op.as_loop()
+            if isinstance(op, DelayedProduct) and (op.operand, op.weight) not in kept
+            else op
+            for op in part
+        )
+
+    return replace(plan, observe=looped(plan.observe, regular), close=looped(plan.close, ()))
 
 
 def _copies(operations: Operations, plan: Plan) -> dict[Slot, Slot]:

@@ -11,7 +11,7 @@ from ratesim.backends.compiled.loops import LoopSource
 from ratesim.equations.expression import Expression
 from ratesim.plan.program import Plan, Slot, Time
 
-CLOCK, STORES = 0, 1  # the first entries of the table
+CLOCK, STORES = 0, 1  # the first entries of the table; the second takes two: start and end
 
 _INDEX_TYPES = {
     "row_starts": "int64",
@@ -34,6 +34,7 @@ from numba import {dtype} as real
 
 from ratesim.backends.compiled.maths import {functions}
 from ratesim.backends.compiled.primitives import *
+from ratesim.backends.compiled.team import operate, share, wait
 from ratesim.backends.compiled.vectors import add_up
 from ratesim.backends.compiled.walks import in_ring, list_synapses
 {loops}
@@ -43,7 +44,7 @@ def main(table, run):
     clock, mode = pointer(table[{clock}], float64), flush_denormals(-1)
     dt, stop = real(clock[0]), run[FIRST] + run[COUNT]
     next_sample = (run[FIRST] + run[EVERY] - 1) // run[EVERY] * run[EVERY]
-    run[SAMPLE] = 0
+    sample = 0
     for step in range(run[FIRST], stop):
         is_last = run[IS_LAST] != 0 and step == stop - 1
         run[STEP], run[POSITION] = step, step - run[FIRST]
@@ -52,9 +53,14 @@ def main(table, run):
         if run[OBSERVED]:
 {observe}
             if step == next_sample:
-                operate(table, {stores}, run)  # store the recorded values
-                next_sample += run[EVERY]
-                run[SAMPLE] += 1
+                for n in range(table[{stores}], table[{stores_end}], 5):  # recording, source, size
+                    first, last = share(table[n + 4], run)
+                    start = sample * table[n + 4] + first
+                    for b in range(run[ELEMENTS]):
+                        row, values = array(table, n, b, real), array(table, n + 2, b, real)
+                        copy_numbers(shifted(row, start), shifted(values, first), last - first)
+                wait(run)
+                sample, next_sample = sample + 1, next_sample + run[EVERY]
             if is_last:
 {close}
 {advance}
@@ -68,7 +74,7 @@ class Kernel:
 
     schedule: Schedule
     source: str = ""
-    size: int = STORES + 1
+    size: int = STORES + 2
     slots: dict[Slot, int] = field(default_factory=dict)
     operators: dict[Stage, int] = field(default_factory=dict)
     loops: dict[LoopSource, int] = field(default_factory=dict)
@@ -93,7 +99,7 @@ def write_kernel(plan: Plan, dtype: np.dtype) -> Kernel:
     functions = ", ".join(sorted(writer.printer.functions | {"where"}))
     writer.kernel.source = _MODULE.format(
         dtype=dtype.name, functions=functions, loops="".join(writer.functions), clock=CLOCK,
-        stores=STORES, **blocks,
+        stores=STORES, stores_end=STORES + 1, **blocks,
     )  # fmt: skip
     return writer.kernel
 

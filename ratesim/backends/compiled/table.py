@@ -74,16 +74,26 @@ class Table:
             position += 1
         return position
 
+    @property
+    def size(self) -> int:
+        return len(self._per_element)
+
+    def append(self, *values: int | np.ndarray | Rows | Private) -> int:
+        """Write entries at the end, and return where they start."""
+        start = self.size
+        self.put(start, *values)
+        return start
+
     def put_calls(self, position: int, calls: Sequence[Invocation]) -> list[int]:
         """Append calls, to which `position` leads. Returns where their arguments start."""
-        self.put(position, len(self._per_element))
+        self.put(position, self.size)
         starts = []
         for call in calls:
-            start = len(self._per_element)
             address = operator_address(call.operator, self._dtype)
-            self.put(start + 1, self.put(start, address, 0, call.when, *call.arguments) - start)
+            start = self.append(address, 0, call.when, *call.arguments)
+            self.put(start + 1, self.size - start)
             starts.append(start + 3)
-        self.put(len(self._per_element), 0)
+        self.append(0)
         return starts
 
     def frozen(self) -> Callable[[int, int], np.ndarray]:

@@ -48,7 +48,7 @@ def _nanoseconds(stage: Stage) -> float:
         assert wiring is not None
         if isinstance(wiring, Convolution):
             return 0.02 * wiring.rows * wiring.size / wiring.shape[0] + wiring.rows + wiring.columns
-        return wiring.size * (0.08 if isinstance(wiring, Dense) else 0.4)
+        return wiring.size * (0.2 if stage.history else 0.08 if isinstance(wiring, Dense) else 0.4)
     space = stage.space if isinstance(stage, Loop) else stage.operations[0].target.space
     if isinstance(stage, Loop) and isinstance(space.wiring, Convolution):
         return space.wiring.rows * space.size / space.wiring.shape[0]
@@ -61,7 +61,7 @@ def divide(schedule: Schedule, batch: int, itemsize: int) -> Division:
     threads = available_threads()
     team = min(threads, int(cost / (_BARRIER_NANOSECONDS * (len(stages) + 1))))
     slots = {slot for stage in stages for slot in stage.reads | stage.writes}
-    products = [stage.weight for stage in schedule.stages if isinstance(stage, Products)]
+    products = [s.weight for s in schedule.stages if isinstance(s, Products) and not s.history]
     element_bytes = max(1, itemsize * sum(slot.space.size for slot in slots.difference(products)))
     is_dense = any(isinstance(weight.space.wiring, Dense) for weight in products)
     # A few threads on one very large element keep it in the cache, where one each would not.

@@ -3,6 +3,7 @@
 Sums written with these have one fixed order, whatever the compiler or the thread count.
 """
 
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -38,16 +39,19 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, vector, ir.VectorType(element, vector.lanes))
 
 
-def _zeros(size: int) -> Any:
+def zeros_of(lanes_for: Callable[[int], int]) -> Any:
+    """A function from a number to a vector of zeros, whose length follows the number's bytes."""
+
     @intrinsic
     def zeros(context: Any, like: Any) -> Any:
-        vector = Vector(like, size * 8 // like.bitwidth)
+        vector = Vector(like, lanes_for(like.bitwidth // 8))
         return vector(like), lambda context, *_: context.get_value_type(vector)(None)
 
     return zeros
 
 
-zero_panel, zero_register = _zeros(PANEL), _zeros(REGISTER)
+zero_panel = zeros_of(lambda itemsize: PANEL // itemsize)
+zero_register = zeros_of(lambda itemsize: REGISTER // itemsize)
 
 
 def _splat(builder: Any, kind: Any, scalar: Any) -> Any:
@@ -146,6 +150,26 @@ positive_part, negative_part = _clamp("<"), _clamp(">")
 
 
 @intrinsic
+def split_by_sign(context: Any, vector: Any) -> Any:
+    """The positive and the negative part of numbers that are not NaN.
+
+    It works on the bits, which leaves the floating-point units free for the sums.
+    """
+    result = types.UniTuple(vector, 2)
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        kind = ir.VectorType(ir.IntType(vector.element.bitwidth), vector.lanes)
+        bits = builder.bitcast(values[0], kind)
+        above = builder.select(builder.icmp_signed(">", bits, kind(None)), bits, kind(None))
+        parts = above, builder.xor(bits, above)
+        return context.make_tuple(
+            builder, result, [builder.bitcast(p, values[0].type) for p in parts]
+        )
+
+    return result(vector), generate
+
+
+@intrinsic
 def _add_lanes(context: Any, vector: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         total, count, index = values[0], vector.lanes, ir.IntType(32)
@@ -167,6 +191,18 @@ def nonzero_lanes(context: Any, vector: Any) -> Any:
         return builder.zext(builder.bitcast(flags, ir.IntType(vector.lanes)), ir.IntType(64))
 
     return types.int64(vector), generate
+
+
+@intrinsic
+def absorbs(context: Any, total: Any, term: Any) -> Any:
+    """Whether adding the term would change no lane of the total."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        changed = builder.fcmp_unordered("!=", builder.fadd(*values), values[0])
+        bits = ir.IntType(total.lanes)
+        return builder.icmp_unsigned("==", builder.bitcast(changed, bits), bits(0))
+
+    return types.boolean(total, total), generate
 
 
 @intrinsic
