@@ -8,6 +8,7 @@ at each step on which few units are active: it stamps their atoms and skips the 
 import hashlib
 from collections.abc import Callable
 from dataclasses import astuple
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -57,7 +58,7 @@ def convolution_call(
         return program, program.arguments()
 
     key = hashlib.sha256(np.ascontiguousarray(kernel).data).digest(), kernel.dtype, *astuple(wiring)
-    program, constants = keep(
+    program, (*lists, constants) = keep(
         "program", lambda: _remembered((*key, into, dtype, exact_signs), prepare)
     )
     source = wiring.source, wiring.stride, wiring.padding
@@ -66,16 +67,21 @@ def convolution_call(
             _geometry(*source, program.image),
             _geometry(wiring.target, (1, 1), (0, 0), program.output),
         )
-        stamping: list[Any] = [0] * 7
+        stamping, canvas = list[Any]([0] * 6), 0
     else:
         margin = [-(-wiring.shape[2 + n] // wiring.stride[n]) - 1 for n in (0, 1)]
         ends = (
             _geometry(wiring.target, (1, 1), margin, program.image),
             _geometry(*source, program.output),
         )
-        stamping = _stamping(wiring, kernel, program.cost, memory, keep)
-    work = memory.shared_scratch(program.work)
-    return convolutions.channels_last, [*constants, work, program.result, *ends, *stamping]
+        stamping, canvas = _stamping(wiring, kernel, program.cost, memory, keep)
+    areas = (
+        constants,
+        memory.shared_scratch(prod(program.image)),
+        memory.passing_scratch(max(program.shared, canvas)),
+        memory.private(program.private, dtype),
+    )
+    return convolutions.channels_last, [*lists, program.result, *ends, *areas, *stamping]
 
 
 def _remembered(key: tuple, prepare: Callable[[], Prepared]) -> Prepared:
@@ -107,7 +113,8 @@ def _folded(wiring: Convolution, kernel: np.ndarray) -> np.ndarray:
 
 def _stamping(
     wiring: Convolution, kernel: np.ndarray, cost: float, memory: Memory, keep: Keep
-) -> list[Any]:
+) -> tuple[list[Any], int]:
+    """The arguments, and the size of the canvas."""
     (atoms, channels, height, width), dtype = kernel.shape, memory.dtype
     lanes = REGISTER // dtype.itemsize
     length = -(-width * channels // lanes) * lanes
@@ -135,10 +142,9 @@ def _stamping(
         memory.private(most + 2 * lanes + 1, np.int32),
         wiring.rows,
         keep("atoms", lay_out),
-        memory.shared_scratch(rows * row_length),
         np.array(stamp, np.int64),
         np.array(back, np.int64),
-    ]
+    ], rows * row_length
 
 
 def _planar(

@@ -7,12 +7,13 @@ from typing import Any
 
 from numba import int32, int64
 
+from ratesim.backends.compiled.gemm import RECORD_LENGTH, Field, multiply
+from ratesim.backends.compiled.gemm_programs import IMAGE, SHARED
 from ratesim.backends.compiled.primitives import (
     ELEMENTS,
     array,
     arrays_are_distinct,
     compiled,
-    inlined,
     pointer,
     shifted,
 )
@@ -29,7 +30,7 @@ from ratesim.backends.compiled.vectors import (
     zero_register,
 )
 
-GEMM_FIELDS = 14
+_IS_WIDE = int(Field.IS_WIDE)
 
 
 @compiled
@@ -71,55 +72,18 @@ def _add_row(target: Any, source: Any, factor: Any, count: int) -> None:
         target[x] += factor * source[x]
 
 
-@inlined
-def _gemm(r: Any, left: Any, right: Any, result: Any, empty: Any) -> None:
-    """result = left @ right, four rows by one vector at a time. The inner index has two levels."""
-    rows, columns, outer, inner = r[0], r[1], r[2], r[3]
-    left_row, left_outer, right_row, right_panel, result_row = r[4], r[5], r[6], r[7], r[8]
-    width = lanes(empty)
-    for panel in range(columns // width):
-        for row in range(0, rows, 4):
-            last = rows - 1 - row  # rows past the end repeat the last
-            o1, o2, o3 = min(1, last), min(2, last), min(3, last)
-            c0 = c1 = c2 = c3 = empty
-            block = shifted(right, panel * right_panel)
-            for group in range(outer):
-                p0 = shifted(left, row * left_row + group * left_outer)
-                p1, p2, p3 = (
-                    shifted(p0, o1 * left_row),
-                    shifted(p0, o2 * left_row),
-                    shifted(p0, o3 * left_row),
-                )
-                if last:
-                    for k in range(inner):
-                        v = load(block, k * right_row, empty)
-                        c0, c1 = add_scaled(c0, v, p0[k]), add_scaled(c1, v, p1[k])
-                        c2, c3 = add_scaled(c2, v, p2[k]), add_scaled(c3, v, p3[k])
-                else:
-                    for k in range(inner):
-                        c0 = add_scaled(c0, load(block, k * right_row, empty), p0[k])
-                block = shifted(block, inner * right_row)
-            out = shifted(result, row * result_row + panel * width)
-            store(out, o3 * result_row, c3)
-            store(out, o2 * result_row, c2)
-            store(out, o1 * result_row, c1)
-            store(out, 0, c0)
-
-
 @compiled
-def _run_gemms(records: Any, stages: Any, constants: Any, work: Any, run: Any, zero: Any) -> None:
-    """Each record is one small matrix product. Those of a stage are independent."""
+def _run_program(records: Any, tasks: Any, stages: Any, areas: Any, run: Any, zero: Any) -> None:
+    """A stage is a range of independent tasks, a task a range of records, and each a product."""
     for stage in range(stages[0]):
         start = stages[1 + stage]
         first, last = share(stages[2 + stage] - start, run)
-        for n in range(start + first, start + last):
-            r = shifted(records, n * GEMM_FIELDS)
-            left = shifted(constants if r[12] else work, r[9])
-            right, result = shifted(work if r[12] else constants, r[10]), shifted(work, r[11])
-            if r[13]:
-                _gemm(r, left, right, result, zero_panel(zero))
+        for n in range(tasks[start + first], tasks[start + last]):
+            record = shifted(records, n * RECORD_LENGTH)
+            if record[_IS_WIDE]:
+                multiply(record, areas, zero_panel(zero))
             else:
-                _gemm(r, left, right, result, zero_register(zero))
+                multiply(record, areas, zero_register(zero))
         wait(run)
 
 
@@ -214,30 +178,25 @@ def _stamp(
 
 @compiled
 def channels_last(a: Any, run: Any, zero: Any) -> None:
-    """..., records, stages, constants, work, start of its result, geometry in and out; then for a
-    synthesis the most units worth stamping, their list, size, atoms, canvas and two geometries.
+    """..., records, tasks, stages, start of the result, geometry in and out, the program's four
+    areas; then for a synthesis the most units worth stamping, their list, size, atoms and two
+    geometries.
     """
-    work, most = pointer(a[8], zero), a[12]
+    areas, most = shifted(a, 11), a[15]
+    image, work, active = (
+        pointer(areas[IMAGE], zero),
+        pointer(areas[SHARED], zero),
+        pointer(a[16], int32),
+    )
     for b in range(run[ELEMENTS]):
         source, target = array(a, 0, b, zero), array(a, 2, b, zero)
-        active = pointer(a[13], int32)
-        count = _list_active(source, a[14], active, most, zero) if most > 0 else 1
+        count = _list_active(source, a[17], active, most, zero) if most > 0 else 1
         if count <= most:
-            canvas = pointer(a[16], zero)
-            _stamp(
-                source,
-                active,
-                count,
-                pointer(a[15], zero),
-                canvas,
-                pointer(a[17], int64),
-                run,
-                zero,
-            )
-            _exchange(target, canvas, pointer(a[18], int64), False, a[4] != 0, run)
+            atoms, geometry = pointer(a[18], zero), pointer(a[19], int64)
+            _stamp(source, active, count, atoms, work, geometry, run, zero)
+            _exchange(target, work, pointer(a[20], int64), False, a[4] != 0, run)
         else:
-            _exchange(source, work, pointer(a[10], int64), True, False, run)
-            _run_gemms(
-                pointer(a[5], int64), pointer(a[6], int64), pointer(a[7], zero), work, run, zero
-            )
-            _exchange(target, shifted(work, a[9]), pointer(a[11], int64), False, a[4] != 0, run)
+            _exchange(source, image, pointer(a[9], int64), True, False, run)
+            records, tasks = pointer(a[5], int64), pointer(a[6], int64)
+            _run_program(records, tasks, pointer(a[7], int64), areas, run, zero)
+            _exchange(target, shifted(work, a[8]), pointer(a[10], int64), False, a[4] != 0, run)

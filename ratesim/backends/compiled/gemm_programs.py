@@ -7,13 +7,21 @@ each frequency the tiles make the rows of one product with the kernel's spectrum
 
 from dataclasses import dataclass, field
 from itertools import product
+from math import prod
 
 import numpy as np
 import scipy.fft
 
+from ratesim.backends.compiled.gemm import block_heights
 from ratesim.backends.compiled.table import aligned_zeros
 from ratesim.backends.compiled.vectors import PANEL, REGISTER
 
+# The areas of memory. Threads that work as a team have only the last to themselves.
+CONSTANTS, IMAGE, SHARED, PRIVATE = range(4)
+Place = tuple[int, int]  # an area, and an offset in it
+
+_LINE = 64  # bytes
+_FOURIER_PENALTY = 1.3  # it moves more data for each multiply-add
 _LONGEST_TILE = 48
 _BYTE_COST = 1.5  # reading a byte of the spectrum from the outer caches, in multiply-adds
 
@@ -34,21 +42,23 @@ def _padded(channels: int, dtype: np.dtype) -> int:
 
 @dataclass
 class Program:
-    """The input image stands at the start of the work memory, and the output at `result`."""
+    """The input fills the area `IMAGE`, and the output stands at `result` in `SHARED`."""
 
     dtype: np.dtype
     image: tuple[int, int, int]  # rows, columns and pixel length of the input
     output: tuple[int, int, int]
     cost: float  # in multiply-adds
     result: int = 0
-    work: int = 0
+    shared: int = 0  # the sizes of those areas
+    private: int = 0
     records: list[list[int]] = field(default_factory=list)
+    task_ends: list[int] = field(default_factory=list)
     stage_ends: list[int] = field(default_factory=list)
     constants: list[np.ndarray] = field(default_factory=list)
 
     def allocate(self, *shape: int) -> int:
-        start = self.work
-        self.work += _round_up(int(np.prod(shape)), 64)
+        start = self.shared
+        self.shared += _round_up(int(np.prod(shape)), 64)
         return start
 
     def constant(self, values: np.ndarray) -> int:
@@ -57,44 +67,53 @@ class Program:
         return start
 
     def transform(
-        self, matrix: int, shape: tuple[int, ...], source: int, target: int, length: int, lanes: int
+        self, matrix: int, shape: tuple[int, ...], source: Place, target: Place, length: int
     ) -> None:
-        """A constant matrix times rows of `length` numbers."""
-        sizes = [shape[0], length, 1, shape[1], shape[1], 0, length, lanes, length]
-        self.records.append(
-            [*sizes, matrix, source, target, 1, lanes * self.dtype.itemsize == PANEL]
-        )
+        """A constant matrix times rows of `length` numbers: wide panels first, then registers."""
+        done = 0
+        for width in (PANEL, REGISTER):
+            lanes = width // self.dtype.itemsize
+            if panels := (length - done) // lanes:
+                sizes = [shape[0], panels, 1, shape[1], shape[1], 0, length, lanes, length, 0]
+                places = [source[0], source[1] + done, target[0], target[1] + done]
+                own = CONSTANTS, matrix
+                self.records.append([*sizes, width == PANEL, *own, *places, *own])
+                done += panels * lanes
 
     def mix(
         self,
         rows: int,
         depth: tuple[int, int],
         strides: tuple[int, int, int],
-        places: tuple[int, int, int],
+        places: tuple[Place, int, int],
         channels: int,
-        lanes: int,
+        coming: range = range(0),
     ) -> None:
-        """Rows of the work memory times constant weights, packed as (panel, depth, lane)."""
-        sizes = [
-            rows,
-            channels,
-            *depth,
-            *strides[:2],
-            lanes,
-            depth[0] * depth[1] * lanes,
-            strides[2],
-        ]
-        self.records.append([*sizes, *places, 0, lanes * self.dtype.itemsize == PANEL])
+        """Rows of pixels times constant weights, packed as (panel, depth, lane), into `SHARED`.
+
+        Meanwhile the constants in `coming` are fetched, so that reading them overlaps the work.
+        """
+        lanes, (source, weights, target) = vector_lanes(channels, self.dtype), places
+        panels, is_wide = -(-channels // lanes), lanes * self.dtype.itemsize == PANEL
+        steps = panels * -(-rows // block_heights(is_wide)[0]) * depth[0] * depth[1]
+        pace = min(-(-len(coming) // steps), _LINE // self.dtype.itemsize)
+        sizes = [rows, panels, *depth, *strides[:2], lanes, depth[0] * depth[1] * lanes, strides[2]]
+        operands = [*source, CONSTANTS, weights, SHARED, target, CONSTANTS, coming.start]
+        self.records.append([*sizes, pace, is_wide, *operands])
+
+    def end_task(self) -> None:
+        self.task_ends.append(len(self.records))
 
     def end_stage(self) -> None:
-        self.stage_ends.append(len(self.records))
+        self.stage_ends.append(len(self.task_ends))
 
     def arguments(self) -> list[np.ndarray]:
+        """Records, tasks, stages and constants."""
         constants = aligned_zeros((sum(part.size for part in self.constants),), self.dtype)
         np.concatenate(self.constants, out=constants)
         self.constants = []
-        stages = [len(self.stage_ends), 0, *self.stage_ends]
-        return [np.array(self.records, np.int64), np.array(stages, np.int64), constants]
+        lists = self.records, [0, *self.task_ends], [len(self.stage_ends), 0, *self.stage_ends]
+        return [*(np.array(entries, np.int64) for entries in lists), constants]
 
 
 def _packed(weights: np.ndarray, lanes: int) -> np.ndarray:
@@ -118,7 +137,7 @@ def correlation(
     cost, tile = min(
         (_fourier_cost(kernel.shape, size, tile, dtype), tile) for tile in product(*options)
     )
-    if direct_only or direct_cost <= 1.3 * cost:
+    if direct_only or direct_cost <= _FOURIER_PENALTY * cost:
         return _direct(kernel, size, dtype, direct_cost)
     return _fourier(kernel, size, tile, dtype, cost)
 
@@ -128,15 +147,13 @@ def _direct(kernel: np.ndarray, size: tuple[int, int], dtype: np.dtype, cost: fl
     lanes, channels = vector_lanes(targets, dtype), _padded(targets, dtype)
     image = size[0] + height - 1, size[1] + width - 1, sources
     program = Program(dtype, image, (*size, channels), cost)
-    program.allocate(*image)
     program.result = program.allocate(*program.output)
     weights = program.constant(_packed(kernel.reshape(-1, targets), lanes))
     row = image[1] * sources
     for y in range(size[0]):
-        places = y * row, weights, program.result + y * size[1] * channels
-        program.mix(
-            size[1], (height, width * sources), (sources, row, channels), places, channels, lanes
-        )
+        places = (IMAGE, y * row), weights, program.result + y * size[1] * channels
+        program.mix(size[1], (height, width * sources), (sources, row, channels), places, targets)
+        program.end_task()
     program.end_stage()
     return program
 
@@ -158,7 +175,7 @@ def _fourier_cost(
     forward = rows * 2 * half * (columns + 3 * rows) * sources
     inverse = kept_y * 2 * half * (2 * rows + kept_x) * targets
     spectrum = rows * half * 2 * kernel[2] * targets
-    rows_paid = tiles + {0: 0, 1: 0.5, 2: 2, 3: 1}[tiles % 4]  # products go four rows at a time
+    rows_paid = tiles + 0.5 * (tiles % 4 > 0)  # products are quickest four rows at a time
     return tiles * (forward + inverse) + spectrum * (2 * rows_paid + _BYTE_COST * dtype.itemsize)
 
 
@@ -188,11 +205,10 @@ def _fourier(
 ) -> Program:
     kept, counts = _tiling(kernel.shape, size, tile)
     (rows, columns), half, tiles = tile, tile[1] // 2 + 1, counts[0] * counts[1]
-    in_lanes, out_lanes = (vector_lanes(n, dtype) for n in kernel.shape[2:])
+    out_lanes = vector_lanes(kernel.shape[3], dtype)
     sources, targets = (_padded(n, dtype) for n in kernel.shape[2:])
     image = (counts[0] - 1) * kept[0] + rows, (counts[1] - 1) * kept[1] + columns, sources
     program = Program(dtype, image, (counts[0] * kept[0], counts[1] * kept[1], targets), cost)
-    program.allocate(*image)
     matrices = [(program.constant(m), m.shape) for m in _transforms(tile, kept)]
     spectrum = scipy.fft.rfft2(kernel.astype(dtype), tile, axes=(0, 1)).conj()
     weights = _packed(np.concatenate([spectrum.real, spectrum.imag], axis=2), out_lanes)
@@ -201,50 +217,42 @@ def _fourier(
     plane_in, plane_out = half * sources, half * targets
     # Odd strides between tiles keep their rows from falling into the same cache sets.
     tile_in, tile_out = rows * 3 * plane_in + 16, rows * 2 * plane_out + 16
-    # Two areas take turns as source and target, which keeps more of the work in the cache.
-    halfway_each = max(rows * 2 * plane_in, kept[0] * 2 * plane_out)
-    spectra_in = program.allocate(tiles, max(tile_in, halfway_each))
-    spectra_out = program.result = program.allocate(tiles, max(tile_out, halfway_each))
-    halfway = spectra_out
+    program.private = max(rows * 2 * plane_in, kept[0] * 2 * plane_out)  # a half-transformed tile
+    # The output takes the place of the input's spectra, which keeps more of the work in the cache.
+    spectra_in = program.result = program.allocate(max(tiles * tile_in, prod(program.output)))
+    spectra_out = program.allocate(tiles, tile_out)
     corners = list(enumerate(product(range(counts[0]), range(counts[1]))))
 
-    for (n, (top, left)), y in product(corners, range(rows)):
-        source = ((top * kept[0] + y) * image[1] + left * kept[1]) * sources
-        program.transform(
-            *matrices[0], source, halfway + n * halfway_each + y * 2 * plane_in, sources, in_lanes
-        )
+    for n, (top, left) in corners:
+        for y in range(rows):
+            source = IMAGE, ((top * kept[0] + y) * image[1] + left * kept[1]) * sources
+            program.transform(*matrices[0], source, (PRIVATE, y * 2 * plane_in), sources)
+        program.transform(*matrices[1], (PRIVATE, 0), (SHARED, spectra_in + n * tile_in), plane_in)
+        program.end_task()
     program.end_stage()
-    for n, _ in corners:
-        program.transform(
-            *matrices[1], halfway + n * halfway_each, spectra_in + n * tile_in, plane_in, in_lanes
-        )
+    for y, x in product(range(rows), range(half)):
+        here = first_weights + (y * half + x) * weights_each
+        for part in range(2):
+            places = (
+                (SHARED, spectra_in + (3 * y + 1 - part) * plane_in + x * sources),
+                here,
+                spectra_out + (2 * y + part) * plane_out + x * targets,
+            )
+            start = here + weights_each + part * weights_each // 2
+            program.mix(
+                tiles, (2, kernel.shape[2]), (tile_in, plane_in, tile_out), places,
+                kernel.shape[3], coming=range(start, start + weights_each // 2),
+            )  # fmt: skip
+        program.end_task()
     program.end_stage()
-    for y, x, part in product(range(rows), range(half), range(2)):
-        places = (
-            spectra_in + (3 * y + 1 - part) * plane_in + x * sources,
-            first_weights + (y * half + x) * weights_each,
-            spectra_out + (2 * y + part) * plane_out + x * targets,
-        )
-        program.mix(
-            tiles, (2, kernel.shape[2]), (tile_in, plane_in, tile_out), places, targets, out_lanes
-        )
-    program.end_stage()
-    halfway = spectra_in
-    for n, _ in corners:
+    for n, (top, left) in corners:
         program.transform(
-            *matrices[2],
-            spectra_out + n * tile_out,
-            halfway + n * halfway_each,
-            plane_out,
-            out_lanes,
+            *matrices[2], (SHARED, spectra_out + n * tile_out), (PRIVATE, 0), plane_out
         )
-    program.end_stage()
-    for (n, (top, left)), y in product(corners, range(kept[0])):
-        target = (
-            program.result + ((top * kept[0] + y) * program.output[1] + left * kept[1]) * targets
-        )
-        program.transform(
-            *matrices[3], halfway + n * halfway_each + y * 2 * plane_out, target, targets, out_lanes
-        )
+        for y in range(kept[0]):
+            pixel = (top * kept[0] + y) * program.output[1] + left * kept[1]
+            target = SHARED, program.result + pixel * targets
+            program.transform(*matrices[3], (PRIVATE, y * 2 * plane_out), target, targets)
+        program.end_task()
     program.end_stage()
     return program

@@ -64,7 +64,7 @@ def _sparse_rows(a: Any, run: Any, zero: Any, column_of: Any) -> None:
                 if stop - start >= 8:  # four chains, as each addition waits for the last
                     q = r = s = zero
                     while k + 4 <= stop:
-                        prefetch(weights, k + 512, 64)
+                        prefetch(weights, k + 512)
                         p = fma(weights[k], source[column_of[k]], p)
                         q = fma(weights[k + 1], source[column_of[k + 1]], q)
                         r = fma(weights[k + 2], source[column_of[k + 2]], r)

@@ -31,6 +31,7 @@ class Memory:
         self.tile, self.workers, self.is_team, self.dtype = tile, workers, is_team, dtype
         self._constants, self._repeated = constants, repeated
         self._rows = {slot: Rows([array], whole_batch=True) for slot, array in lasting.items()}
+        self._passing: Private | None = None
 
     def __getitem__(self, slot: Slot) -> Rows:
         if slot not in self._rows:
@@ -46,6 +47,12 @@ class Memory:
     def shared_scratch(self, size: int) -> Private:
         """Scratch for one element at a time, which a team shares."""
         return Private([aligned_zeros((size,), self.dtype) for _ in range(self._teams)])
+
+    def passing_scratch(self, size: int) -> Private:
+        """The same, but other operators use it too, so that it stays in the cache."""
+        if self._passing is None or len(self._passing.arrays[0]) < size:
+            self._passing = self.shared_scratch(size)
+        return self._passing
 
     def private(self, size: int, dtype: Any) -> Private:
         return Private([aligned_zeros((size,), dtype) for _ in range(self.workers)])

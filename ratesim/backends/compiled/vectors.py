@@ -59,12 +59,25 @@ def _splat(builder: Any, kind: Any, scalar: Any) -> Any:
     return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), kind.count)(None))
 
 
-def _at(builder: Any, start: Any, offset: Any, kind: Any) -> Any:
+def vector_at(builder: Any, start: Any, offset: Any, kind: Any) -> Any:
     return builder.bitcast(builder.gep(start, [offset]), kind.as_pointer())
 
 
-def _name(function: str, vector: Vector) -> str:
-    return f"llvm.{function}.v{vector.lanes}f{vector.element.bitwidth}"
+def emit_add_scaled(builder: Any, total: Any, vector: Any, factor: Any) -> Any:
+    kind = total.type
+    name = f"llvm.fmuladd.v{kind.count}{kind.element.intrinsic_name}"
+    function = cgutils.get_or_insert_function(
+        builder.module, ir.FunctionType(kind, [kind] * 3), name
+    )
+    return builder.call(function, [vector, _splat(builder, kind, factor), total])
+
+
+def emit_prefetch(builder: Any, address: Any, cache_level: int) -> None:
+    flag = ir.IntType(32)
+    kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, flag, flag, flag])
+    function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+    line = builder.bitcast(address, cgutils.voidptr_t)
+    builder.call(function, [line, flag(0), flag(4 - cache_level), flag(1)])
 
 
 @intrinsic
@@ -75,7 +88,7 @@ def lanes(context: Any, vector: Any) -> Any:
 @intrinsic
 def load(context: Any, start: Any, offset: Any, like: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.load(_at(builder, values[0], values[1], values[2].type), align=4)
+        return builder.load(vector_at(builder, values[0], values[1], values[2].type), align=4)
 
     return like(start, types.int64, like), generate
 
@@ -83,28 +96,21 @@ def load(context: Any, start: Any, offset: Any, like: Any) -> Any:
 @intrinsic
 def store(context: Any, start: Any, offset: Any, vector: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        builder.store(values[2], _at(builder, values[0], values[1], values[2].type), align=4)
+        builder.store(values[2], vector_at(builder, values[0], values[1], values[2].type), align=4)
         return context.get_dummy_value()
 
     return types.void(start, types.int64, vector), generate
 
 
 @intrinsic
-def prefetch(context: Any, start: Any, offset: Any, size: Any) -> Any:
-    """Ask for a constant number of bytes ahead of their use. They need not exist."""
-    if not isinstance(size, types.IntegerLiteral):
-        return None
+def prefetch(context: Any, start: Any, offset: Any) -> Any:
+    """Ask for a cache line ahead of its use. It need not exist."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        flag, first = ir.IntType(32), builder.gep(values[0], [values[1]])
-        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, flag, flag, flag])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        for line in range(0, size.literal_value, 64):
-            address = builder.gep(builder.bitcast(first, cgutils.voidptr_t), [flag(line)])
-            builder.call(function, [address, flag(0), flag(3), flag(1)])
+        emit_prefetch(builder, builder.gep(values[0], [values[1]]), cache_level=1)
         return context.get_dummy_value()
 
-    return types.void(start, types.int64, size), generate
+    return types.void(start, types.int64), generate
 
 
 @intrinsic
@@ -125,11 +131,7 @@ def add_scaled(context: Any, total: Any, vector: Any, factor: Any) -> Any:
     """total + vector * factor"""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        kind = values[0].type
-        function = cgutils.get_or_insert_function(
-            builder.module, ir.FunctionType(kind, [kind] * 3), _name("fmuladd", total)
-        )
-        return builder.call(function, [values[1], _splat(builder, kind, values[2]), values[0]])
+        return emit_add_scaled(builder, *values)
 
     return total(total, total, total.element), generate
 
@@ -223,7 +225,7 @@ def transpose_block(
         kind, index = ir.VectorType(context.get_value_type(target.dtype), 8), ir.IntType(32)
 
         def row(start: Any, stride: Any, number: int) -> Any:
-            return _at(builder, start, builder.mul(stride, stride.type(number)), kind)
+            return vector_at(builder, start, builder.mul(stride, stride.type(number)), kind)
 
         rows = [builder.load(row(values[2], values[3], n), align=4) for n in range(8)]
         weaves = [
