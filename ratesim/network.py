@@ -253,7 +253,7 @@ class Network(Model):
         plastic: bool = True,
     ) -> str:
         """The code that the numba backend compiles for a run with these arguments."""
-        from ratesim.backends.compiled.source import write_kernel
+        from ratesim.backends.compiled.engine import kernel_and_constants
 
         unlabelled = [
             value.sizes["time"]
@@ -264,7 +264,7 @@ class Network(Model):
             self, max(unlabelled, default=2**60), check_dtype(dtype), inputs=inputs,
             recorded=recorded_variables(self, record, inputs), plastic=plastic,
         )  # fmt: skip
-        return write_kernel(job.plan, job.dtype).source
+        return kernel_and_constants(job.plan, job.values, job.dtype)[0].source
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write the network, with its weights and lesions, to a netCDF4 file for `ratesim.load`."""

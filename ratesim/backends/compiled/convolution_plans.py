@@ -28,7 +28,8 @@ _RECENT_BYTES = 48 << 20
 _recent: dict[tuple, Prepared] = {}
 
 # The cost of stamping, in multiply-adds of a matrix product.
-_PER_WEIGHT, _PER_ATOM_ROW = 4, 150
+_PER_WEIGHT, _PER_ATOM_ROW = 4, 10
+_GROUP_BYTES = 512 << 10  # of atoms that are stamped together, and so stay in the cache
 
 
 def convolution_call(
@@ -67,7 +68,7 @@ def convolution_call(
             _geometry(*source, program.image),
             _geometry(wiring.target, (1, 1), (0, 0), program.output),
         )
-        stamping, canvas = list[Any]([0] * 6), 0
+        stamping, canvas = list[Any]([0] * 7), 0
     else:
         margin = [-(-wiring.shape[2 + n] // wiring.stride[n]) - 1 for n in (0, 1)]
         ends = (
@@ -127,20 +128,23 @@ def _stamping(
     most = min(wiring.rows, int(cost / (height * (_PER_WEIGHT * length + _PER_ATOM_ROW))))
     rows, columns = (wiring.source[1 + n] + 2 * wiring.padding[n] for n in (0, 1))
     row_length = -(-(columns * channels + lanes) // lanes) * lanes  # an atom's padding overhangs
+    group = int(np.clip(_GROUP_BYTES // (height * length * dtype.itemsize), 4, 64))
     stamp = (
-        *wiring.target[1:],
+        *wiring.target,
         height,
         length,
         wiring.stride[0],
         rows,
         row_length,
         wiring.stride[1] * channels,
+        group,
     )
     back = *wiring.source, 1, 1, *wiring.padding, rows, columns, row_length, channels
     return [
         most,
-        memory.private(most + 2 * lanes + 1, np.int32),
-        wiring.rows,
+        memory.private(-(-atoms // group) * prod(wiring.target[1:]), np.int64),
+        memory.private(group, np.int64),
+        memory.private(group, dtype),
         keep("atoms", lay_out),
         np.array(stamp, np.int64),
         np.array(back, np.int64),

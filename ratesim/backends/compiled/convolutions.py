@@ -5,7 +5,7 @@ All begin with: source, target, and whether to add to the target.
 
 from typing import Any
 
-from numba import int32, int64
+from numba import int64
 
 from ratesim.backends.compiled.gemm import RECORD_LENGTH, Field, multiply
 from ratesim.backends.compiled.gemm_programs import IMAGE, SHARED
@@ -17,14 +17,9 @@ from ratesim.backends.compiled.primitives import (
     pointer,
     shifted,
 )
+from ratesim.backends.compiled.stamps import mark_active, stamp
 from ratesim.backends.compiled.team import share, wait
 from ratesim.backends.compiled.vectors import (
-    add_scaled,
-    lanes,
-    load,
-    lowest_bit,
-    nonzero_lanes,
-    store,
     transpose_block,
     zero_panel,
     zero_register,
@@ -133,68 +128,18 @@ def _exchange(maps: Any, pixels: Any, g: Any, to_pixels: bool, adds: bool, run: 
 
 
 @compiled
-def _list_active(source: Any, size: int, active: Any, most: int, zero: Any) -> int:
-    """The units that are not zero, or a count over `most` as soon as there are more."""
-    empty, count = zero_register(zero), 0
-    width = lanes(empty)
-    whole = size - size % width
-    for start in range(0, whole, width):
-        bits = nonzero_lanes(load(source, start, empty))
-        while bits:
-            active[count] = start + lowest_bit(bits)
-            bits, count = bits & (bits - 1), count + 1
-        if count > most:
-            return count
-    for k in range(whole, size):
-        active[count] = k
-        count += source[k] != 0
-    return count
-
-
-@compiled
-def _stamp(
-    source: Any, active: Any, count: int, atoms: Any, canvas: Any, g: Any, run: Any, zero: Any
-) -> None:
-    """Add each active unit's atom to the canvas. A thread paints its own rows of the canvas."""
-    height, width, atom_rows, atom_length, stride = g[0], g[1], g[2], g[3], g[4]
-    row_length, step, empty = g[6], g[7], zero_register(zero)
-    top, bottom = share(g[5], run)
-    for k in range(top * row_length, bottom * row_length):
-        canvas[k] = zero
-    atom, y, row_start = 0, 0, 0
-    for n in range(count):
-        while active[n] >= row_start + width:  # cheaper than dividing, as the units ascend
-            row_start, y = row_start + width, y + 1
-            if y == height:
-                atom, y = atom + 1, 0
-        value, corner = source[active[n]], y * stride * row_length + (active[n] - row_start) * step
-        for row in range(max(0, top - y * stride), min(atom_rows, bottom - y * stride)):
-            line = shifted(canvas, corner + row * row_length)
-            weights = shifted(atoms, (atom * atom_rows + row) * atom_length)
-            for k in range(0, atom_length, lanes(empty)):
-                store(line, k, add_scaled(load(line, k, empty), load(weights, k, empty), value))
-    wait(run)
-
-
-@compiled
 def channels_last(a: Any, run: Any, zero: Any) -> None:
     """..., records, tasks, stages, start of the result, geometry in and out, the program's four
-    areas; then for a synthesis the most units worth stamping, their list, size, atoms and two
-    geometries.
+    areas; then for a synthesis the most units worth stamping, scratch for their marks and for one
+    place's atoms and values, the atoms, and the geometry of the stamps and of the canvas.
     """
-    areas, most = shifted(a, 11), a[15]
-    image, work, active = (
-        pointer(areas[IMAGE], zero),
-        pointer(areas[SHARED], zero),
-        pointer(a[16], int32),
-    )
+    areas, most, stamps = shifted(a, 11), a[15], pointer(a[20], int64)
+    image, work = pointer(areas[IMAGE], zero), pointer(areas[SHARED], zero)
     for b in range(run[ELEMENTS]):
-        source, target = array(a, 0, b, zero), array(a, 2, b, zero)
-        count = _list_active(source, a[17], active, most, zero) if most > 0 else 1
-        if count <= most:
-            atoms, geometry = pointer(a[18], zero), pointer(a[19], int64)
-            _stamp(source, active, count, atoms, work, geometry, run, zero)
-            _exchange(target, work, pointer(a[20], int64), False, a[4] != 0, run)
+        source, target, marks = array(a, 0, b, zero), array(a, 2, b, zero), pointer(a[16], int64)
+        if most > 0 and mark_active(source, marks, stamps) <= most:
+            stamp(shifted(a, 16), source, work, run, zero)
+            _exchange(target, work, pointer(a[21], int64), False, a[4] != 0, run)
         else:
             _exchange(source, image, pointer(a[9], int64), True, False, run)
             records, tasks = pointer(a[5], int64), pointer(a[6], int64)

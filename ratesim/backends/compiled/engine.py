@@ -13,8 +13,8 @@ from ratesim.backends.compiled.fusion import Products, Stage
 from ratesim.backends.compiled.loops import LoopSource
 from ratesim.backends.compiled.memory import LONGEST_FLAT, Memory
 from ratesim.backends.compiled.products import SMALLEST_BLAS_TILE, ProductBuilder, blas_pools
-from ratesim.backends.compiled.rewrites import BLOCK, Total
-from ratesim.backends.compiled.source import CLOCK, STORES, write_kernel
+from ratesim.backends.compiled.rewrites import BLOCK, Total, with_scalars
+from ratesim.backends.compiled.source import CLOCK, STORES, Kernel, write_kernel
 from ratesim.backends.compiled.table import Invocation, Rows, Table, aligned_zeros
 from ratesim.backends.compiled.threads import YIELD_ADDRESS, Crowding, divide, run_together
 from ratesim.backends.interpreter import Interpreter
@@ -32,15 +32,11 @@ _NO_ROWS = Rows([np.zeros((1, 1), np.int64)])
 class CompiledEngine:
     def __init__(self, plan: Plan, values: Values, batch: int, dtype: np.dtype) -> None:
         self._plan, self._dtype, self._batch = plan, dtype, batch
-        self._kernel = write_kernel(plan, dtype)
+        self._kernel, self._constants = kernel_and_constants(plan, values, dtype)
         self._main = _MAIN(compile_source(self._kernel.source).address)
-        varying = plan.varying
-        self._constants = {
-            s: v for s, v in _with_setup(plan, values, dtype).items() if s not in varying
-        }
         self._lasting = {
             slot: aligned_zeros((batch, slot.space.size), dtype)
-            for slot in (*plan.carried, *varying.intersection(plan.results))
+            for slot in (*plan.carried, *plan.varying.intersection(plan.results))
         }
         self.write({slot: values[slot] for slot in plan.carried})
         self._prepared: dict[Any, Any] = {}
@@ -221,11 +217,15 @@ class CompiledEngine:
         return entries + [wiring.columns] * (loop.walk == "scatter")
 
 
-def _with_setup(plan: Plan, values: Values, dtype: np.dtype) -> dict[Slot, np.ndarray]:
-    """The given values, and the constants that follow from them."""
-    arrays = NumpyArrays(dtype)
+def kernel_and_constants(
+    plan: Plan, values: Values, dtype: np.dtype
+) -> tuple[Kernel, dict[Slot, np.ndarray]]:
+    """The constants are those among the given values, and those that follow from them."""
+    arrays, varying = NumpyArrays(dtype), plan.varying
     read = {slot for operation in plan.setup for slot in operation.reads() if slot in values}
     machine = Interpreter(plan, {slot: arrays.convert(values[slot]) for slot in read}, arrays)
     with arrays.simulating():
         machine.run(plan.setup)
-    return {**values, **machine.values}
+    constants = {s: v for s, v in {**values, **machine.values}.items() if s not in varying}
+    plan, scalars = with_scalars(plan, constants)
+    return write_kernel(plan, dtype), constants | scalars

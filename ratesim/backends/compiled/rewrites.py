@@ -4,6 +4,9 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
+from ratesim.equations.expression import Expression, map_leaves
 from ratesim.plan.program import (
     SCALAR,
     Assign,
@@ -19,6 +22,8 @@ from ratesim.plan.program import (
 )
 
 BLOCK = 1024  # terms in each partial sum; short, so that float32 loses little
+# Shorter arrays stay in the cache, and so their code need not depend on which are uniform.
+SHORTEST_FOR_SCALARS = 1 << 16
 
 _PARTS = ("evaluate", "observe", "close", "derive", "advance")
 
@@ -37,6 +42,28 @@ class Total(Reduce):
 
 def rewritten(plan: Plan) -> Plan:
     return _with_block_sums(_reading_originals(_writing_in_place(_with_occasional_loops(plan))))
+
+
+def with_scalars(
+    plan: Plan, constants: Mapping[Slot, np.ndarray]
+) -> tuple[Plan, dict[Slot, np.ndarray]]:
+    """Let long loops read a constant that is the same throughout as one number, not as an array.
+
+    Returns the plan, and the values of its new slots.
+    """
+    scalars: dict[Expression, Slot] = {
+        slot: Slot(f"{slot.name} (all)", SCALAR)
+        for slot, values in constants.items()
+        if values.shape[1] == 1 and slot.space.size >= SHORTEST_FOR_SCALARS
+    }
+
+    def read_once(op: Operation) -> Operation:
+        if not isinstance(op, Assign | SynapseSum):
+            return op
+        return replace(op, operand=map_leaves(op.operand, lambda leaf: scalars.get(leaf, leaf)))
+
+    values = {scalars[slot]: constants[slot] for slot in constants if slot in scalars}
+    return _changed(plan, lambda part: map(read_once, part)) if scalars else plan, values
 
 
 def _changed(plan: Plan, change: Any) -> Plan:

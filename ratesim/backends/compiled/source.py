@@ -1,4 +1,4 @@
-"""The source of a plan's time loop. It depends on the equations, and on no value or size."""
+"""The source of a plan's time loop. It depends on the operations, and on no value or size."""
 
 from dataclasses import dataclass, field
 

@@ -17,7 +17,6 @@ from ratesim.wiring import Convolution, Dense
 
 _BARRIER_NANOSECONDS = 1000  # with the cache lines that change hands at one
 _L1_BYTES = 32 << 10
-_HUGE_BYTES = 6 << 20
 _TILE_BYTES = 32 << 20
 
 if sys.platform == "win32":
@@ -64,15 +63,13 @@ def divide(schedule: Schedule, batch: int, itemsize: int) -> Division:
     products = [s.weight for s in schedule.stages if isinstance(s, Products) and not s.history]
     element_bytes = max(1, itemsize * sum(slot.space.size for slot in slots.difference(products)))
     is_dense = any(isinstance(weight.space.wiring, Dense) for weight in products)
-    # A few threads on one very large element keep it in the cache, where one each would not.
-    is_huge = element_bytes > _HUGE_BYTES and team == threads <= 4 and not is_dense
-    if team > 1 and (team >= 2 * batch or is_huge):
+    if team >= 2 * batch:
         return Division(1, team, True, cost)
 
     tile = _L1_BYTES // element_bytes
     # A matrix is read once for each tile, so a large one calls for large tiles.
     matrices = [w.space.size for w in products if not isinstance(w.space.wiring, Convolution)]
-    if sum(matrices) * itemsize > _L1_BYTES // 2:
+    if sum(matrices) * itemsize > max(_L1_BYTES, element_bytes) // 2:
         tile = max(tile, min(256 if is_dense else 4, _TILE_BYTES // element_bytes))
     workers = min(threads, batch)
     tiles = -(-batch // (workers * max(1, tile))) * workers

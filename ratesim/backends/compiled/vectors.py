@@ -185,17 +185,6 @@ def _add_lanes(context: Any, vector: Any) -> Any:
 
 
 @intrinsic
-def nonzero_lanes(context: Any, vector: Any) -> Any:
-    """One bit for each lane, set where it is not zero."""
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        flags = builder.fcmp_unordered("!=", values[0], values[0].type(None))
-        return builder.zext(builder.bitcast(flags, ir.IntType(vector.lanes)), ir.IntType(64))
-
-    return types.int64(vector), generate
-
-
-@intrinsic
 def absorbs(context: Any, total: Any, term: Any) -> Any:
     """Whether adding the term would change no lane of the total."""
 
@@ -205,6 +194,11 @@ def absorbs(context: Any, total: Any, term: Any) -> Any:
         return builder.icmp_unsigned("==", builder.bitcast(changed, bits), bits(0))
 
     return types.boolean(total, total), generate
+
+
+@intrinsic
+def set_bits(context: Any, bits: Any) -> Any:
+    return bits(bits), lambda context, builder, signature, values: builder.ctpop(values[0])
 
 
 @intrinsic
