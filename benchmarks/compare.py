@@ -10,17 +10,23 @@ import argparse
 import json
 import os
 import shutil
+import statistics
 import subprocess
 import sys
 import tempfile
+import time
+from collections import defaultdict
+from itertools import product
 from pathlib import Path
 
 from comparison_report import write_report
-from limits import lower_bounds
-from peers.workloads import CACHE, SIZES
+from limits import lower_bound
+from peers.workloads import CACHE, MARK, SIZES
 
 TOLERANCE = {"float64": 1e-9, "float32": 1e-3}
 CORES = len(os.sched_getaffinity(0))
+ROUNDS = 7
+PAUSE = 0.2  # seconds, for the last simulator's threads to stop spinning
 
 
 def setups(peer, workload, dtype):
@@ -44,37 +50,88 @@ def setups(peer, workload, dtype):
         ]
     if peer == "numpy":
         return [["--fraction", 5]]
-    return [["--repeats", 5 if SIZES[workload][0] <= 1000 else 3]]
+    return [[]]
 
 
-def measure(python, peer, workload, dtype, options, **environment):
-    script = Path(__file__).with_name("peers") / f"peer_{peer}.py"
-    command = [python, script, workload, dtype, *map(str, options)]
-    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | environment)
-    if done.returncode:
-        return {"failed": done.stderr.strip().splitlines()[-1:]}
-    row = json.loads(done.stdout.splitlines()[-1])
-    if not row.get("error", 0) <= TOLERANCE[dtype]:
-        return {"failed": f"wrong answer, off by {row['error']:.1e}"}
-    return row | {"options": " ".join(map(str, options))}
+class Contestant:
+    """A simulator's process, which has built a workload and times it on request."""
+
+    def __init__(self, python, peer, workload, dtype, options=(), **environment):
+        script = Path(__file__).with_name("peers") / f"peer_{peer}.py"
+        self.peer, self.times = peer, []
+        self._process = subprocess.Popen(
+            [python, script, workload, dtype, *map(str, options)],
+            stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True,
+            env=os.environ | environment,
+        )  # fmt: skip
+        self.row = self._reply() | {"options": " ".join(map(str, options))}
+        if not self.row.get("error", 0) <= TOLERANCE[dtype]:
+            self.row = {"failed": f"wrong answer, off by {self.row['error']:.1e}"}
+
+    def time(self):
+        if "error" not in self.row:
+            return
+        time.sleep(PAUSE)
+        print(file=self._process.stdin, flush=True)
+        reply = self._reply()
+        if "failed" in reply:
+            self.row = reply
+            return
+        self.times.append(reply["run_seconds"])
+        self.row["seconds"] = min(self.times) * reply["scale"]
+        self.row["median_seconds"] = statistics.median(self.times) * reply["scale"]
+
+    def close(self):
+        self._process.communicate()
+
+    def _reply(self):
+        last = ""
+        for line in self._process.stdout:
+            if line.startswith(MARK):
+                return json.loads(line.removeprefix(MARK))
+            last = line.strip() or last
+        return {"failed": last}
+
+
+def race(pythons, workload, dtype):
+    """The simulators take turns, so that a slow spell of the machine falls on all alike."""
+    contestants = [
+        Contestant(python, peer, workload, dtype, options)
+        for peer, python in pythons.items()
+        for options in setups(peer, workload, dtype)
+    ]
+    bounds = []
+    for _ in range(ROUNDS):
+        for contestant in contestants:
+            contestant.time()
+        time.sleep(PAUSE)
+        bounds.append(lower_bound(workload, dtype))
+    best = {}
+    for contestant in sorted(contestants, key=lambda c: c.row.get("seconds", float("inf"))):
+        best.setdefault(contestant.peer, contestant.row)
+        contestant.close()
+    peers = {peer: best[peer] for peer in pythons}
+    return {"workload": workload, "dtype": dtype, "bound": min(bounds), "peers": peers}
+
+
+def first_run(python, peer, options=(), **environment):
+    """Seconds to build, compile and run a new model, less the run itself."""
+    contestant = Contestant(python, peer, "small", "float64", options, **environment)
+    contestant.time()
+    contestant.close()
+    return contestant.row["first_seconds"] - contestant.times[0]
 
 
 def first_runs(peers_python):
-    """Seconds to build, compile and run a new model, less the run itself."""
-    with tempfile.TemporaryDirectory() as empty:
-        times = {
-            name: measure(
-                sys.executable, "ratesim", workload, "float64", [], RATESIM_CACHE_DIR=empty
-            )
-            for name, workload in (
-                ("ratesim, empty cache", "small"),
-                ("ratesim, from the cache", "small"),
-            )
-        }
-    if peers_python:
-        shutil.rmtree(CACHE / "brian2_small_float64__1", ignore_errors=True)
-        times["Brian 2"] = measure(peers_python, "brian2", "small", "float64", ["--fraction", 10])
-    return {name: row.get("setup_seconds") for name, row in times.items()}
+    times = defaultdict(list)
+    for _ in range(3):
+        with tempfile.TemporaryDirectory() as empty:
+            for name in ("ratesim, empty cache", "ratesim, from the cache"):
+                times[name].append(first_run(sys.executable, "ratesim", RATESIM_CACHE_DIR=empty))
+        if peers_python:
+            shutil.rmtree(CACHE / "brian2_small_float64__1", ignore_errors=True)
+            times["Brian 2"].append(first_run(peers_python, "brian2", ["--fraction", 10]))
+    return {name: min(seconds) for name, seconds in times.items()}
 
 
 def main():
@@ -86,25 +143,11 @@ def main():
     pythons = dict.fromkeys(["ratesim", "numpy"], sys.executable)
     if arguments.peers:
         pythons |= dict.fromkeys(["brainpy", "annarchy", "brian2", "pyrates"], arguments.peers)
-    bounds, rows = lower_bounds(), []
-    for workload in arguments.only:
-        for dtype in TOLERANCE:
-            row = {
-                "workload": workload,
-                "dtype": dtype,
-                "bound": bounds[workload, dtype],
-                "peers": {},
-            }
-            for peer, python in pythons.items():
-                tries = [
-                    measure(python, peer, workload, dtype, options)
-                    for options in setups(peer, workload, dtype)
-                ]
-                row["peers"][peer] = min(
-                    tries, key=lambda result: result.get("seconds", float("inf"))
-                )
-                print(workload, dtype, peer, row["peers"][peer], flush=True)
-            rows.append(row)
+    rows = []
+    for workload, dtype in product(arguments.only, TOLERANCE):
+        rows.append(race(pythons, workload, dtype))
+        for peer, result in rows[-1]["peers"].items():
+            print(workload, dtype, peer, result, flush=True)
     results = {"rows": rows, "first_runs": first_runs(arguments.peers)}
     arguments.out.mkdir(parents=True, exist_ok=True)
     (arguments.out / "results.json").write_text(json.dumps(results, indent=1))

@@ -1,4 +1,6 @@
-"""Time one simulator on one workload, check its answer, and print a line of JSON.
+"""Build one workload in one simulator, check its answer, and then time it on request.
+
+It prints one line of JSON when it is ready, and the seconds of a run for each line that it reads.
 
 A simulator's script supplies build(workload, args) -> run(steps). Each run restarts from the
 initial state and returns {"r": final state, ...}, and may add "loop_s", its own timing of the loop.
@@ -7,11 +9,12 @@ initial state and returns {"r": final state, ...}, and may add "loop_s", its own
 import argparse
 import json
 import re
+import sys
 import time
 from pathlib import Path
 
 import numpy as np
-from workloads import CACHE, SIZES, Unsupported, make
+from workloads import CACHE, MARK, SIZES, Unsupported, make
 
 TRANSIENT = 250  # steps; a fixed point would hide a wrong delay
 
@@ -49,7 +52,6 @@ def main(build, learns_from_old_rates=False):
     parser.add_argument(
         "--fraction", type=int, default=1, help="run 1/n of the steps, and scale up"
     )
-    parser.add_argument("--repeats", type=int, default=3)
     args = parser.parse_args()
     CACHE.mkdir(parents=True, exist_ok=True)
     workload = make(args.workload, args.dtype)
@@ -58,21 +60,22 @@ def main(build, learns_from_old_rates=False):
     try:
         run = build(workload, args)
     except Unsupported as why:
-        return print(json.dumps({"unsupported": str(why)}))
+        return reply({"unsupported": str(why)})
     result = run(steps)
-    first, seconds = time.perf_counter() - started, []
-    added_memory = peak_megabytes() - before
-    for _ in range(args.repeats):
-        started = time.perf_counter()
-        result = run(steps)
-        seconds.append(result.get("loop_s", time.perf_counter() - started))
+    first, added_memory = time.perf_counter() - started, peak_megabytes() - before
     error = largest_error(workload.name, steps, result, learns_from_old_rates)
     if workload.name == "delay":
         error = max(error, largest_error("delay", TRANSIENT, run(TRANSIENT), False))
-    row = {
-        "seconds": min(seconds, default=first) * args.fraction * result.get("batches", 1),
-        "setup_seconds": first - min(seconds, default=0),
-        "error": error,
-        "added_megabytes": added_memory,
-    }
-    return print(json.dumps(row))
+    reply({"first_seconds": first, "error": error, "added_megabytes": added_memory})
+    for _ in sys.stdin:
+        del result
+        started = time.perf_counter()
+        result = run(steps)
+        seconds = result.get("loop_s", time.perf_counter() - started)
+        reply({"run_seconds": seconds, "scale": args.fraction * result.get("batches", 1)})
+    return None
+
+
+def reply(values):
+    """Marked, since the simulators print too."""
+    print(f"\n{MARK}{json.dumps(values)}", flush=True)

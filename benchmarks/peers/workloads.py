@@ -15,6 +15,7 @@ import scipy.sparse as sp
 
 DT, TAU, ETA, MAX_DELAY, GAIN = 0.1, 10.0, 1e-3, 200, 0.8
 CACHE = Path(__file__).resolve().parents[2] / "build" / "bench"
+MARK = "benchmark: "  # begins each line that a simulator's script has for compare.py
 SIZES = {  # name: (units, steps)
     "small": (2, 1_000_000),
     "dense1k": (1000, 5000),

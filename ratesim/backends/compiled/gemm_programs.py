@@ -230,18 +230,19 @@ def _fourier(
         program.transform(*matrices[1], (PRIVATE, 0), (SHARED, spectra_in + n * tile_in), plane_in)
         program.end_task()
     program.end_stage()
+    panels, portion = targets // out_lanes, kernel.shape[2] * out_lanes
     for y, x in product(range(rows), range(half)):
         here = first_weights + (y * half + x) * weights_each
-        for part in range(2):
+        for panel, part in product(range(panels), range(2)):
             places = (
                 (SHARED, spectra_in + (3 * y + 1 - part) * plane_in + x * sources),
-                here,
-                spectra_out + (2 * y + part) * plane_out + x * targets,
+                here + 2 * panel * portion,
+                spectra_out + (2 * y + part) * plane_out + x * targets + panel * out_lanes,
             )
-            start = here + weights_each + part * weights_each // 2
+            start = here + (2 * panel + 2 + part) * portion  # half of the next panel
             program.mix(
-                tiles, (2, kernel.shape[2]), (tile_in, plane_in, tile_out), places,
-                kernel.shape[3], coming=range(start, start + weights_each // 2),
+                tiles, (2, kernel.shape[2]), (tile_in, plane_in, tile_out), places, out_lanes,
+                coming=range(start, start + portion),
             )  # fmt: skip
         program.end_task()
     program.end_stage()
