@@ -1,6 +1,7 @@
 """Turn a plan into something that advances arrays. Knows no equation text, units or xarray."""
 
 import gc
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -14,8 +15,15 @@ from ratesim.plan.program import Plan
 
 BACKENDS = ("numpy", "numba", "torch")
 
-# Caps a compiled run's threads, for callers that run several at once. 0 leaves the choice open.
+# Caps a run's threads, for callers that run several at once. 0 leaves the choice open.
 thread_limit: ContextVar[int] = ContextVar("thread_limit", default=0)
+
+
+def available_threads() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    asked = [os.environ.get(name, "") for name in ("NUMBA_NUM_THREADS", "OMP_NUM_THREADS")]
+    limits = [cores or 1, thread_limit.get(), *(int(text) for text in asked if text.isdigit())]
+    return min(limit for limit in limits if limit)
 
 
 def check_dtype(dtype: Any) -> np.dtype:
@@ -41,8 +49,7 @@ def check_backend(backend: str, device: Any, compile: bool = False) -> None:
 
 @contextmanager
 def _collector_paused() -> Iterator[None]:
-    """Loading numba and compiling make so many objects that Python would spend a third of the time
-    looking for garbage among them."""
+    """Loading numba and compiling make many objects, and searching them for garbage is slow."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:

@@ -116,7 +116,7 @@ def _runge_kutta_step(
     slopes = {state: [rule.target] for state, rule in zip(states, derive, strict=True)}
     moving, changing = set(states), []
     for rule in rules:
-        is_timed = any(isinstance(leaf, Time) for leaf in rule.leaves())
+        is_timed = any(isinstance(leaf, Time) for leaf in rule.leaves)
         if rule.target not in system.held and (is_timed or not moving.isdisjoint(rule.reads())):
             moving.add(rule.target)
             changing.append(rule)
@@ -172,7 +172,7 @@ class _Hoister:
         self._hoisted: dict[tuple[Expression, str], Slot] = {}
         for rule in rules:
             fixed = not isinstance(rule, Load) and self._constant.issuperset(rule.reads())
-            if fixed and not any(isinstance(leaf, Time) for leaf in rule.leaves()):
+            if fixed and not any(isinstance(leaf, Time) for leaf in rule.leaves):
                 self._constant.add(rule.target)
                 self.setup.append(rule)
 

@@ -5,6 +5,7 @@ Every array is (batch, size). Either length may be 1, and then stands for all.
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Literal, Self
 
 import numpy as np
@@ -82,11 +83,12 @@ class Operation:
     operand: Expression | None
     line: str = field(default="", kw_only=True, compare=False)
 
+    @cached_property
     def leaves(self) -> list[Expression]:
         return [] if self.operand is None else leaves(self.operand)
 
     def reads(self) -> Iterator[Slot]:
-        for leaf in self.leaves():
+        for leaf in self.leaves:
             if isinstance(leaf, Slot | At):
                 yield leaf.slot if isinstance(leaf, At) else leaf
             elif isinstance(leaf, Delayed):

@@ -5,10 +5,12 @@ Each level of the key is passed through the SplitMix64 finaliser.
 """
 
 import hashlib
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 from scipy.special import ndtri
 
+from ratesim.backends import available_threads
 from ratesim.backends.protocol import Feed
 from ratesim.plan.program import Noise
 
@@ -34,9 +36,17 @@ def noise_feed(noise: Noise, seed: int, trials: np.ndarray, steps: range, dtype:
     units = np.arange(noise.slot.space.size)
     draws = np.empty((len(by_step), len(units)), dtype)
     height = max(1, _BLOCK // max(1, len(units)))
-    for start in range(0, len(by_step), height):
+
+    def draw(start: int) -> None:
         bits = _mixed(by_step[start : start + height], units) >> np.uint64(12)
         uniform = (bits.view(np.int64) + 0.5) * 2.0**-52
         draws[start : start + height] = uniform if noise.uniform else ndtri(uniform)
+
+    starts, threads = range(0, len(by_step), height), available_threads()
+    if min(threads, len(starts) // 2) > 1:
+        with ThreadPoolExecutor(threads) as pool:  # NumPy lets go of the interpreter's lock
+            list(pool.map(draw, starts))
+    else:
+        list(map(draw, starts))
     data = draws.reshape(len(distinct), len(steps), len(units))
     return Feed(data, rows if len(distinct) > 1 else None, np.arange(len(steps)))

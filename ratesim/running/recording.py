@@ -195,9 +195,16 @@ def _add_labels(variable: Variable, labels: dict[str, xr.Variable]) -> tuple[str
     layout = variable.stored_layout
     coords = layout.coords
     renamed = {}
-    if any(name in labels and not labels[name].equals(c) for name, c in coords.items()):
+    if any(name in labels and not _are_equal(labels[name], c) for name, c in coords.items()):
         renamed = {name: f"pre_{name}" for name in coords}
     for name, coordinate in coords.items():
         dims = [renamed.get(str(dim), dim) for dim in coordinate.dims]
         labels[renamed.get(name, name)] = xr.Variable(dims, coordinate.values, coordinate.attrs)
     return tuple(renamed.get(dim, dim) for dim in layout.dims)
+
+
+def _are_equal(one: xr.Variable, other: xr.Variable) -> bool:
+    """xarray's own comparison, which takes care of NaN, is too slow for the usual case."""
+    return (one.dims == other.dims and np.array_equal(one.values, other.values)) or one.equals(
+        other
+    )

@@ -72,7 +72,7 @@ class VectorField:
         if not plan.carried:
             raise RatesimError("The network has no state: no dx/dt and no prev().")
         for rule in plan.step:
-            if any(isinstance(leaf, Time) for leaf in rule.leaves()):
+            if any(isinstance(leaf, Time) for leaf in rule.leaves):
                 owner = rule.target.name.partition(".")[0]
                 problem = "A vector field cannot depend on t. Make that term a parameter."
                 raise line_error(owner, rule.line, problem)

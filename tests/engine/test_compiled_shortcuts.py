@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 import xarray as xr
-from support import assert_trees_close, joined
+from support import assert_trees_close, joined, sweep
 
 import ratesim as rs
 from ratesim.backends.compiled import engine, panels, threads
@@ -137,3 +137,22 @@ def test_plastic_weights_are_summed_and_changed_in_one_pass():
     assert_trees_close(network.run(3)["final"], final)
     functions = network.source(record=[]).split("@compiled")
     assert any("S_w[k] = " in function and "add_up(" in function for function in functions)
+
+
+def test_long_loops_read_a_uniform_constant_as_one_number():
+    rng = np.random.default_rng(0)
+    cells = rs.Population(
+        70_000, "dr/dt = (drive - r + mean(r)) / tau \n drive : 1", name="P", params={"tau": 2}
+    )
+    cells.r = rng.normal(size=70_000)
+    others = rs.Population(300, "dr/dt = -r + I \n I : 1", name="Q")
+    others.r = rng.normal(size=300)
+    rule = "I_post = w * r_pre (summed) \n dw/dt = r_pre * r_post"
+    synapses = rs.Synapses(others, others, rule, w=np.zeros((300, 300)), bounds=(-0.1, 0.05))
+    network = rs.Network(cells, others, synapses, dt=0.5, method="heun")
+    assert "P_drive[k]" not in network.source()
+    for drive in (0.3, sweep("level", [1.0, 2.0, 3.0]), rng.normal(size=70_000)):
+        options = {"inputs": {"P.drive": drive}}
+        assert_trees_close(
+            network.run(1.5, **options), network.run(1.5, backend="numpy", **options), 1e-12
+        )

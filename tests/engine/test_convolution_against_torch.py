@@ -71,11 +71,14 @@ def test_convolution_and_its_transpose(case, dtype, tolerance, backend):
 
 
 @pytest.mark.parametrize("case", CASES)
-@pytest.mark.parametrize("form", ["fourier", "direct"])
+@pytest.mark.parametrize("form", ["fourier", "direct", "stamps"])
 def test_every_compiled_form_gives_the_same_on_a_team_of_threads(case, form, monkeypatch):
     monkeypatch.setattr(
         gemm_programs, "_fourier_cost", lambda *_: 1e3 if form == "fourier" else 1e99
     )
+    if form == "stamps":  # however many units are active, and in several groups of atoms
+        for name in ("_PER_WEIGHT", "_PER_ATOM_ROW", "_GROUP_BYTES"):
+            monkeypatch.setattr(convolution_plans, name, 1e-6)
     monkeypatch.setattr(convolution_plans, "_recent", {})
     monkeypatch.setattr(engine, "_WORTH_THREADS", 0)
     monkeypatch.setattr(engine, "divide", lambda *_: threads.Division(1, 2, True, 1))

@@ -58,3 +58,12 @@ def test_draws_depend_only_on_seed_name_suffix_trial_step_and_unit(backend):
 def test_other_methods_refuse_noise(method):
     with pytest.raises(rs.RatesimError, match=r"(?s)dx/dt = xi.*'euler'.*'heun'"):
         noisy("dx/dt = xi", method=method)
+
+
+def test_threads_change_no_draw(monkeypatch):
+    network = rs.Network(rs.Population(700, "a = xi", name="P"), dt=1)
+    draws = []
+    for threads in (1, 3):
+        monkeypatch.setattr(rs.running.noise, "available_threads", lambda count=threads: count)
+        draws.append(network.run(400, trials=2, backend="numpy")["P"].a)
+    np.testing.assert_array_equal(*draws)

@@ -19,7 +19,7 @@ from support import sweep as over
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import ratesim as rs
-from ratesim.backends.compiled.threads import available_threads
+from ratesim.backends import available_threads
 from ratesim.sweeping import store
 from ratesim.sweeping.experiment import Experiment
 from ratesim.sweeping.grid import Grid, parts_left
@@ -294,7 +294,7 @@ def test_a_task_uses_one_thread_and_gives_the_limits_back(sweep, monkeypatch):
         return [available_threads(), blas, torch.get_num_threads()]
 
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
-    monkeypatch.setattr("numba.core.config.NUMBA_NUM_THREADS", 2)
+    monkeypatch.setenv("NUMBA_NUM_THREADS", "2")
     original = torch.get_num_threads()
     with threadpool_limits(2, "blas"):
         torch.set_num_threads(2)

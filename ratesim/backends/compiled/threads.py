@@ -1,7 +1,6 @@
 """How many threads a run gets, how they share its work, and how they are started."""
 
 import ctypes
-import os
 import sys
 import threading
 import time
@@ -9,9 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from numba.core import config
-
-from ratesim.backends import thread_limit
+from ratesim.backends import available_threads
 from ratesim.backends.compiled.fusion import Loop, Products, Schedule, Stage
 from ratesim.wiring import Convolution, Dense
 
@@ -23,12 +20,6 @@ if sys.platform == "win32":
     YIELD_ADDRESS = ctypes.cast(ctypes.windll.kernel32.SwitchToThread, ctypes.c_void_p).value
 else:
     YIELD_ADDRESS = ctypes.cast(ctypes.CDLL(None).sched_yield, ctypes.c_void_p).value
-
-
-def available_threads() -> int:
-    asked = os.environ.get("OMP_NUM_THREADS", "")
-    limits = [config.NUMBA_NUM_THREADS, thread_limit.get(), int(asked) if asked.isdigit() else 0]
-    return min(limit for limit in limits if limit)
 
 
 @dataclass(frozen=True)
