@@ -14,7 +14,7 @@ from ratesim.backends.compiled.loops import LoopSource
 from ratesim.backends.compiled.memory import LONGEST_FLAT, Memory
 from ratesim.backends.compiled.products import SMALLEST_BLAS_TILE, ProductBuilder, blas_pools
 from ratesim.backends.compiled.rewrites import BLOCK, Total, with_scalars
-from ratesim.backends.compiled.source import CLOCK, STORES, Kernel, write_kernel
+from ratesim.backends.compiled.source import STORES, Kernel, write_kernel
 from ratesim.backends.compiled.table import Invocation, Rows, Table, aligned_zeros
 from ratesim.backends.compiled.threads import YIELD_ADDRESS, Crowding, divide, run_together
 from ratesim.backends.interpreter import Interpreter
@@ -120,22 +120,20 @@ class CompiledEngine:
             run_together(work_on_tiles, workers, abort)
 
     def _bind(self) -> None:
-        kernel, clock = self._kernel, self._plan.clock
+        kernel = self._kernel
         self._division = division = divide(kernel.schedule, self._batch, self._dtype.itemsize)
-        products = [stage for stage in kernel.operators if isinstance(stage, Products)]
+        products = [stage for stage in kernel.positions if isinstance(stage, Products)]
         self._uses_blas = division.tile >= SMALLEST_BLAS_TILE and bool(products)
         self._memory = memory = Memory(
             self._lasting, self._constants, {stage.operand for stage in products}, division.tile,
             division.workers, division.is_team, self._dtype,
         )  # fmt: skip
         self._table = table = Table(kernel.size, division.workers, self._dtype)
-        table.put(CLOCK, np.array([clock.dt, *clock.ratio]))
-        for slot, position in kernel.slots.items():
-            table.put(position, memory[slot])
-        for loop, position in kernel.loops.items():
-            table.put(position, *self._loop_entries(loop))
         self._loads: dict[Slot, int] = {}
-        for stage, position in kernel.operators.items():
+        for stage, position in kernel.positions.items():
+            if stage in kernel.loops:
+                table.put(position, table.append(*self._loop_entries(kernel.loops[stage])))
+                continue
             starts = table.put_calls(position, self._calls(stage))
             if isinstance(load := stage.operations[0], ops.Load):
                 self._loads[load.target] = starts[0]
@@ -181,18 +179,18 @@ class CompiledEngine:
         return [Invocation(copies.copy, [target, memory[source], *places])]
 
     def _loop_entries(self, source: LoopSource) -> list[Any]:
+        """As `run_loop` reads them."""
         loop, memory, wiring = source.loop, self._memory, source.loop.space.wiring
+        clock, size = self._plan.clock, loop.space.size
+        arrays = [np.array([clock.dt, *clock.ratio]), *(memory[slot] for slot in source.arrays)]
         if source.kind == "Blocks":
             terms = [memory.private(BLOCK, self._dtype) for _ in source.term_buffers]
-            return [False, -(-loop.space.size // BLOCK), loop.space.size, *terms]
+            return [False, -(-size // BLOCK), False, *arrays, size, *terms]
         if source.kind == "Flat":
-            per_element = any(isinstance(leaf, Slot) for leaf in source.scalars)
-            return [
-                loop.space.size <= LONGEST_FLAT and not per_element and not wiring,
-                loop.space.size,
-            ]
+            is_flat = size <= LONGEST_FLAT and not source.has_scalars and not wiring
+            return [is_flat, size, False, *arrays]
         assert wiring is not None
-        entries: list[Any] = [False, wiring.rows]
+        entries: list[Any] = [False, wiring.rows, loop.walk == "scatter", *arrays]
         for history in source.histories:
             width = history.source.space.size
             if history not in self._prepared:

@@ -11,18 +11,22 @@ from ratesim.wiring import Dense, Sparse
 _WALKS: dict[str, tuple[list[str], list[str], list[str]]] = {
     "Flat": ([], [], []),
     "Blocks": (
-        ["size"],
+        ["size: int64"],
         [f"start, count = row * {BLOCK}, min({BLOCK}, size - row * {BLOCK})"],
         ["k = start + n"],
     ),
-    "Dense": (["columns"], ["start, count = row * columns, columns"], ["k, column = start + n, n"]),
+    "Dense": (
+        ["columns: int64"],
+        ["start, count = row * columns, columns"],
+        ["k, column = start + n, n"],
+    ),
     "Sparse": (
-        ["row_starts", "column_of"],
+        ["row_starts: CPointer(int64)", "column_of: CPointer(int32)"],
         ["start, count = row_starts[row], row_starts[row + 1] - row_starts[row]"],
         ["k, column = start + n, column_of[start + n]"],
     ),
     "Convolution": (
-        ["geometry", "entry_of", "column_of"],
+        ["geometry: CPointer(int64)", "entry_of: CPointer(int64)", "column_of: CPointer(int32)"],
         ["count = list_synapses(geometry, row, entry_of, column_of)"],
         ["k, column = entry_of[n], column_of[n]"],
     ),
@@ -30,12 +34,13 @@ _WALKS: dict[str, tuple[list[str], list[str], list[str]]] = {
 
 
 class LoopSource:
-    """A function of (first, last, then `parameters`) for one batch element or a flat tile."""
+    """A function of (first, last, step, then `parameters`) for one batch element or a flat tile."""
 
     def __init__(self, loop: Loop, names: Names, printer: Printer) -> None:
         self.loop, self._names, self._printer = loop, names, printer
         self.arrays: dict[Slot, str] = {}
-        self.scalars: dict[Expression, str] = {}  # times, dt, and values of a whole batch element
+        self.has_scalars = False  # values of a whole batch element
+        self._prologue: dict[str, str] = {}
         self.histories: dict[History, str] = {}
         self.sums = [op for op in loop.operations if isinstance(op, SynapseSum)]
         wiring = loop.space.wiring
@@ -50,10 +55,11 @@ class LoopSource:
             kind = "Blocks" if self.sums else "Flat"
         self.kind, self.walk_arguments = kind, _WALKS[kind][0]
         statements = self._statements()
+        self.body = [f"{name} = {value}" for name, value in self._prologue.items()]
         if kind == "Flat":
-            self.body = ["for k in range(first, last):", *_indented(statements)]
+            self.body += ["for k in range(first, last):", *_indented(statements)]
         else:
-            self.body = self._over_synapses(statements, *_WALKS[kind][1:])
+            self.body += self._over_synapses(statements, *_WALKS[kind][1:])
 
     @property
     def term_buffers(self) -> list[str]:
@@ -64,11 +70,12 @@ class LoopSource:
         rings = [
             f"{name}_{part}"
             for name in self.histories.values()
-            for part in ("offsets", "now", "size")
+            for part in ("offsets: CPointer(int32)", "width: int64", "size: int64")
         ]
-        sizes = ["targets"] if self.loop.walk == "scatter" else []
-        fixed = [*self.walk_arguments, *self.term_buffers, *sizes]
-        return [*self.scalars.values(), *self.arrays.values(), *rings, *fixed]
+        buffers = [f"{name}: CPointer(real)" for name in self.term_buffers]
+        sizes = ["targets: int64"] if self.loop.walk == "scatter" else []
+        fixed = [*rings, *self.walk_arguments, *buffers, *sizes]
+        return ["clock: CPointer(float64)", *self.arrays.values(), *fixed]
 
     def _statements(self) -> list[str]:
         lines, last_comment = [], ""
@@ -108,16 +115,21 @@ class LoopSource:
             return f"{self._array(leaf.slot)}[{leaf.side}]"
         if isinstance(leaf, Delayed):
             name = self.histories.setdefault(leaf.history, self._array(leaf.history.ring))
+            self._prologue[f"{name}_now"] = f"step * {name}_width % {name}_size"
             return f"{name}[in_ring({name}_now + {name}_offsets[k], {name}_size)]"
         if isinstance(leaf, Time):
-            return self.scalars.setdefault(leaf, self._names.of(leaf, "time"))
+            name = self._names.of(leaf, "time")
+            self._prologue[name] = f"real((step + {leaf.fraction!r}) * clock[1] / clock[2])"
+            return name
         if isinstance(leaf, StepSize):
-            return self.scalars.setdefault(leaf, "dt")
+            self._prologue["dt"] = "real(clock[0])"
+            return "dt"
         assert isinstance(leaf, Slot)
         if leaf in self.loop.temporary:
             return self._names.of(leaf, leaf.name)
         if leaf.space is SCALAR and self.loop.space is not SCALAR:
-            return self.scalars.setdefault(leaf, self._names.of(leaf, leaf.name))
+            self.has_scalars = True
+            return f"{self._array(leaf)}[0]"
         return f"{self._array(leaf)}[k]"
 
 

@@ -1,23 +1,27 @@
-"""How the threads of a team share a step, in compiled code.
+"""How compiled code runs the stages of a step, and how the threads of a team share them.
 
-Every kernel uses these, so they are written as LLVM instructions. Compiling them from Python would
-add a quarter of a second to each new model.
+Every stage of every model needs these, so they are written as LLVM instructions. Compiling them
+from Python would double the time that a new model takes.
 """
 
+import inspect
 from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic
 
 from ratesim.backends.compiled.primitives import (
     ALWAYS,
     BARRIER,
+    ELEMENTS,
     HAS_NEGATIVE,
     IF_OBSERVED,
     OBSERVED,
     PASSED,
+    STEP,
     THREAD,
     THREADS,
     YIELD,
@@ -34,6 +38,10 @@ def _place(builder: Any, table: Any, position: int) -> Any:
 
 def _entry(builder: Any, table: Any, position: int) -> Any:
     return builder.load(_place(builder, table, position))
+
+
+def _led_to(builder: Any, table: Any, position: Any) -> Any:
+    return builder.gep(table, [builder.load(builder.gep(table, [position]))])
 
 
 def _call_address(builder: Any, address: Any, *tables: Any) -> None:
@@ -81,6 +89,21 @@ def _wait(builder: Any, run: Any) -> None:
         _call_shared(builder, _barrier, run)
 
 
+def _share(builder: Any, count: Any, run: Any) -> list[Any]:
+    alone = builder.block
+    with builder.if_then(_in_team(builder, run)):
+        shared, thread = builder.block, _entry(builder, run, THREAD)
+        parts = [
+            builder.udiv(builder.mul(count, number), _entry(builder, run, THREADS))
+            for number in (thread, builder.add(thread, _WORD(1)))
+        ]
+    ends = [builder.phi(_WORD) for _ in parts]
+    for end, whole, part in zip(ends, (_WORD(0), count), parts, strict=True):
+        end.add_incoming(whole, alone)
+        end.add_incoming(part, shared)
+    return ends
+
+
 def _run_calls(builder: Any, first: Any, run: Any) -> None:
     start, look = builder.block, builder.append_basic_block()
     builder.branch(look)
@@ -123,19 +146,7 @@ def share(context: Any, count: Any, run: Any) -> Any:
     result = types.UniTuple(types.int64, 2)
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        count, run = arguments
-        alone = builder.block
-        with builder.if_then(_in_team(builder, run)):
-            shared, thread = builder.block, _entry(builder, run, THREAD)
-            parts = [
-                builder.udiv(builder.mul(count, number), _entry(builder, run, THREADS))
-                for number in (thread, builder.add(thread, _WORD(1)))
-            ]
-        ends = [builder.phi(_WORD) for _ in parts]
-        for end, whole, part in zip(ends, (_WORD(0), count), parts, strict=True):
-            end.add_incoming(whole, alone)
-            end.add_incoming(part, shared)
-        return context.make_tuple(builder, result, ends)
+        return context.make_tuple(builder, result, _share(builder, *arguments))
 
     return result(types.int64, run), generate
 
@@ -146,8 +157,57 @@ def operate(context: Any, table: Any, position: Any, run: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         table, position, run = arguments
-        first = builder.gep(table, [builder.load(builder.gep(table, [position]))])
-        _call_shared(builder, _run_calls, first, run)
+        _call_shared(builder, _run_calls, _led_to(builder, table, position), run)
         return context.get_dummy_value()
 
     return types.void(table, types.int64, run), generate
+
+
+@intrinsic
+def run_loop(typing: Any, loop: Any, real: Any, table: Any, position: Any, run: Any) -> Any:
+    """Call `loop(first, last, step, ...)` on this thread's part of each batch element, and wait.
+
+    table[position] leads to: whether a tile is one flat run, the loop's length, whether it is for
+    one thread alone, and then the further arguments. Those without a type annotation are `Rows`.
+    """
+    parameters = list(inspect.signature(loop.dispatcher.py_func).parameters.values())[3:]
+    are_rows = [parameter.annotation is parameter.empty for parameter in parameters]
+    kinds = [
+        types.CPointer(real.instance_type) if is_rows else parameter.annotation
+        for parameter, is_rows in zip(parameters, are_rows, strict=True)
+    ]
+    call = typing.resolve_function_type(loop, (*[types.int64] * 3, *kinds), {})
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        entries, run = _led_to(builder, *arguments[2:4]), arguments[4]
+        is_flat, is_for_one = (
+            builder.icmp_signed("!=", _entry(builder, entries, n), _WORD(0)) for n in (0, 2)
+        )
+        elements = _entry(builder, run, ELEMENTS)
+        length = builder.mul(
+            _entry(builder, entries, 1), builder.select(is_flat, elements, _WORD(1))
+        )
+        ends = [
+            builder.select(is_for_one, whole, part)
+            for whole, part in zip((_WORD(0), length), _share(builder, length, run), strict=True)
+        ]
+        is_idle = builder.and_(
+            is_for_one, builder.icmp_signed(">", _entry(builder, run, THREAD), _WORD(0))
+        )
+        count = builder.select(is_idle, _WORD(0), builder.select(is_flat, _WORD(1), elements))
+        with cgutils.for_range(builder, count) as element:
+            values, place = [*ends, _entry(builder, run, STEP)], 3
+            for kind, is_rows in zip(kinds, are_rows, strict=True):
+                value = _entry(builder, entries, place)
+                if is_rows:
+                    stride = _entry(builder, entries, place + 1)
+                    value = builder.add(value, builder.mul(element.index, stride))
+                if isinstance(kind, types.CPointer):
+                    value = builder.inttoptr(value, context.get_value_type(kind))
+                values.append(value)
+                place += 1 + is_rows
+            context.get_function(loop, call)(builder, values)
+        _wait(builder, run)
+        return context.get_dummy_value()
+
+    return types.void(loop, real, table, types.int64, run), generate
