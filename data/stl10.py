@@ -14,7 +14,7 @@ CHECKSUM = "md5:91f7769df0f17e558f3565bffb0c7dfb"
 
 _SPLITS = ("train", "test")
 _IMAGE_SHAPE = (3, 96, 96)
-_IMAGE_BYTES = 3 * 96 * 96
+IMAGE_BYTES = 3 * 96 * 96
 
 
 def load_stl10(
@@ -44,7 +44,7 @@ def load_stl10(
     path = find_stl10(folder, split)
     if path is None:
         raise RatesimError(f"There is no {split}_X.bin in '{folder}'. Unpack {url} there.")
-    available, spare = divmod(path.stat().st_size, _IMAGE_BYTES)
+    available, spare = divmod(path.stat().st_size, IMAGE_BYTES)
     if spare or not available:
         raise RatesimError(
             f"'{path}' is damaged: its size is not that of whole 96 x 96 colour images. "
@@ -53,7 +53,7 @@ def load_stl10(
     count = available if count is None else count
     if not 0 < count <= available:
         raise RatesimError(f"'{path}' holds {available} images, so {count} cannot be read.")
-    pixels = np.fromfile(path, np.uint8, count * _IMAGE_BYTES).reshape(count, *_IMAGE_SHAPE)
+    pixels = np.fromfile(path, np.uint8, count * IMAGE_BYTES).reshape(count, *_IMAGE_SHAPE)
     # The file stores each colour plane column by column.
     return np.divide(pixels.swapaxes(-1, -2), 255, dtype=np.float32, order="C")
 

@@ -15,17 +15,24 @@ the [manual](../README.md#manual) shows them in use. `python docs/write_api.py` 
 The units `ms`, `second`, `Hz` and `mV` are in `ratesim` too.
 """
 METHODS = {
-    rs.Network: "run settle lesion with_state copy effect to_torch vector_field summary latex "
-    "diagram source save",
-    rs.Population: "get set",
-    rs.Synapses: "correlate",
-    NetworkModule: "forward project to_network",
+    rs: {
+        rs.Network: "run settle lesion with_state copy effect to_torch vector_field summary latex "
+        "diagram source save",
+        rs.Population: "get set",
+        rs.Synapses: "T correlate",
+        NetworkModule: "forward project to_network",
+    },
+    rs.models.sdpc: {rs.models.sdpc.Layer: "random"},
 }
+
+
+def short_quantity(match):
+    return f"{match[1]} * { {'millisecond': 'ms', 'hertz': 'Hz'}.get(match[2], match[2]) }"
 
 
 def entry(name, item):
     arguments = ""
-    if not (inspect.isclass(item) and issubclass(item, Exception)):
+    if callable(item) and not (inspect.isclass(item) and issubclass(item, Exception)):
         parameters = [
             parameter.replace(annotation=parameter.empty)
             for parameter in inspect.signature(item).parameters.values()
@@ -34,6 +41,8 @@ def entry(name, item):
         arguments = re.sub(
             r"<function (?:\S+\.)?(\w+)[^>]*>", r"\1", str(inspect.Signature(parameters))
         )
+        arguments = re.sub(r"<Quantity\((.+?), '(\w+)'\)>", short_quantity, arguments)
+        arguments = re.sub(r"url='.+?'", "url=...", arguments)
     summary = " ".join(inspect.getdoc(item).partition("\n\n")[0].split()).replace("``", "`")
     return f"- **`{name}`**{f'`{arguments}`' if arguments else ''}\\\n  {summary}"
 
@@ -48,7 +57,7 @@ def reference():
             if inspect.isclass(item) or inspect.isfunction(item)
         ]
         sections.append(f"## `{module.__name__}`\n\n" + "\n".join(entries) + "\n")
-        for owner, names in METHODS.items() if module is rs else ():
+        for owner, names in METHODS.get(module, {}).items():
             entries = [entry(name, getattr(owner, name)) for name in names.split()]
             sections.append(f"### `{owner.__name__}`\n\n" + "\n".join(entries) + "\n")
     return "\n".join(sections)

@@ -144,6 +144,7 @@ class Synapses(Component):
 
     @property
     def T(self) -> Transpose:
+        """These weights transposed, as the `w` of a projection that shares them."""
         if self.tied_to is not None:
             raise RatesimError(f"'{self.name}' is itself a transpose of '{self.tied_to.name}'.")
         return Transpose(self)

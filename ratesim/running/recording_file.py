@@ -31,7 +31,7 @@ def open_recording(path: PathLike) -> xr.DataTree:
 
 
 def save_recording(recording: xr.DataTree, path: PathLike, *, overwrite: bool = False) -> None:
-    """Write a recording as netCDF4. Unlike ``to_netcdf``, this is atomic and replaces nothing."""
+    """Write a recording as netCDF4, atomically. Replacing a file needs ``overwrite=True``."""
     check_format(getattr(recording, "attrs", {}), "recording", "This object")
     write_tree(recording, path, overwrite)
 

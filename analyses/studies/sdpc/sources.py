@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from ratesim import RatesimError, data
-from ratesim.data.stl10 import find_stl10
+from ratesim.data.stl10 import IMAGE_BYTES, find_stl10
 
 FACE_SHAPE = (112, 92)
 TRAINING_IMAGES = 2000
@@ -28,9 +28,8 @@ def natural_images(folder: Path | None, train: bool, most: int) -> Source:
         return Source("scikit-image's photographs", data.sample_photographs())
     if not holds_stl10(folder):
         return _from_pictures(folder, (96, 96), False, train)
-    learn_from = _preprocessed(data.load_stl10(folder)[:TRAINING_IMAGES]) if train else None
-    # A copy, so that the rest of the 8,000 test images leaves memory.
-    return Source("STL-10", data.load_stl10(folder, "test")[:most].copy(), learn_from)
+    learn_from = _preprocessed(_first_images(folder, "train", TRAINING_IMAGES)) if train else None
+    return Source("STL-10", _first_images(folder, "test", most), learn_from)
 
 
 def face_images(folder: Path | None, train: bool) -> Source:
@@ -43,6 +42,13 @@ def face_images(folder: Path | None, train: bool) -> Source:
 def holds_stl10(folder: Path) -> bool:
     """Whether either of STL-10's image files is there."""
     return any(find_stl10(folder, split) for split in ("train", "test"))
+
+
+def _first_images(folder: Path, split: str, most: int) -> np.ndarray:
+    """The whole test set would take 0.9 GB."""
+    path = find_stl10(folder, split)
+    held = path.stat().st_size // IMAGE_BYTES if path else 0
+    return data.load_stl10(folder, split, min(most, held))
 
 
 def _from_pictures(folder: Path, shape: tuple[int, int], grey: bool, train: bool) -> Source:
