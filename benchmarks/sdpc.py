@@ -1,6 +1,6 @@
 """One FISTA iteration of SDPC at the STL-10 size, against hand-written torch.
 
-    python benchmarks/sdpc.py [--images 16] [--iterations 60] [--repeats 3]
+    python benchmarks/sdpc.py [--images 16] [--iterations 60] [--repeats 5]
 
 Both sides run the same iterations in float32, from silence, on the same photographs, with the
 shipped dictionaries and the same number of threads. torch uses direct convolutions, four an
@@ -13,13 +13,13 @@ import time
 from collections.abc import Callable, Sequence
 from functools import partial
 
-import numba
 import numpy as np
 import torch
 import xarray as xr
 from torch.nn.functional import conv2d, conv_transpose2d
 
 from ratesim.analyses.studies.sdpc import pretrained
+from ratesim.backends import available_threads
 from ratesim.data import preprocess, sample_photographs
 from ratesim.models import sdpc
 
@@ -81,11 +81,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--images", type=int, default=16)
     parser.add_argument("--iterations", type=int, default=60)
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=5)
     options = parser.parse_args()
     layers = pretrained()
     images = preprocess(np.resize(sample_photographs(), (options.images, 3, 96, 96)))
-    torch.set_num_threads(numba.config.NUMBA_NUM_THREADS)
+    torch.set_num_threads(available_threads())
     runners = {
         "ratesim": with_ratesim(layers, images),
         "torch, channels first": partial(with_torch, layers, images, torch.contiguous_format),
@@ -94,15 +94,14 @@ def main() -> None:
     print(
         f"{len(images)} images, {options.iterations} iterations, {torch.get_num_threads()} threads"
     )
-    times, results = {}, {}
-    for name, run in runners.items():
-        run(3)
-        seconds = []
-        for _ in range(options.repeats):
+    seconds, results = {name: [] for name in runners}, {}
+    for _ in range(options.repeats):  # in turns, so that all meet the same machine
+        for name, run in runners.items():
             start = time.perf_counter()
             results[name] = run(options.iterations)
-            seconds.append(time.perf_counter() - start)
-        times[name] = 1000 * min(seconds) / options.iterations / len(images)
+            seconds[name].append(time.perf_counter() - start)
+    times = {name: 1000 * min(s) / options.iterations / len(images) for name, s in seconds.items()}
+    for name in runners:
         error = np.linalg.norm(results[name] - results["ratesim"]) / np.linalg.norm(results[name])
         print(f"{name:22} {times[name]:6.2f} ms an image and iteration, differs by {error:.1e}")
     ours = times.pop("ratesim")

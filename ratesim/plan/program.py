@@ -154,15 +154,32 @@ class SynapseSum(Operation):
 
 @dataclass(frozen=True)
 class DelayedProduct(Product):
-    """A product in which each synapse has its own lag. The operand is the history's ring.
+    """A product in which each synapse has its own lag.
 
-    The weights of synapses without a lag are zero.
+    With the history's ring as its operand, it sums the synapses that have a lag. With the present
+    values, it sums the others, which `undelayed` marks if there are any.
     """
 
     history: History = field(kw_only=True)
+    undelayed: Slot | None = field(kw_only=True)
+
+    @property
+    def reads_the_past(self) -> bool:
+        return self.operand == self.history.ring
+
+    def reads(self) -> Iterator[Slot]:
+        yield from super().reads()
+        if self.undelayed:
+            yield self.undelayed
 
     def as_loop(self) -> SynapseSum:
-        term = call("mul", self.weight, Delayed(self.history))
+        sent: Expression = (
+            Delayed(self.history) if self.reads_the_past else At(self.operand, "column")
+        )
+        if self.undelayed:
+            choices = (ZERO, sent) if self.reads_the_past else (sent, ZERO)
+            sent = call("where", self.undelayed, *choices)
+        term = call("mul", self.weight, sent)
         if self.part != "all":
             term = call("maximum" if self.part == "positive" else "minimum", term, ZERO)
         return SynapseSum(self.target, term, self.weight.space, self.into, line=self.line)

@@ -94,16 +94,15 @@ def _delayed_product(
     """Synapses without a lag make a product of their own, which every stage of a step repeats."""
     system, line, receivers = scope.system, scope.line, scope.spaces["post"]
     present, history = scope.present_and_past(pre)
-    weight, products = scope.lower(weight), list[Product]()
-    if not scope.lag.all():
-        instant = call("where", scope.undelayed(), weight, ZERO)
-        weights = system.array(scope.key("(undelayed weight)"), scope.space, instant, line)
+    weights = system.array(scope.key("(weight)"), scope.space, scope.lower(weight), line)
+    delayed = DelayedProduct(
+        system.slot(scope.key("(delayed sum)"), receivers), history.ring, weights, "row",
+        history=history, undelayed=None if scope.lag.all() else scope.undelayed(), line=line,
+    )  # fmt: skip
+    products: list[Product] = [delayed]
+    if delayed.undelayed:
         slot = system.slot(scope.key("(undelayed sum)"), receivers)
-        products.append(Product(slot, present, weights, "row", line=line))
-        weight = call("where", scope.undelayed(), ZERO, weight)
-    weights = system.array(scope.key("(weight)"), scope.space, weight, line)
-    slot = system.slot(scope.key("(delayed sum)"), receivers)
-    products.append(DelayedProduct(slot, history.ring, weights, "row", history=history, line=line))
+        products.append(replace(delayed, target=slot, operand=present))
     total = system.array(scope.key("(sum)"), receivers, add_up(map(system.add, products)), line)
     gain = scope.at_end(post, "post")
     _parts_of_products(scope, products, gain if effect > 0 else _negated(gain), "post")

@@ -75,6 +75,17 @@ def test_delayed_products_agree_with_the_loop_over_synapses(backend):
     assert_trees_close(network.run(6, **options), looped.run(6, **options), 1e-12)
 
 
+def test_an_infinite_value_arrives_at_each_synapse_after_its_own_lag(backend):
+    senders = rs.Population(2, "x : 1", name="X")
+    cells = rs.Population(2, "ds/dt = 1 / I \n I : 1", name="P")
+    line, lags = "I_post = w * x_pre (summed)", np.array([[0, 3], [3, 3]])
+    network = rs.Network(senders, cells, rs.Synapses(senders, cells, line, w=1, delay=lags), dt=1)
+    x, expected = np.ones((8, 2)), np.full((8, 2), 2.0)
+    x[2, 0] = expected[2, 0] = expected[5, 1] = np.inf
+    inputs = {"X.x": xr.DataArray(x, dims=("time", "unit"))}
+    np.testing.assert_array_equal(network.run(8, inputs=inputs, backend=backend)["P"].I, expected)
+
+
 def feedforward(w, x):
     senders = rs.Population(len(x), "x : 1", name="X")
     cells = rs.Population(len(w), "dr/dt = I \n I : 1", name="P")

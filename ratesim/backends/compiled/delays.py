@@ -64,11 +64,9 @@ def synapse_lists(
     """Row starts, offsets and weights: of the near synapses in the ring, then of the far ones."""
     in_the_ring = ring_offsets(wiring, history)
     in_the_series = (sending_units(wiring) + 1) * history.depth - history.lag
+    is_near, is_far = (history.lag > 0) & (history.lag < AHEAD), history.lag >= AHEAD
     lists = []
-    for offsets, group in (
-        (in_the_ring, history.lag < AHEAD),
-        (in_the_series, history.lag >= AHEAD),
-    ):
+    for offsets, group in ((in_the_ring, is_near), (in_the_series, is_far)):
         listed = np.flatnonzero(group & (weights != 0))
         starts = np.searchsorted(listed, wiring.row_starts).astype(np.int64)
         lists += [starts, offsets[listed].astype(np.int32), weights[listed].astype(dtype)]

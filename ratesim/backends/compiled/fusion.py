@@ -5,8 +5,10 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from ratesim.backends.compiled.rewrites import BlockSum, rewritten
+from ratesim.equations.expression import Call, nodes
 from ratesim.plan.ordering import needed
 from ratesim.plan.program import (
+    SCALAR,
     Assign,
     DelayedProduct,
     History,
@@ -25,6 +27,8 @@ from ratesim.wiring import Convolution
 # How a loop runs: over its space's entries; over a wiring's synapses, row by row; or the same on
 # one thread, because it adds into columns.
 Walk = Literal["flat", "rows", "scatter"]
+
+_PLAIN = ("add", "sub", "mul", "neg")
 
 
 @dataclass(eq=False)
@@ -92,7 +96,7 @@ def schedule(plan: Plan) -> Schedule:
     wanted = [op.target for op in plan.evaluate if not isinstance(op, Assign | SynapseSum)]
     wanted += [*plan.recorded, *(slot for op in plan.observe for slot in op.reads())]
     early = needed(plan.evaluate, wanted)
-    made_early = {op.target for op in early}
+    made_early = {op.target for op in early} - _cheaper_to_repeat(early, plan)
     late = tuple(op for op in plan.evaluate if op.target not in made_early)
     used_late = needed(late, (slot for op in advancing for slot in op.reads()))
 
@@ -110,6 +114,20 @@ def schedule(plan: Plan) -> Schedule:
     close = _fuse(needed(again + plan.close, plan.results), {})
     _mark_temporaries(close, {*plan.results, *(slot for stage in close for slot in _inputs(stage))})
     return Schedule(evaluate, observe, close, advance)
+
+
+def _cheaper_to_repeat(early: Operations, plan: Plan) -> set[Slot]:
+    """Plain arithmetic that nothing needs as an array. Redoing it costs less than storing it."""
+    arrays = {*plan.recorded, *(slot for op in plan.observe for slot in op.reads())}
+    for op in plan.step:
+        is_elementwise = isinstance(op, Assign | BlockSum)
+        arrays.update(slot for slot in op.reads() if not is_elementwise or slot not in op.leaves)
+    return {
+        op.target
+        for op in early
+        if isinstance(op, Assign) and op.target not in arrays and op.target.space is not SCALAR
+        if all(n.function in _PLAIN for n in nodes(op.operand) if isinstance(n, Call))
+    }
 
 
 def _mark_temporaries(stages: list[Stage], stored: set[Slot]) -> None:

@@ -39,6 +39,7 @@ from ratesim.backends.compiled.vectors import (
     zero_panel,
 )
 
+_CACHED_BYTES = 2 << 20
 _FAINT = 2.0**-12  # of the rounding error of the largest value
 _FEWEST_FOR_FAINT = 1 << 15  # weights
 
@@ -59,7 +60,8 @@ def arguments(panels: np.ndarray, memory: Memory) -> list[Any]:
     and the share of the largest value under which a unit is faint."""
     columns, width = panels.shape[1] - 2, panels.shape[2]
     scratch = memory.private(2 * columns + 2, np.int32), memory.private(3 * width, memory.dtype)
-    stretch = -(-columns // 2)  # weights arrive faster when two halves are read side by side
+    # Weights beyond a core's own cache arrive faster when two halves are read side by side.
+    stretch = -(-columns // (2 if panels.nbytes > _CACHED_BYTES else 1))
     order = np.argsort(np.arange(columns) % stretch, kind="stable").astype(np.int32)
     faint = np.finfo(memory.dtype).eps * _FAINT * (panels.size >= _FEWEST_FOR_FAINT)
     return [columns, panels, *scratch, order, np.array([faint], memory.dtype)]
@@ -109,14 +111,14 @@ def panel_product(a: Any, run: Any, zero: Any) -> None:
                 if start or not faint:
                     break
                 # No faint term lies outside these bounds, which are doubled for rounding.
-                is_unchanged = True
+                is_unchanged, bound = True, cutoff + cutoff
                 for n in range(4 if any_negative else 2):
                     extreme = load(weights, (columns + (n & 1)) * width, empty)
-                    bound = scale(extreme, -(cutoff + cutoff) if n & 2 else cutoff + cutoff)
-                    is_unchanged &= absorbs(total, bound)
+                    extreme = scale(extreme, -1 if n & 2 else 1)
+                    is_unchanged &= absorbs(total, extreme, bound)
                     if wants_parts:
-                        is_unchanged &= absorbs(positive, positive_part(bound))
-                        is_unchanged &= absorbs(negative, negative_part(bound))
+                        is_unchanged &= absorbs(positive, positive_part(extreme), bound)
+                        is_unchanged &= absorbs(negative, negative_part(extreme), bound)
                 if is_unchanged:
                     break
                 start, stop = columns + 1, columns + 1 + faint

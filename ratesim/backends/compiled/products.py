@@ -16,6 +16,7 @@ from ratesim.backends.compiled.fusion import Products
 from ratesim.backends.compiled.memory import Memory
 from ratesim.backends.compiled.primitives import ALWAYS, IF_NEGATIVE, IF_OBSERVED
 from ratesim.backends.compiled.table import Invocation, Rows
+from ratesim.backends.synapse_views import sending_units
 from ratesim.plan.program import History
 from ratesim.wiring import Convolution, Dense, Sparse
 
@@ -51,8 +52,9 @@ class ProductBuilder:
 
     def calls(self) -> list[Invocation]:
         wiring = self.stage.weight.space.wiring
-        if self.stage.history:
-            return [self._delayed(self.stage.history)]
+        if history := self.stage.history:
+            is_past = self.stage.operand == history.ring
+            return [self._delayed(history) if is_past else self._sparse(history.lag == 0)]
         if isinstance(wiring, Convolution):
             return self._by_sign(self._convolution)
         if isinstance(wiring, Sparse) and self._keep("is diagonal", lambda: _is_diagonal(wiring)):
@@ -81,11 +83,15 @@ class ProductBuilder:
             np.count_nonzero(part) < _SPARSE_BELOW * part.size for part in (glimpse, weights)
         )
 
-    def _matrix(self) -> Any:
-        """Indexed [target, source]."""
+    def _matrix(self, kept: np.ndarray | None = None) -> Any:
+        """Indexed [target, source], with all synapses or just those that are `kept`."""
         wiring = self.stage.weight.space.wiring
         assert isinstance(wiring, Dense | Sparse)
         weights = self._weights()
+        if kept is not None:
+            starts = np.searchsorted(np.flatnonzero(kept), wiring.row_starts)
+            entries = weights[kept], sending_units(wiring)[kept], starts
+            return scipy.sparse.csr_array(entries, shape=wiring.shape)
         matrix = wiring.matrix(weights) if isinstance(wiring, Sparse) else wiring.expand(weights)
         return matrix if self.stage.into == "row" else matrix.T
 
@@ -103,9 +109,9 @@ class ProductBuilder:
         ]
         return [self.memory[self.stage.operand], *outputs, rows, "all" in targets, has_parts]
 
-    def _sparse(self) -> Invocation:
+    def _sparse(self, kept: np.ndarray | None = None) -> Invocation:
         def compress() -> list[np.ndarray]:
-            matrix = scipy.sparse.csr_array(self._matrix())
+            matrix = scipy.sparse.csr_array(self._matrix(kept))
             index = np.uint16 if matrix.shape[1] <= 1 << 16 else np.int32
             parts = matrix.indptr, matrix.indices, matrix.data
             kinds = np.int64, index, self.memory.dtype
@@ -113,7 +119,7 @@ class ProductBuilder:
                 np.ascontiguousarray(part, kind) for part, kind in zip(parts, kinds, strict=True)
             ]
 
-        arrays = self._keep("sparse", compress)
+        arrays = self._keep(("sparse", kept is None), compress)
         narrow = arrays[1].dtype == np.uint16
         operator = matrices.narrow_sparse_product if narrow else matrices.sparse_product
         return Invocation(operator, [*self._leading_arguments(), *arrays])

@@ -14,7 +14,7 @@ from ratesim.backends.compiled.vectors import (
     add_scaled,
     lanes,
     load,
-    lowest_bit,
+    pop_lowest_bit,
     set_bits,
     store,
     zero_panel,
@@ -56,7 +56,8 @@ def stamp(a: Any, source: Any, canvas: Any, run: Any, zero: Any) -> None:
             for x in range(width if first < last else 0):
                 bits, count = marks[word * area + y * width + x], 0
                 while bits:
-                    atom, bits = word * group + lowest_bit(bits), bits & (bits - 1)
+                    bit, bits = pop_lowest_bit(bits)
+                    atom = word * group + bit
                     chosen[count] = atom * atom_rows * length
                     values[count] = source[atom * area + y * width + x]
                     count += 1

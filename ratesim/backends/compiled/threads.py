@@ -38,7 +38,9 @@ def _nanoseconds(stage: Stage) -> float:
         assert wiring is not None
         if isinstance(wiring, Convolution):
             return 0.02 * wiring.rows * wiring.size / wiring.shape[0] + wiring.rows + wiring.columns
-        return wiring.size * (0.2 if stage.history else 0.08 if isinstance(wiring, Dense) else 0.4)
+        if stage.history:
+            return 0.2 * wiring.size if stage.operand == stage.history.ring else wiring.rows
+        return wiring.size * (0.08 if isinstance(wiring, Dense) else 0.4)
     space = stage.space if isinstance(stage, Loop) else stage.operations[0].target.space
     if isinstance(stage, Loop) and isinstance(space.wiring, Convolution):
         return space.wiring.rows * space.size / space.wiring.shape[0]

@@ -185,15 +185,15 @@ def _add_lanes(context: Any, vector: Any) -> Any:
 
 
 @intrinsic
-def absorbs(context: Any, total: Any, term: Any) -> Any:
-    """Whether adding the term would change no lane of the total."""
+def absorbs(context: Any, total: Any, vector: Any, factor: Any) -> Any:
+    """Whether `add_scaled` would change no lane of the total."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        changed = builder.fcmp_unordered("!=", builder.fadd(*values), values[0])
+        changed = builder.fcmp_unordered("!=", emit_add_scaled(builder, *values), values[0])
         bits = ir.IntType(total.lanes)
         return builder.icmp_unsigned("==", builder.bitcast(changed, bits), bits(0))
 
-    return types.boolean(total, total), generate
+    return types.boolean(total, total, total.element), generate
 
 
 @intrinsic
@@ -202,11 +202,17 @@ def set_bits(context: Any, bits: Any) -> Any:
 
 
 @intrinsic
-def lowest_bit(context: Any, bits: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.cttz(values[0], ir.IntType(1)(1))
+def pop_lowest_bit(context: Any, bits: Any) -> Any:
+    """The number of the lowest bit that is set, and the other bits."""
+    result = types.UniTuple(types.int64, 2)
 
-    return types.int64(types.int64), generate
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        others = builder.and_(values[0], builder.sub(values[0], values[0].type(1)))
+        return context.make_tuple(
+            builder, result, [builder.cttz(values[0], ir.IntType(1)(1)), others]
+        )
+
+    return result(types.int64), generate
 
 
 @intrinsic
