@@ -7,9 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from ratesim.buffers import allocate
 from ratesim.errors import RatesimError
 from ratesim.units import ONE, Unit, as_numbers, conversion, magnitude_in, second, split_unit
 from ratesim.units import unit_label as label
+
+_AT_ONCE = 8192  # times, which stay in the cache
 
 
 @dataclass(frozen=True)
@@ -43,9 +46,11 @@ class Clock:
         return steps * numerator / denominator
 
     def times(self, steps: range) -> np.ndarray:
-        times = np.arange(steps.start, steps.stop, steps.step, dtype=np.float64)
-        times *= self.ratio[0]
-        times /= self.ratio[1]
+        times = allocate((len(steps),), np.float64)
+        for done in range(0, len(steps), _AT_ONCE):
+            part = steps[done : done + _AT_ONCE]
+            numbers = np.arange(part.start, part.stop, part.step, dtype=np.float64)
+            times[done : done + _AT_ONCE] = self.time(numbers)
         return times
 
     def describe(self, time: float) -> str:

@@ -10,6 +10,7 @@ from tqdm.auto import tqdm
 
 from ratesim.backends import start_engine
 from ratesim.backends.protocol import Chunk, Values
+from ratesim.buffers import allocate
 from ratesim.errors import DivergenceError
 from ratesim.plan.program import Slot
 from ratesim.running.divergence import divergence_error, first_non_finite, watched
@@ -45,7 +46,7 @@ class Simulation:
 
     def buffers(self, samples: int) -> dict[Slot, np.ndarray]:
         batch, dtype = self.job.batch.size, self.job.dtype
-        return {s: np.empty((batch, samples, s.space.size), dtype) for s in self.job.plan.sampled}
+        return {s: allocate((batch, samples, s.space.size), dtype) for s in self.job.plan.sampled}
 
     def chunks(
         self, progress: bool, bytes_per_sample: int, room: Callable[[], int] | None = None
@@ -68,10 +69,9 @@ class Simulation:
         first, started = self.step, time.perf_counter()
         for slot in self.job.plan.carried if self.strict else ():
             values = self.engine.read(slot)
-            if slot in self._before and self._before[slot].shape == values.shape:
-                self._before[slot][...] = values  # fresh memory would cost more than the copy
-            else:
-                self._before[slot] = values.copy()
+            if slot not in self._before or self._before[slot].shape != values.shape:
+                self._before[slot] = allocate(values.shape, values.dtype)
+            self._before[slot][...] = values
         self._take(first, count, out, is_last)
         if self.strict and first_non_finite(self._watched()):
             raise self._locate(self._before, first, count, out)

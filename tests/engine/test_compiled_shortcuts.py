@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 import xarray as xr
+from engine.random_networks import random_network
 from support import assert_trees_close, joined, sweep
 
 import ratesim as rs
@@ -167,3 +168,13 @@ def test_long_loops_read_a_uniform_constant_as_one_number():
         assert_trees_close(
             network.run(1.5, **options), network.run(1.5, backend="numpy", **options), 1e-12
         )
+
+
+@pytest.mark.parametrize("seed", [0, 1, 3, 4, 5, 8])
+def test_a_team_that_skips_barriers_gives_the_bits_of_one_thread(seed, monkeypatch):
+    network, options = random_network(seed)
+    options["inputs"].pop("P0.drive", None)  # it has just 12 samples
+    monkeypatch.setattr(engine, "divide", lambda *_: threads.Division(1, 1, False, 1))
+    alone = network.run(30, **options, strict=False)
+    on_three_threads(monkeypatch, is_team=True)
+    assert_trees_close(network.run(30, **options, strict=False), alone)

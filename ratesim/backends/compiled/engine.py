@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ratesim.backends.compiled import copies, primitives
+from ratesim.backends.compiled.barriers import loops_without_barrier
 from ratesim.backends.compiled.cache import compile_source
 from ratesim.backends.compiled.delays import ring_offsets
 from ratesim.backends.compiled.fusion import Products, Stage
@@ -20,6 +21,7 @@ from ratesim.backends.compiled.threads import YIELD_ADDRESS, Crowding, divide, r
 from ratesim.backends.interpreter import Interpreter
 from ratesim.backends.numpy_arrays import NumpyArrays
 from ratesim.backends.protocol import Chunk, Values
+from ratesim.buffers import allocate
 from ratesim.plan import program as ops
 from ratesim.plan.program import Plan, Slot
 from ratesim.wiring import Dense, Sparse
@@ -51,7 +53,9 @@ class CompiledEngine:
     def release(self, slot: Slot) -> np.ndarray:
         if slot in self._lasting:
             return self._lasting[slot]
-        return self._constants[slot].astype(self._dtype)
+        copy = allocate(self._constants[slot].shape, self._dtype)
+        copy[...] = self._constants[slot]
+        return copy
 
     def write(self, values: Values) -> None:
         for slot, array in values.items():
@@ -130,9 +134,11 @@ class CompiledEngine:
         )  # fmt: skip
         self._table = table = Table(kernel.size, division.workers, self._dtype)
         self._loads: dict[Slot, int] = {}
+        unbarred = loops_without_barrier(kernel.schedule) if division.is_team else set()
         for stage, position in kernel.positions.items():
             if stage in kernel.loops:
-                table.put(position, table.append(*self._loop_entries(kernel.loops[stage])))
+                entries = self._loop_entries(kernel.loops[stage])
+                table.put(position, table.append(stage not in unbarred, *entries))
                 continue
             starts = table.put_calls(position, self._calls(stage))
             if isinstance(load := stage.operations[0], ops.Load):
@@ -179,7 +185,7 @@ class CompiledEngine:
         return [Invocation(copies.copy, [target, memory[source], *places])]
 
     def _loop_entries(self, source: LoopSource) -> list[Any]:
-        """As `run_loop` reads them."""
+        """As `run_loop` reads them, after the first."""
         loop, memory, wiring = source.loop, self._memory, source.loop.space.wiring
         clock, size = self._plan.clock, loop.space.size
         arrays = [np.array([clock.dt, *clock.ratio]), *(memory[slot] for slot in source.arrays)]

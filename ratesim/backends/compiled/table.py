@@ -8,6 +8,7 @@ import numpy as np
 
 from ratesim.backends.compiled.cache import operator_address
 from ratesim.backends.compiled.primitives import ALWAYS
+from ratesim.buffers import allocate
 
 _ALIGNMENT = 64
 
@@ -15,7 +16,7 @@ _ALIGNMENT = 64
 def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     """Zeros that start on a cache line, and share their last one with no other thread's array."""
     size = int(np.prod(shape)) * np.dtype(dtype).itemsize
-    raw = np.zeros(size + 2 * _ALIGNMENT, np.uint8)
+    raw = allocate((size + 2 * _ALIGNMENT,), np.uint8, zeroed=True)
     start = -raw.ctypes.data % _ALIGNMENT
     return raw[start : start + size].view(dtype).reshape(shape)
 

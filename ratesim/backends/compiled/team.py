@@ -165,10 +165,11 @@ def operate(context: Any, table: Any, position: Any, run: Any) -> Any:
 
 @intrinsic
 def run_loop(typing: Any, loop: Any, real: Any, table: Any, position: Any, run: Any) -> Any:
-    """Call `loop(first, last, step, ...)` on this thread's part of each batch element, and wait.
+    """Call `loop(first, last, step, ...)` on this thread's part of each batch element.
 
-    table[position] leads to: whether a tile is one flat run, the loop's length, whether it is for
-    one thread alone, and then the further arguments. Those without a type annotation are `Rows`.
+    table[position] leads to: whether the team then waits, whether a tile is one flat run, the
+    loop's length, whether it is for one thread alone, and the further arguments. Those without a
+    type annotation are `Rows`.
     """
     parameters = list(inspect.signature(loop.dispatcher.py_func).parameters.values())[3:]
     are_rows = [parameter.annotation is parameter.empty for parameter in parameters]
@@ -180,12 +181,12 @@ def run_loop(typing: Any, loop: Any, real: Any, table: Any, position: Any, run: 
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         entries, run = _led_to(builder, *arguments[2:4]), arguments[4]
-        is_flat, is_for_one = (
-            builder.icmp_signed("!=", _entry(builder, entries, n), _WORD(0)) for n in (0, 2)
+        waits, is_flat, is_for_one = (
+            builder.icmp_signed("!=", _entry(builder, entries, n), _WORD(0)) for n in (0, 1, 3)
         )
         elements = _entry(builder, run, ELEMENTS)
         length = builder.mul(
-            _entry(builder, entries, 1), builder.select(is_flat, elements, _WORD(1))
+            _entry(builder, entries, 2), builder.select(is_flat, elements, _WORD(1))
         )
         ends = [
             builder.select(is_for_one, whole, part)
@@ -196,7 +197,7 @@ def run_loop(typing: Any, loop: Any, real: Any, table: Any, position: Any, run: 
         )
         count = builder.select(is_idle, _WORD(0), builder.select(is_flat, _WORD(1), elements))
         with cgutils.for_range(builder, count) as element:
-            values, place = [*ends, _entry(builder, run, STEP)], 3
+            values, place = [*ends, _entry(builder, run, STEP)], 4
             for kind, is_rows in zip(kinds, are_rows, strict=True):
                 value = _entry(builder, entries, place)
                 if is_rows:
@@ -207,7 +208,8 @@ def run_loop(typing: Any, loop: Any, real: Any, table: Any, position: Any, run: 
                 values.append(value)
                 place += 1 + is_rows
             context.get_function(loop, call)(builder, values)
-        _wait(builder, run)
+        with builder.if_then(waits):
+            _wait(builder, run)
         return context.get_dummy_value()
 
     return types.void(loop, real, table, types.int64, run), generate
