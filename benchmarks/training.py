@@ -53,7 +53,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cpu")
     contenders, best = runners(parser.parse_args().device), {}
-    for _ in range(4):  # in turns, so that both meet the same machine
+    for _ in range(7):  # in turns, so that both meet the same machine
         for name, run in contenders.items():
             started, loss = time.perf_counter(), run()
             best[name] = min(best.get(name, (np.inf,)), (time.perf_counter() - started, loss))

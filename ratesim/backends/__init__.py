@@ -2,7 +2,8 @@
 
 import gc
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
@@ -24,6 +25,17 @@ def available_threads() -> int:
     asked = [os.environ.get(name, "") for name in ("NUMBA_NUM_THREADS", "OMP_NUM_THREADS")]
     limits = [cores or 1, thread_limit.get(), *(int(text) for text in asked if text.isdigit())]
     return min(limit for limit in limits if limit)
+
+
+def for_each(work: Callable[[Any], None], pieces: Sequence[Any]) -> None:
+    """On all threads, if there are enough pieces. It is for NumPy, which lets them run at once."""
+    threads = min(available_threads(), len(pieces) // 2)
+    if threads < 2:
+        for piece in pieces:
+            work(piece)
+        return
+    with ThreadPoolExecutor(threads) as pool:
+        list(pool.map(work, pieces))
 
 
 def check_dtype(dtype: Any) -> np.dtype:

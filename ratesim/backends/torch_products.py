@@ -79,14 +79,20 @@ def dense_product(matrix: Tensor, pool_gradients: bool) -> Multiplier:
             tickets = _WeightGradient.apply(oriented[into], inputs, len(values))
             pools[into] = inputs, tickets
         inputs.append(values.detach())
-        return _PooledProduct.apply(values, oriented[into], tickets[len(inputs) - 1][: len(values)])
+        ticket = _first(tickets[len(inputs) - 1], values.shape[0])
+        return _PooledProduct.apply(values, oriented[into], ticket)
 
     return multiply
 
 
+def _first(rows: Tensor, count: int) -> Tensor:
+    """A slice costs a copy in the backward pass, even if it takes everything."""
+    return rows if rows.shape[0] == count else rows[:count]
+
+
 def _linear(values: Tensor, matrix: Tensor) -> Tensor:
     """values @ matrix.T. On AMD processors oneDNN is twice as fast as torch's default, MKL."""
-    plain = values.device.type == "cpu" and values.dtype == torch.float32 and len(values) > 1
+    plain = values.is_cpu and values.dtype == torch.float32 and values.shape[0] > 1
     if plain and _HAS_ONEDNN and not torch.is_grad_enabled():
         return torch.ops.mkldnn._linear_pointwise(values, matrix, None, "none", [], "")
     return functional.linear(values, matrix)
@@ -99,12 +105,13 @@ class _WeightGradient(torch.autograd.Function):
     def forward(context: Any, matrix: Tensor, inputs: list[Tensor], batch: int) -> Any:
         context.inputs = inputs
         context.set_materialize_grads(False)
-        return tuple(matrix.new_zeros(()).expand(batch, len(matrix)) for _ in range(_POOL))
+        blank, shape = matrix.new_zeros(()), (batch, matrix.shape[0])
+        return tuple(blank.expand(shape) for _ in range(_POOL))
 
     @staticmethod
     def backward(context: Any, *gradients: Tensor | None) -> Any:
         pairs = zip(gradients, context.inputs, strict=False)
-        used = [(g[: len(values)], values) for g, values in pairs if g is not None]
+        used = [(_first(g, values.shape[0]), values) for g, values in pairs if g is not None]
         if not used:
             return None, None, None
         outputs, inputs = (torch.cat(side) for side in zip(*used, strict=True))

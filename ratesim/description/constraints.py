@@ -9,6 +9,8 @@ from ratesim.wiring import Wiring
 
 NORM_ORDERS = {"l1": 1, "l2": 2}
 
+_BLOCK = 1 << 16
+
 
 @dataclass(frozen=True, eq=False)
 class Constraint:
@@ -48,3 +50,10 @@ def normalised(weights: np.ndarray, wiring: Wiring, order: int) -> np.ndarray:
     norms = np.bincount(row_of, np.abs(weights) ** order, len(counts)) ** (1 / order)
     # Leaving normal rows alone makes saving and loading exact.
     return weights / np.where((norms > 0) & (np.abs(norms - 1) > 1e-14), norms, 1)[row_of]
+
+
+def extremes(weights: np.ndarray) -> tuple[float, float]:
+    """The smallest and the largest, or NaN. Block by block, so that memory is read only once."""
+    blocks = (weights[start : start + _BLOCK] for start in range(0, len(weights), _BLOCK))
+    lows, highs = np.array([(block.min(), block.max()) for block in blocks]).T
+    return lows.min(), highs.max()

@@ -18,7 +18,7 @@ from ratesim.description.component import (
     refuse_arguments,
 )
 from ratesim.description.connection import Connection, Rule, Site, from_matrix
-from ratesim.description.constraints import NORM_ORDERS, check_signs, normalised
+from ratesim.description.constraints import NORM_ORDERS, check_signs, extremes, normalised
 from ratesim.description.correlation import correlate
 from ratesim.description.layout import Layout
 from ratesim.description.population import Population, Subgroup, as_subgroup
@@ -258,9 +258,9 @@ class Synapses(Component):
 
     def check_weights(self, connection: Connection) -> None:
         weights, (low, high) = connection.weights, self.bounds
-        smallest, largest = (weights.min(), weights.max()) if weights.size else (None, None)
-        if smallest is None or largest is None:
+        if not weights.size:
             return
+        smallest, largest = extremes(weights)
         if not np.isfinite([smallest, largest]).all():
             raise RatesimError(f"The weights of '{self.name}' hold NaN or infinity.")
         if smallest < low or largest > high:

@@ -5,12 +5,11 @@ Each level of the key is passed through the SplitMix64 finaliser.
 """
 
 import hashlib
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 from scipy.special import ndtri
 
-from ratesim.backends import available_threads
+from ratesim.backends import for_each
 from ratesim.backends.protocol import Feed
 from ratesim.plan.program import Noise
 
@@ -42,11 +41,6 @@ def noise_feed(noise: Noise, seed: int, trials: np.ndarray, steps: range, dtype:
         uniform = (bits.view(np.int64) + 0.5) * 2.0**-52
         draws[start : start + height] = uniform if noise.uniform else ndtri(uniform)
 
-    starts, threads = range(0, len(by_step), height), available_threads()
-    if min(threads, len(starts) // 2) > 1:
-        with ThreadPoolExecutor(threads) as pool:  # NumPy lets go of the interpreter's lock
-            list(pool.map(draw, starts))
-    else:
-        list(map(draw, starts))
+    for_each(draw, range(0, len(by_step), height))
     data = draws.reshape(len(distinct), len(steps), len(units))
     return Feed(data, rows if len(distinct) > 1 else None, np.arange(len(steps)))

@@ -64,6 +64,6 @@ def test_threads_change_no_draw(monkeypatch):
     network = rs.Network(rs.Population(700, "a = xi", name="P"), dt=1)
     draws = []
     for threads in (1, 3):
-        monkeypatch.setattr(rs.running.noise, "available_threads", lambda count=threads: count)
+        monkeypatch.setattr(rs.backends, "available_threads", lambda count=threads: count)
         draws.append(network.run(400, trials=2, backend="numpy")["P"].a)
     np.testing.assert_array_equal(*draws)

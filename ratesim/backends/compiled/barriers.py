@@ -17,7 +17,7 @@ class Access(NamedTuple):
 
 def loops_without_barrier(schedule: Schedule) -> set[Stage]:
     """Operators always end with a barrier, and so does each part of a step."""
-    free = set()
+    free = set[Stage]()
     for stages in (schedule.evaluate, schedule.observe, schedule.close, schedule.advance):
         accesses, unfinished = [set(_accesses(stage)) for stage in stages], set[Access]()
         for stage, own, following in zip(stages, accesses, accesses[1:], strict=False):

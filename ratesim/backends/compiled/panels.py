@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numba import int32
 
+from ratesim.backends import for_each
 from ratesim.backends.compiled.maths import absolute, as_bits, from_bits
 from ratesim.backends.compiled.memory import Memory
 from ratesim.backends.compiled.primitives import (
@@ -39,7 +40,7 @@ from ratesim.backends.compiled.vectors import (
     zero_panel,
 )
 
-_CACHED_BYTES = 2 << 20
+_OWN_CACHE, _SHARED_CACHE = 2 << 20, 16 << 20  # bytes, roughly
 _FAINT = 2.0**-12  # of the rounding error of the largest value
 _FEWEST_FOR_FAINT = 1 << 15  # weights
 
@@ -48,10 +49,15 @@ def packed(matrix: np.ndarray, dtype: np.dtype) -> np.ndarray:
     """(panel, column, lane), with each row's highest and lowest weight as two further columns."""
     width, columns = PANEL // dtype.itemsize, matrix.shape[1]
     panels = aligned_zeros((-(-len(matrix) // width), columns + 2, width), dtype)
-    for panel, start in zip(panels, range(0, len(matrix), width), strict=True):
-        block = matrix[start : start + width]
-        panel[:columns, : len(block)] = block.T
-        panel[columns:, : len(block)] = block.max(axis=1), block.min(axis=1)
+    at_once = max(1, _OWN_CACHE // panels[0].nbytes)
+
+    def pack(first: int) -> None:
+        for number, panel in enumerate(panels[first : first + at_once], first):
+            block = matrix[number * width : (number + 1) * width]
+            panel[:columns, : len(block)] = block.T
+            panel[columns:, : len(block)] = block.max(axis=1), block.min(axis=1)
+
+    for_each(pack, range(0, len(panels), at_once))
     return panels
 
 
@@ -60,8 +66,9 @@ def arguments(panels: np.ndarray, memory: Memory) -> list[Any]:
     and the share of the largest value under which a unit is faint."""
     columns, width = panels.shape[1] - 2, panels.shape[2]
     scratch = memory.private(2 * columns + 2, np.int32), memory.private(3 * width, memory.dtype)
-    # Weights beyond a core's own cache arrive faster when two halves are read side by side.
-    stretch = -(-columns // (2 if panels.nbytes > _CACHED_BYTES else 1))
+    # Weights beyond the caches arrive faster when several stretches are read side by side.
+    streams = 4 if panels.nbytes > _SHARED_CACHE else 2 if panels.nbytes > _OWN_CACHE else 1
+    stretch = -(-columns // streams)
     order = np.argsort(np.arange(columns) % stretch, kind="stable").astype(np.int32)
     faint = np.finfo(memory.dtype).eps * _FAINT * (panels.size >= _FEWEST_FOR_FAINT)
     return [columns, panels, *scratch, order, np.array([faint], memory.dtype)]
