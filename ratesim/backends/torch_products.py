@@ -15,6 +15,7 @@ from ratesim.wiring import Convolution, Sparse
 
 _POOL = 16  # steps whose weight gradient is taken in one product
 _SMALLEST_POOLED = 1 << 14  # weights; below this, the bookkeeping costs more than it saves
+_FEW_TRIALS = 64
 _HAS_ONEDNN = hasattr(torch.ops.mkldnn, "_linear_pointwise") and platform.machine() == "x86_64"
 
 
@@ -92,10 +93,14 @@ def _first(rows: Tensor, count: int) -> Tensor:
 
 def _linear(values: Tensor, matrix: Tensor) -> Tensor:
     """values @ matrix.T. On AMD processors oneDNN is twice as fast as torch's default, MKL."""
-    plain = values.is_cpu and values.dtype == torch.float32 and values.shape[0] > 1
-    if plain and _HAS_ONEDNN and not torch.is_grad_enabled():
-        return torch.ops.mkldnn._linear_pointwise(values, matrix, None, "none", [], "")
-    return functional.linear(values, matrix)
+    plain = values.is_cpu and values.dtype == torch.float32
+    if not (plain and _HAS_ONEDNN) or torch.is_grad_enabled():
+        return functional.linear(values, matrix)
+    product = torch.ops.mkldnn._linear_pointwise
+    if 1 < values.shape[0] <= _FEW_TRIALS and matrix.is_contiguous():
+        # Its second argument should be the smaller. That one is very slow with unusual strides.
+        return product(matrix, values.contiguous(), None, "none", [], "").T.contiguous()
+    return product(values, matrix, None, "none", [], "")
 
 
 class _WeightGradient(torch.autograd.Function):
