@@ -9,6 +9,7 @@ from ratesim.analyses.association import (
     zones,
 )
 from ratesim.analyses.association_plots import plot_association_field, plot_mosaic, plot_ratios
+from ratesim.analyses.drive import drive
 from ratesim.analyses.dynamics.branches import fixed_point_branch
 from ratesim.analyses.dynamics.equilibria import (
     fixed_points,
@@ -23,7 +24,7 @@ from ratesim.analyses.dynamics.plots import (
     plot_lyapunov,
     plot_phase_plane,
 )
-from ratesim.analyses.ei import balance, drive, ei_correlation, energy
+from ratesim.analyses.ei import balance, ei_correlation, energy
 from ratesim.analyses.ei_plots import (
     plot_balance,
     plot_drive,

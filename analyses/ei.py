@@ -1,82 +1,26 @@
-"""Excitation and inhibition: what a population receives, how balanced it is, and what it costs."""
+"""Excitation and inhibition: how balanced a population's input is, and what it costs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pint
 import xarray as xr
 
-from ratesim.analyses.external import ExternalInputs
 from ratesim.analyses.labelled import (
     as_names,
     averaged_dims,
+    common_unit,
+    in_pieces,
     projections,
     require_dims,
+    split_of,
     stack,
     unit_dims,
-    value_of,
     variable_of,
     with_units,
 )
-from ratesim.errors import RatesimError, suggest
-
-External = str | Sequence[str] | Mapping[str, xr.DataArray | float] | None
-
-
-def drive(
-    rec: xr.DataTree, population: str, *, target: str | None = None, external: External = None
-) -> xr.Dataset:
-    """A population's input, by source and by sign.
-
-    Parameters
-    ----------
-    rec
-        A recording, or a part of one such as ``rec.sel(time=slice(100, None))``.
-    target
-        Count only what is summed into this variable, such as one gate of an LSTM.
-    external
-        The external inputs. By default, the terms that the equations add to the synaptic
-        input and that depend on no state. Otherwise names of recorded variables, or a mapping
-        from labels to values, positive where they excite.
-
-    Returns
-    -------
-    xarray.Dataset
-        `exc` (>= 0), `inh` (<= 0) and `net` over `source` and the recording's dimensions.
-        Sources are the projections, then the external inputs; the coordinate `external` tells
-        which is which.
-    """
-    dims = unit_dims(rec, population)
-    names = projections(rec, "post", population)
-    parts = {
-        name: xr.Dataset({sign: variable_of(rec, name, sign) for sign in ("exc", "inh")})
-        for name in names
-        if target in (None, _attrs(rec, name)["target"])
-    }
-    effects = {_attrs(rec, name)["target"]: int(_attrs(rec, name)["effect"]) for name in names}
-    if target is not None and target not in effects:
-        raise RatesimError(
-            f"No synapses sum into '{population}.{target}'. {suggest(target, effects)}"
-        )
-    synaptic = len(parts)
-    for name, values in _external(rec, population, effects, target, external).items():
-        label = f"{population}.{name}" if name in parts else name
-        signs = xr.Dataset({"exc": values.clip(min=0), "inh": values.clip(max=0)})
-        parts[label] = with_units(signs, values)
-    if not parts:
-        raise RatesimError(f"'{population}' has no synaptic or external input.")
-    like = _common_unit(
-        {name: part.exc for name, part in parts.items()},
-        f"The inputs of '{population}'",
-        "Choose among them with target= and external=.",
-    )
-    result = stack(dict(zip(parts, xr.broadcast(*parts.values()), strict=True)), "source")
-    result["net"] = result.exc + result.inh
-    result = result.assign_coords(external=("source", np.arange(len(parts)) >= synaptic))
-    result = result.transpose("source", ..., "time", *dims, missing_dims="ignore")
-    result.attrs = {"population": population, "dims": " ".join(dims)}
-    return with_units(result, like)
+from ratesim.errors import RatesimError
 
 
 def balance(drives: xr.Dataset, over: str | Sequence[str] | None = None) -> xr.Dataset:
@@ -96,7 +40,8 @@ def balance(drives: xr.Dataset, over: str | Sequence[str] | None = None) -> xr.D
         `exc`, `inh`, `net`, `total` (exc - inh) and `balance`, which is NaN without any input.
     """
     summed = _all_sources(drives)
-    result = summed.mean(averaged_dims(summed, over, ["time"]), skipna=False)
+    averaged = averaged_dims(summed, over, ["time"])
+    result = summed.mean(averaged, skipna=False).compute() if averaged else summed
     result = result.assign(net=result.exc + result.inh, total=result.exc - result.inh)
     ratio = (result.net / result.total).drop_attrs(deep=False)
     return with_units(result, drives.exc).assign(balance=ratio).assign_attrs(drives.attrs)
@@ -122,7 +67,7 @@ def ei_correlation(drives: xr.Dataset, max_lag: Any = None) -> xr.Dataset:
         `correlation` over `lag`; its value `at_zero`; its largest value `peak`, and `peak_lag`,
         positive where inhibition comes later. All are NaN where either input is constant.
     """
-    summed = _all_sources(drives)
+    summed = _all_sources(drives).compute()
     require_dims(summed, ["time"], "the drive")
     time = summed.time
     gaps = np.diff(time.values)
@@ -174,6 +119,7 @@ def energy(rec: xr.DataTree, activity: str | Sequence[str]) -> xr.Dataset:
         `mean_activity` and `mean_transmission` weigh every unit of every population alike.
     """
     parts, sizes, rates, currents = {}, [], {}, {}
+    rec = in_pieces(rec)
     for key in as_names(activity):
         population, _, name = key.partition(".")
         if not name or population in parts:
@@ -183,66 +129,23 @@ def energy(rec: xr.DataTree, activity: str | Sequence[str]) -> xr.Dataset:
         level = abs(rates[key]).mean(dims, skipna=False)
         transmission = xr.zeros_like(level)
         for source in projections(rec, "post", population):
-            currents[source] = variable_of(rec, source, "exc")
-            both = currents[source] - variable_of(rec, source, "inh")
-            transmission = transmission + both.mean(dims, skipna=False)
+            split = split_of(rec, source, ("exc", "inh"))
+            currents[source] = split.exc
+            transmission = transmission + (split.exc - split.inh).mean(dims, skipna=False)
         parts[population] = xr.Dataset({"activity": level, "transmission": transmission})
         sizes.append(int(np.prod([rates[key].sizes[dim] for dim in dims])))
-    result = stack(parts, "population").assign_coords(units=("population", sizes))
+    result = stack(parts, "population").compute().assign_coords(units=("population", sizes))
     for name, arrays in (("activity", rates), ("transmission", currents)):
-        like = _common_unit(arrays, f"The terms of the {name}", "Count populations one by one.")
+        like = common_unit(arrays, f"The terms of the {name}", "Count populations one by one.")
         mean = result[name].weighted(result["units"]).mean("population", skipna=False)
         result.update(with_units(xr.Dataset({name: result[name], f"mean_{name}": mean}), like))
     return result.rename(units="count")
 
 
-def _attrs(rec: xr.DataTree, name: str) -> dict[Any, Any]:
-    return rec.children[name].attrs if name in rec.children else rec[f"final/{name}"].attrs
-
-
-def _external(
-    rec: xr.DataTree,
-    population: str,
-    effects: dict[str, int],
-    target: str | None,
-    external: External,
-) -> dict[str, xr.DataArray]:
-    """The external inputs by name, positive where they excite."""
-    if isinstance(external, Mapping):
-        return {name: xr.DataArray(values).astype(float) for name, values in external.items()}
-    if external is None:
-        if not effects:
-            raise RatesimError(
-                f"No synapses sum into '{population}', so its inputs cannot be told from its other "
-                "parameters. Name them with external=."
-            )
-        chosen = effects if target is None else {target: effects[target]}
-        return ExternalInputs(rec, population, set(effects)).beside(chosen)
-    found = {}
-    for name in as_names(external):
-        values = value_of(rec, population, name)
-        if "effect" not in values.attrs:
-            raise RatesimError(
-                f"Whether '{population}.{name}' excites or inhibits is not known. Give its signed "
-                f"values, as external={{'{name}': values}}."
-            )
-        found[name] = (values.attrs["effect"] * values).assign_attrs(values.attrs)
-    return found
-
-
-def _common_unit(arrays: dict[str, xr.DataArray], what: str, advice: str) -> xr.DataArray | None:
-    """One of the arrays that have a unit, after checking that they agree."""
-    stated = {name: array for name, array in arrays.items() if "units" in array.attrs}
-    if len({array.attrs["units"] for array in stated.values()}) > 1:
-        listed = ", ".join(f"{name} in '{array.attrs['units']}'" for name, array in stated.items())
-        raise RatesimError(f"{what} have different units and cannot be added: {listed}. {advice}")
-    return next(iter(stated.values()), None)
-
-
 def _all_sources(drives: xr.Dataset) -> xr.Dataset:
     if not isinstance(drives, xr.Dataset) or not {"exc", "inh"} <= set(drives.data_vars):
         raise RatesimError("Expected the result of drive(rec, population), with exc and inh.")
-    signs = drives[["exc", "inh"]].compute()
+    signs = drives[["exc", "inh"]]
     return signs.sum("source", skipna=False) if "source" in signs.dims else signs
 
 

@@ -39,7 +39,7 @@ def plot_drive(drives: xr.Dataset, *, ax: Axes | None = None) -> Axes:
         _signed_bars(ax, drives.exc, drives.inh, "source")
         return ax
     for sign, colour in (("exc", RED), ("inh", BLUE)):
-        means = mean_except(drives[sign], ["source", "time"])
+        means = mean_except(drives[sign], ["source", "time"]).compute()
         for k, line in enumerate(line for line in means if line.any()):
             label = plain(f"{line.source.item()}, {sign}")
             ax.plot(line.time, line, LINE_STYLES[k % 4], color=colour, label=label)

@@ -1,11 +1,14 @@
 """Small helpers that the analyses share for reading recordings and labelling results."""
 
-import json
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import xarray as xr
 
 from ratesim.errors import RatesimError, suggest
+
+LARGE_BYTES = 128 << 20
+PIECE_BYTES = 8 << 20
 
 
 def dataset_of(rec: xr.DataTree, name: str) -> xr.Dataset:
@@ -30,20 +33,48 @@ def variable_of(rec: xr.DataTree, owner: str, name: str) -> xr.DataArray:
     return dataset[stored]
 
 
-def value_of(rec: xr.DataTree, population: str, name: str) -> xr.DataArray:
-    """A variable over the run. A parameter that no input set need not have been recorded."""
-    key = f"{population}.{name}"
-    recorded = population in rec.children and {name, f"{name}_"} & set(rec[population].data_vars)
-    if not recorded:
-        scalar = json.loads(population_attrs(rec, population)["parameters"]).get(name, {})
-        if isinstance(scalar.get("value"), float):
-            return xr.DataArray(scalar["value"], attrs={"units": scalar["units"]})
-        if key not in json.loads(rec.attrs["inputs"]) and "final" in rec.children:
-            final = variable_of(rec.children["final"], population, name)
-            if final.attrs["kind"] == "parameter":
-                return final
-        raise RatesimError(f"'{key}' is not in the recording: add it to record=.")
-    return variable_of(rec, population, name)
+def split_of(rec: xr.DataTree, projection: str, parts: Iterable[str]) -> xr.Dataset:
+    """Some of a projection's `exc`, `inh`, `exc_sent` and `inh_sent`."""
+    effect_of(rec, projection)
+    return xr.Dataset({part: variable_of(rec, projection, part) for part in parts})
+
+
+def projection_attrs(rec: xr.DataTree, name: str) -> dict[Any, Any]:
+    """A projection's attributes, which `final` holds even when it was not recorded."""
+    return (rec.children[name] if name in rec.children else rec[f"final/{name}"]).attrs
+
+
+def effect_of(rec: xr.DataTree, projection: str) -> int:
+    """A projection's effect, as it was judged with the values of the run."""
+    if "effect" not in (attrs := projection_attrs(rec, projection)):
+        raise RatesimError(
+            f"'{projection}' is not split into excitation and inhibition, because "
+            f"'{attrs['post']}.{attrs['target']}' has no one effect on the cell. Give the synapses "
+            "effect=+1 or effect=-1, and run again."
+        )
+    return int(attrs["effect"])
+
+
+def in_pieces(rec: xr.DataTree) -> xr.DataTree:
+    """The recording with a file's large variables as Dask arrays, so that none is read whole."""
+    arrays = [array for node in rec.children.values() for array in node.data_vars.values()]
+    stored = [array for array in arrays if "source" in array.encoding and not array.chunks]
+    if sum(array.nbytes for array in stored) < LARGE_BYTES:
+        return rec
+    largest = max(stored, key=lambda array: array.nbytes)
+    shared = [dim for dim in largest.dims if all(dim in array.dims for array in stored)]
+    chunks, pieces = {}, largest.nbytes / PIECE_BYTES
+    for dim in [*sorted(shared, key=lambda dim: dim != "time"), *largest.dims]:
+        if dim not in chunks:
+            chunks[dim] = max(1, int(largest.sizes[dim] / max(1, pieces)))
+            pieces *= chunks[dim] / largest.sizes[dim]
+
+    def chunked(node: xr.Dataset) -> xr.Dataset:
+        own = {dim: size for dim, size in chunks.items() if dim in node.dims}
+        lazy = node.reset_coords(drop=True).chunk(own) if "time" in node.coords else node
+        return node.assign({name: lazy[name].variable for name in node.data_vars})
+
+    return rec.map_over_datasets(chunked)
 
 
 def projections(rec: xr.DataTree, side: str, population: str) -> list[str]:
@@ -126,3 +157,12 @@ def stack(parts: dict[str, xr.Dataset], dim: str) -> xr.Dataset:
         join="exact",
     )
     return joined.assign_coords({dim: list(parts)}).transpose(dim, ...)
+
+
+def common_unit(arrays: dict[str, xr.DataArray], what: str, advice: str) -> xr.DataArray | None:
+    """One of the arrays that have a unit, after checking that they agree."""
+    stated = {name: array for name, array in arrays.items() if "units" in array.attrs}
+    if len({array.attrs["units"] for array in stated.values()}) > 1:
+        listed = ", ".join(f"{name} in '{array.attrs['units']}'" for name, array in stated.items())
+        raise RatesimError(f"{what} have different units and cannot be added: {listed}. {advice}")
+    return next(iter(stated.values()), None)

@@ -25,7 +25,8 @@ def drive_roles(
     drives
         The result of `drive`. The thesis takes the last step, ``drives.isel(time=-1)``.
     inputs
-        The sources that count as input; all others are feedback. The default is the external ones.
+        The sources that count as input. The default is the stimulus: what the run's inputs or
+        time drive. All other projections are feedback, and a bias or a background is neither.
     measure
         "net" takes the positive part of the summed input, as the thesis does. "exc" adds up the
         excitatory contributions before inhibition cancels them.
@@ -45,24 +46,40 @@ def drive_roles(
     for name in as_names(inputs or []):
         if name not in sources:
             raise RatesimError(f"'{name}' is no source of this drive. {suggest(name, sources)}")
-    is_input = drives.external.values if inputs is None else np.isin(sources, as_names(inputs))
-    if is_input.all() or not is_input.any():
+    is_external = drives.external.values if "external" in drives.coords else False
+    is_input = _stimuli(drives) if inputs is None else np.isin(sources, as_names(inputs))
+    is_feedback = ~(is_input | is_external)
+    if not (is_input.any() and is_feedback.any()):
         raise RatesimError(
-            f"Roles need both input and feedback among the sources ({', '.join(sources)}). "
-            "Name those that are input with inputs=."
+            f"Roles need both a stimulus and feedback among the sources ({', '.join(sources)}). "
+            "Name those that are the stimulus with inputs=."
         )
     averaged = averaged_dims(drives, over, ["trial", "time"])
-    given, fed_back = (
-        drives[measure]
+    means = {
+        side: drives[measure]
         .isel(source=chosen)
         .sum("source", skipna=False)
         .clip(min=0)
         .mean(averaged, skipna=False)
-        for chosen in (is_input, ~is_input)
-    )
+        for side, chosen in (("input", is_input), ("feedback", is_feedback))
+    }
+    result = xr.Dataset(means).compute()
+    given, fed_back = result.input, result.feedback
     masks = xr.Dataset({"input_driven": given > fed_back, "feedback_driven": fed_back > given})
-    result = with_units(xr.Dataset({"input": given, "feedback": fed_back}), drives.exc)
+    result = with_units(result, drives.exc)
     return result.assign(with_units(masks, None)).assign_attrs(drives.attrs, measure=measure)
+
+
+def _stimuli(drives: xr.Dataset) -> np.ndarray:
+    """Of several sources that the run was given, one that never changes may be a bias."""
+    given = drives.coords[
+        "is_stimulus" if "is_stimulus" in drives.coords else "external"
+    ].values.copy()
+    if given.sum() > 1:
+        chosen, dims = drives.net.isel(source=given), averaged_dims(drives, None, ["trial", "time"])
+        changes = chosen.max(dims) > chosen.min(dims)
+        given[given] = changes.any([dim for dim in changes.dims if dim != "source"]).values
+    return given
 
 
 def median_roles(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -11,8 +12,11 @@ from scipy import sparse
 
 from ratesim.analyses.labelled import (
     averaged_dims,
+    effect_of,
+    in_pieces,
     projections,
     require_dims,
+    split_of,
     stack,
     unit_dims,
     variable_of,
@@ -40,7 +44,7 @@ def sent(rec: xr.DataTree, population: str) -> xr.Dataset:
         `exc_sent`, `inh_sent` and `net_sent`, summed over targets, over `projection` and the
         recording's dimensions.
     """
-    dims = unit_dims(rec, population)
+    dims, rec = unit_dims(rec, population), in_pieces(rec)
     parts = {name: _sent_through(rec, name) for name in projections(rec, "pre", population)}
     if not parts:
         raise RatesimError(f"'{population}' sends through no projection.")
@@ -88,8 +92,13 @@ def sent_map(
             f"The weights of '{projection}' changed during the run. Map a run of the learned "
             "network, net.with_state(rec), with plastic=False."
         )
+    if f"{(synapses.tied_to or synapses).name}.w" in json.loads(rec.attrs["inputs"]):
+        raise RatesimError(
+            f"The run was given other weights than those of '{projection}'. Set them on the "
+            "network, and map a run of that."
+        )
     if activity is None:
-        activity = variable_of(rec, pre.name, _presynaptic_variable(synapses))
+        activity = variable_of(in_pieces(rec), pre.name, _presynaptic_variable(synapses))
     require_dims(activity, pre.dims, "the activity")
     for mask in (*net.lesions.get(pre.name, ()), *net.lesions.get(projection, ())):
         activity = _silenced(activity, mask, net)
@@ -98,8 +107,12 @@ def sent_map(
     flat = activity.drop_vars(labels).stack(pre=pre.dims, create_index=False)
     if flat.sizes["pre"] != pre.size:
         raise RatesimError(f"The activity must cover all {pre.size} units of '{pre.name}'.")
-    up, down = (x.mean(averaged, skipna=False) for x in (flat.clip(min=0), flat.clip(max=0)))
-    weights = xr.DataArray(signed_matrix(synapses).toarray(), dims=("post", "pre"))
+    up, down = (
+        x.mean(averaged, skipna=False).compute() for x in (flat.clip(min=0), flat.clip(max=0))
+    )
+    weights = xr.DataArray(
+        signed_matrix(synapses, effect_of(rec, projection)).toarray(), dims=("post", "pre")
+    )
     positive, negative = weights.clip(min=0), weights.clip(max=0)
     exc, inh = positive * up + negative * down, negative * up + positive * down
     result = xr.Dataset({"exc": exc, "inh": inh, "net": exc + inh}).transpose(..., "post", "pre")
@@ -109,7 +122,7 @@ def sent_map(
     return with_units(result, xr.DataArray(attrs={"units": unit_label(unit)}))
 
 
-def signed_matrix(synapses: Synapses) -> sparse.csr_array:
+def signed_matrix(synapses: Synapses, effect: int | None = None) -> sparse.csr_array:
     """`effect * w` as a [post, pre] matrix between whole populations, for any kind of wiring."""
     wiring, weights = synapses.connection.wiring, synapses.connection.as_given()
     own = _unrolled(wiring, weights) if isinstance(wiring, Convolution) else weights
@@ -117,12 +130,12 @@ def signed_matrix(synapses: Synapses) -> sparse.csr_array:
     pre, post = synapses.site.pre, synapses.site.post
     places = own.row + post.span.start, own.col + pre.span.start
     shape = post.population.size, pre.population.size
-    return sparse.csr_array((synapses.effect * own.data, places), shape=shape)
+    return sparse.csr_array(((effect or synapses.effect) * own.data, places), shape=shape)
 
 
 def _sent_through(rec: xr.DataTree, name: str) -> xr.Dataset:
     """Both sent parts, under the sender's own dimension names."""
-    part = xr.Dataset({sign: variable_of(rec, name, sign) for sign in ("exc_sent", "inh_sent")})
+    part = split_of(rec, name, ("exc_sent", "inh_sent"))
     renamed = [f"pre_{dim}" for dim in unit_dims(rec, rec[name].attrs["pre"])]
     if set(renamed) & set(part.coords):
         prefixed = [str(coord) for coord in part.coords if str(coord).startswith("pre_")]

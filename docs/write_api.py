@@ -16,8 +16,8 @@ The units `ms`, `second`, `Hz` and `mV` are in `ratesim` too.
 """
 METHODS = {
     rs: {
-        rs.Network: "run settle lesion with_state copy effect to_torch vector_field summary latex "
-        "diagram source save",
+        rs.Network: "run settle lesion with_state copy effect action to_torch vector_field "
+        "summary latex diagram source save",
         rs.Population: "get set",
         rs.Synapses: "T correlate",
         NetworkModule: "forward project to_network",

@@ -2,6 +2,7 @@
 
 from ratesim.models import sdpc
 from ratesim.models.bathtub import bathtub
+from ratesim.models.columns import jansen_rit
 from ratesim.models.connectome import hopf_connectome
 from ratesim.models.decision import decision_loss, decision_network, decision_trials
 from ratesim.models.ei_circuits import (
@@ -23,6 +24,7 @@ __all__ = [
     "inhibition_stabilized",
     "inhibitory_plasticity",
     "interneuron_circuit",
+    "jansen_rit",
     "oja",
     "prednet",
     "random_tanh",

@@ -9,6 +9,7 @@ from ratesim.description.population import Population, Subgroup
 from ratesim.description.synapses import Synapses
 from ratesim.errors import DivergenceError, RatesimError
 from ratesim.network import Network, load
+from ratesim.running.recorded_cell import RecordedCell
 from ratesim.running.recording_file import open_recording, save_recording
 from ratesim.sweeping.sweep import sweep
 from ratesim.training.loop import train
@@ -21,6 +22,7 @@ __all__ = [
     "Network",
     "Population",
     "RatesimError",
+    "RecordedCell",
     "Subgroup",
     "Synapses",
     "__version__",

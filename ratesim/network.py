@@ -9,6 +9,7 @@ from ratesim import storage
 from ratesim.backends import check_backend, check_dtype
 from ratesim.description.model import Model
 from ratesim.description.population import Population
+from ratesim.description.signs import ask_for_effect
 from ratesim.description.synapses import Synapses
 from ratesim.display.latex import as_latex
 from ratesim.display.summary import as_html, as_text, evaluation_order
@@ -18,13 +19,12 @@ from ratesim.plan.build import build_plan
 from ratesim.plan.lowering import lower
 from ratesim.plan.system import Variant
 from ratesim.running.in_memory import check_fits, run_in_memory
-from ratesim.running.job import Job
+from ratesim.running.job import Job, signs_for_inputs
 from ratesim.running.recording import Labeller
 from ratesim.running.settle import settle
 from ratesim.running.simulation import Simulation
 from ratesim.running.start import take_state
 from ratesim.running.streaming import check_target, run_to_file
-from ratesim.running.variables import recorded_variables
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -135,7 +135,7 @@ class Network(Model):
         interval = 1 if every is None else self.clock.count(every, "The interval every=")
         job = Job(
             self, count, check_dtype(dtype), inputs=inputs, trials=trials, seed=seed, start=start,
-            recorded=recorded_variables(self, record, inputs), plastic=plastic,
+            record=record, plastic=plastic,
         )  # fmt: skip
         if to is None:
             check_fits(job, interval)
@@ -192,6 +192,26 @@ class Network(Model):
             check_every=check_every, record=record, start=start, plastic=plastic, backend=backend,
             device=device, dtype=check_dtype(dtype), progress=progress,
         )  # fmt: skip
+
+    def effect(self, name: str, inputs: Mapping[str, Any] | None = None) -> int:
+        """+1 or -1: the sign of the first change that a variable makes in its cell's output.
+
+        `name` is a projection, for the variable that it sums into, or "population.variable". It
+        is judged with the network's values and any `inputs`. If it has no one sign, this raises.
+        """
+        signs = self.signs() if inputs is None else signs_for_inputs(self, inputs)
+        if not isinstance(name, str) or "." not in name:
+            if not isinstance(self[name], Synapses):
+                raise RatesimError(f"'{name}' is a population. Name a variable, as '{name}.drive'.")
+            if (effect := signs.effect(self[name])) is None:
+                raise ask_for_effect(self[name])
+            return effect
+        owner, variable = self.find(name)
+        if not isinstance(owner, Population):
+            raise RatesimError(f"'{name}' must be a variable of a population.")
+        if (effect := signs.effect_of(owner.name, variable)) is None:
+            raise RatesimError(f"'{name}' has no one effect on the output of '{owner.name}'.")
+        return effect
 
     def with_state(self, recording: xr.DataTree) -> Self:
         """A new network whose initial state and plastic weights are a recording's final ones.
@@ -262,7 +282,7 @@ class Network(Model):
         ]
         job = Job(
             self, max(unlabelled, default=2**60), check_dtype(dtype), inputs=inputs,
-            recorded=recorded_variables(self, record, inputs), plastic=plastic,
+            record=record, plastic=plastic,
         )  # fmt: skip
         return kernel_and_constants(job.plan, job.values, job.dtype)[0].source
 
@@ -276,6 +296,7 @@ def load(path: PathLike) -> Network:
     with reading(path, "network") as tree:
         objects, options = storage.from_tree(tree)
         network = Network(*objects, **options)
+        storage.restore_dales_law(network, tree)
         for name, mask in storage.stored_lesions(tree):
             network = network.lesion(name, mask)
     return network

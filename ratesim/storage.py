@@ -1,7 +1,9 @@
 """A network as a netCDF4 tree: equation text and numbers, and nothing that could run."""
 
 import json
+import warnings
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,7 @@ from ratesim.description.component import Bounds, Component
 from ratesim.description.model import Model
 from ratesim.description.population import Population
 from ratesim.description.synapses import Synapses
+from ratesim.errors import RatesimError
 from ratesim.files import format_attrs
 from ratesim.units import ONE, Unit, parse_unit, split_unit, unit_label, with_unit
 from ratesim.version import __version__
@@ -162,6 +165,34 @@ def from_tree(tree: xr.DataTree) -> tuple[list[Population | Synapses], dict[str,
     return [objects[name] for name in order], options
 
 
+def restore_dales_law(model: Model, tree: xr.DataTree) -> None:
+    """Give the populations their signs.
+
+    Version 0.1.0 misjudged some effects, and held those weights to the wrong sign. They keep to it,
+    so that the network does what it did.
+    """
+    for name, population in model.populations.items():
+        node = tree.children[name]
+        population._define(
+            sign=population._check_sign(node.attrs.get("sign", _unpack(node, "sign")))
+        )
+    for synapses in (s for s in model.synapses.values() if s.obeys_dale):
+        weights, wiring = synapses.connection.weights, synapses.connection.wiring
+        kept = [f for f in (1, -1) if (weights * synapses.weight_signs(wiring, f) >= 0).all()]
+        with suppress(RatesimError):
+            if model.signs().dale_factor(synapses) in kept:
+                continue
+        if kept:
+            model[synapses.name]._define(saved_polarity=kept[0])
+            warnings.warn(
+                f"The weights of '{synapses.name}' keep the signs that they were saved with, but "
+                f"by the equations they need not do what sign= says of '{synapses.pre.name}'. "
+                "Build the network again to have Dale's law hold.",
+                stacklevel=3,
+            )
+    model.signs().check_weights()
+
+
 def stored_lesions(tree: xr.DataTree) -> list[tuple[str, xr.DataArray]]:
     return [
         (name, node.children[f"lesion {position}"].to_dataset()["lesion mask"])
@@ -184,7 +215,6 @@ def _load_population(name: str, node: xr.DataTree, params: Mapping[str, Any]) ->
         node.attrs["equations"],
         name=name,
         params=params,
-        sign=node.attrs.get("sign", _unpack(node, "sign")),
         dims=json.loads(node.attrs["dims"]),
         coords=coords,
     )

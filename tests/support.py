@@ -44,3 +44,18 @@ def assert_trees_close(actual, expected, tolerance=0.0):
 
 def joined(first, second, name):
     return xr.concat([first[name].dataset, second[name].dataset], "time", data_vars="all")
+
+
+def driven(cell, outputs="r", *, params=None, sign=None, w=1.0, dt=0.01, rule="", **options):
+    """Each unit of `S`, at rate 1, sums into its own unit's J in `P`, which sends `outputs` on."""
+    source = rs.Population(2, "r : 1", name="S", sign=sign)
+    source.r = 1
+    learned = options.pop("learned", ())
+    cells = rs.Population(2, f"{cell} \n J : 1", name="P", params=params, trainable=learned)
+    line = f"J_post = {options.pop('summand', 'w * r_pre')} (summed) \n {rule}"
+    objects = [source, cells, rs.Synapses(source, cells, line, w=w * np.eye(2), **options)]
+    if outputs:
+        sink = rs.Population(1, "I : 1", name="Y")
+        sent = " * ".join(f"{name}_pre" for name in outputs.split())
+        objects += [sink, rs.Synapses(cells, sink, f"I_post = w * {sent} (summed)", w=1)]
+    return rs.Network(*objects, dt=dt)

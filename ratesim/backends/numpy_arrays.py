@@ -1,50 +1,18 @@
 """The reference: every operation in its plainest NumPy or SciPy form."""
 
-from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
-import scipy.special
 
 from ratesim.backends.arrays import Multiplier
+from ratesim.equations.numeric import NUMPY_FUNCTIONS
 from ratesim.plan.program import Side
 from ratesim.wiring import Convolution, Sparse, Wiring
 
 
-def _as_float(test: np.ufunc) -> Callable[..., np.ndarray]:
-    return lambda left, right: test(left, right).astype(left.dtype)
-
-
-_SAME_NAME = """abs exp expm1 log log10 log1p sqrt sin cos tan sinh cosh tanh arcsin arccos arctan
-    arctan2 floor ceil sign minimum maximum add mod"""
-
-FUNCTIONS: dict[str, Callable[..., np.ndarray]] = {
-    **{name: getattr(np, name) for name in _SAME_NAME.split()},
-    "sub": np.subtract,
-    "mul": np.multiply,
-    "div": np.divide,
-    "neg": np.negative,
-    "pow": np.power,
-    "lt": _as_float(np.less),
-    "le": _as_float(np.less_equal),
-    "gt": _as_float(np.greater),
-    "ge": _as_float(np.greater_equal),
-    "eq": _as_float(np.equal),
-    "ne": _as_float(np.not_equal),
-    "int": np.trunc,
-    "erf": scipy.special.erf,
-    "exprel": scipy.special.exprel,
-    "sigmoid": scipy.special.expit,
-    "softplus": lambda x: np.logaddexp(x, 0),
-    "relu": lambda x: np.maximum(x, 0),
-    "clip": lambda x, low, high: np.minimum(np.maximum(x, low), high),
-    "where": np.where,
-}
-
-
 class NumpyArrays:
-    functions = FUNCTIONS
+    functions = NUMPY_FUNCTIONS
 
     def __init__(self, dtype: np.dtype) -> None:
         self.dtype = dtype

@@ -8,8 +8,9 @@ from typing import Any, Self
 import numpy as np
 
 from ratesim.description.layout import Layout
-from ratesim.equations.functions import names_outside_reductions
+from ratesim.equations.functions import is_noise, names_outside_reductions
 from ratesim.equations.parser import SPIKING, Equation, Kind, name_problem, normalise
+from ratesim.equations.signs.cell import Cell
 from ratesim.errors import RatesimError, suggest
 from ratesim.units import ONE, Unit, magnitude_in, split_unit, with_unit
 
@@ -71,6 +72,7 @@ class Component:
     stored: dict[str, Any]
     trainable: dict[str, Bounds]
     shared: Set[str]  # the (shared) lines, and the params that they read
+    _cells: dict[Unit, Cell]
 
     def _define(self, **attributes: Any) -> None:
         self.__dict__.update(attributes)
@@ -83,6 +85,7 @@ class Component:
         self._define(
             declared=declared, units=units, stored={}, shared=shared | read - set(declared)
         )
+        self._define(_cells={})
         if params is not None and not isinstance(params, Mapping):
             raise RatesimError(f"params of '{self.name}' must be a dict of names and values.")
         for key, value in (params or {}).items():
@@ -124,6 +127,22 @@ class Component:
     def kind(self, name: str) -> Kind:
         return self.declared[name].kind if name in self.declared else Kind.PARAMETER
 
+    def unit_of(self, name: str, time: Unit) -> Unit | None:
+        """The unit of any name that this object's equations may read."""
+        if name in self.units:
+            return self.units[name]
+        if is_noise(name):
+            return time**-0.5
+        if name in ("t", "dt"):
+            return time
+        return ONE if name in ("i", "N") else None
+
+    def cell(self, time: Unit) -> Cell:
+        """The equations as the sign analysis reads them. Equations and units never change."""
+        if time not in self._cells:
+            self._cells[time] = self._read_cell(time)
+        return self._cells[time]
+
     def has_flag(self, name: str, flag: str) -> bool:
         return name in self.declared and flag in self.declared[name].flags
 
@@ -151,6 +170,9 @@ class Component:
 
     def layout_of(self, name: str) -> Layout:
         """The dimensions of a variable. It has none if one value stands for the whole object."""
+        raise NotImplementedError
+
+    def _read_cell(self, time: Unit) -> Cell:
         raise NotImplementedError
 
     def _unset(self, name: str) -> np.ndarray:

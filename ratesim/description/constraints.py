@@ -1,11 +1,15 @@
 """Limits on weights: bounds, Dale's law and normalisation."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ratesim.errors import RatesimError
 from ratesim.wiring import Wiring
+
+if TYPE_CHECKING:
+    from ratesim.description.synapses import Synapses
 
 NORM_ORDERS = {"l1": 1, "l2": 2}
 
@@ -30,16 +34,15 @@ class Constraint:
         return Constraint(low, high, self.order)
 
 
-def check_signs(
-    weights: np.ndarray, signs: np.ndarray, name: str, source: str, effect: int
-) -> None:
+def check_signs(weights: np.ndarray, signs: np.ndarray, synapses: "Synapses") -> None:
     wrong = np.where(signs > 0, weights < 0, weights > 0)
     if wrong.any():
-        rule = "w" if effect > 0 else "-w, since the target variable is subtracted,"
+        example = np.broadcast_to(weights, wrong.shape)[wrong][0]
         raise RatesimError(
-            f"'{name}' breaks Dale's law: {np.count_nonzero(wrong)} of its weights have the wrong "
-            f"sign, such as {weights[wrong][0]:g}. {rule} must have the sign of '{source}'. "
-            "Change the weights, or the population's sign=."
+            f"'{synapses.name}' breaks Dale's law: {np.count_nonzero(wrong)} of its weights have "
+            f"the wrong sign, such as {example:g}. Given its summed line and how "
+            f"'{synapses.post.name}.{synapses.target}' acts on the cell, that weight does the "
+            f"opposite of what sign= says of '{synapses.pre.name}'. Change the weights, or sign=."
         )
 
 

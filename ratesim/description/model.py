@@ -1,18 +1,17 @@
 """A whole network as data: its objects, step size, method, seed and lesions."""
 
 import copy
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
 from numbers import Integral
 from typing import Any, Self
 
-import numpy as np
 import xarray as xr
 
 from ratesim.clock import Clock
 from ratesim.description.component import Component
-from ratesim.description.constraints import NORM_ORDERS, Constraint
 from ratesim.description.lesions import add_mask, lesion_layout, lesion_mask
 from ratesim.description.population import Population
+from ratesim.description.signs import Answers, Signs
 from ratesim.description.synapses import Synapses
 from ratesim.errors import RatesimError, suggest
 from ratesim.units import with_unit
@@ -33,6 +32,9 @@ class Model:
         self._seed = check_seed(seed)
         self.lesions: dict[str, tuple[xr.DataArray, ...]] = {}
         self._objects: dict[str, Population | Synapses] = {}
+        self._answers: Answers = {}
+        # Those of a larger piece of work, such as a sweep, of which this network runs a part.
+        self.fixed_effects: Mapping[str, int | None] = {}
         for item in objects:
             for member in item if isinstance(item, list | tuple) else [item]:
                 self._add(member)
@@ -42,6 +44,7 @@ class Model:
             if isinstance(synapses, Synapses):
                 self._check_members(synapses)
                 synapses._define(_seed=self.seed)
+                synapses.within(self)
 
     @property
     def dt(self) -> Any:
@@ -70,7 +73,7 @@ class Model:
             hint = suggest(str(name), self._objects)
             raise RatesimError(f"The network has no object {name!r}. {hint}")
         item = self._objects[name]
-        return item.seeded(self.seed) if isinstance(item, Synapses) else item
+        return item.within(self) if isinstance(item, Synapses) else item
 
     def __contains__(self, name: str) -> bool:
         return name in self._objects
@@ -85,23 +88,18 @@ class Model:
         name, _, variable = key.partition(".")
         return self[name], self[name].known(variable)
 
-    def effect(self, name: str) -> int:
-        """+1 or -1: how the variable that these synapses sum into acts on the cell."""
-        return self[name].effect
+    def action(self, name: str) -> str:
+        """What more activity in a projection's source does to its target, as the summary says."""
+        if not isinstance(self[name], Synapses):
+            raise RatesimError(f"'{name}' is a population, and only a projection has an action.")
+        return str(self.signs().action(self[name]))
+
+    def signs(self, given: Mapping[str, Any] | None = None, late: Collection[str] = ()) -> Signs:
+        return Signs(self.objects, self.clock, given, late, self._answers, self.fixed_effects)
 
     def summed_into(self) -> set[str]:
         """The variables that synapses set, as "object.variable"."""
         return {f"{s.post.name}.{s.target}" for s in self.synapses.values() if s.target}
-
-    def constraint(self, owner: Synapses) -> Constraint:
-        """All limits on a set of weights, from the synapses that own it and from its transposes."""
-        low, high = (np.array([bound]) for bound in owner.bounds)
-        constraint = Constraint(low, high, NORM_ORDERS.get(owner.normalize or ""))
-        for synapses in self.synapses.values():
-            if (synapses.tied_to or synapses).name == owner.name:
-                signs = synapses.weight_signs(owner.connection)
-                constraint = constraint if signs is None else constraint.with_signs(signs)
-        return constraint
 
     def copy(self) -> Self:
         """A network whose objects can be changed without changing these."""
@@ -110,7 +108,7 @@ class Model:
             twins[synapses.name] = synapses._copy_onto(twins)
         twin = copy.copy(self)
         twin._objects = {name: twins[name] for name in self._objects}
-        twin.lesions = dict(self.lesions)
+        twin.lesions, twin._answers = dict(self.lesions), dict(self._answers)
         return twin
 
     def lesion(self, name: str, units: Any = None) -> Self:

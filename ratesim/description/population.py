@@ -12,10 +12,10 @@ import xarray as xr
 
 from ratesim.description.component import Component, check_object_name, refuse_arguments
 from ratesim.description.layout import Layout
-from ratesim.equations.effect import EffectReader
 from ratesim.equations.parser import parse_equations
+from ratesim.equations.signs.cell import Cell
 from ratesim.errors import RatesimError, line_error
-from ratesim.units import magnitude_in, split_unit, unit_label, with_unit
+from ratesim.units import Unit, magnitude_in, split_unit, unit_label, with_unit
 
 _DEFAULT_DIMS = {1: ("unit",), 2: ("y", "x"), 3: ("channel", "y", "x")}
 _SIGNS = {"excitatory": 1, "inhibitory": -1}
@@ -109,10 +109,6 @@ class Population(Component):
         signs = _SIGNS[self.sign] if isinstance(self.sign, str) else self.sign
         return np.broadcast_to(signs, self.shape).ravel().astype(np.int8)
 
-    def effect_reader(self) -> EffectReader:
-        negative = [name for name, value in self.stored.items() if np.all(value < 0)]
-        return EffectReader(self.declared, [n for n in negative if n not in self.declared])
-
     def __len__(self) -> int:
         return self.shape[0]
 
@@ -160,6 +156,9 @@ class Population(Component):
                 f"unit, in the shape {self.shape}."
             )
         return signs.astype(np.int8)
+
+    def _read_cell(self, time: Unit) -> Cell:
+        return Cell.read(self.declared.values(), lambda n: self.unit_of(n, time), time, self.size)
 
     def _unset(self, name: str) -> np.ndarray:
         return np.zeros(self.layout_of(name).shape)

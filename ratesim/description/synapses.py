@@ -1,14 +1,16 @@
 """Projections from one group of units to another."""
 
 import copy
+import weakref
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import scipy.sparse
 import xarray as xr
 
+from ratesim.clock import Clock
 from ratesim.description.component import (
     UNBOUNDED,
     Bounds,
@@ -22,14 +24,19 @@ from ratesim.description.constraints import NORM_ORDERS, check_signs, extremes, 
 from ratesim.description.correlation import correlate
 from ratesim.description.layout import Layout
 from ratesim.description.population import Population, Subgroup, as_subgroup
+from ratesim.description.signs import Signs, ask_for_effect
 from ratesim.description.weights import Weights
-from ratesim.equations.effect import UnclearEffect
+from ratesim.equations.expression import names
 from ratesim.equations.parser import Equation, Kind, parse_equations
+from ratesim.equations.signs.cell import Cell
 from ratesim.errors import RatesimError, line_error, suggest
-from ratesim.units import ONE, as_numbers, magnitude_in, split_unit, with_unit
-from ratesim.wiring import Convolution, Sparse
+from ratesim.units import ONE, Unit, as_numbers, magnitude_in, second, split_unit, with_unit
+from ratesim.wiring import Convolution, Sparse, Wiring
 
 SPLITS = ("exc", "inh", "exc_sent", "inh_sent")
+End = Literal["pre", "post"]
+ENDS: tuple[End, End] = ("pre", "post")
+DEGREES: dict[str, End] = {"N_incoming": "post", "N_outgoing": "pre"}
 KERNEL_DIMS = ("post_channel", "pre_channel", "kernel_y", "kernel_x")
 
 
@@ -62,8 +69,8 @@ class Synapses(Component):
     delay
         One time, or a [post, pre] array of times, by which every ``x_pre`` lags.
     effect
-        +1 or -1: how the target variable acts on the cell. By default it is read off the
-        equations of `post`.
+        +1 or -1: how the target variable acts on the cell. By default it is the sign of the
+        first change that it makes in the cell's output.
     trainable
         True for the weights, or the names that training may change.
     bounds
@@ -91,6 +98,8 @@ class Synapses(Component):
     tied_to: "Synapses | None"
     _weights: Weights
     _seed: int | None
+    _network: Any  # a weak reference to the last network that handed it out
+    saved_polarity: int | None  # for Dale's law, where a file's weights kept to another rule
 
     def __init__(
         self,
@@ -131,6 +140,8 @@ class Synapses(Component):
             tied_to=w.owner if isinstance(w, Transpose) else None,
             _weights=Weights(),
             _seed=None,
+            _network=None,
+            saved_polarity=None,
         )
         if normalize and any(0 < abs(bound) < np.inf for bound in self.bounds):
             raise RatesimError(f"'{name}' is normalised, so its bounds can only be 0 or None.")
@@ -157,17 +168,15 @@ class Synapses(Component):
     @property
     def effect(self) -> int:
         """+1 if the target variable raises the receiving cell, and -1 if it lowers it."""
-        if self.given_effect is not None or self.target is None:
-            return self.given_effect or 1
-        try:
-            return self.site.post.population.effect_reader().effect(self.target)
-        except UnclearEffect as unclear:
-            raise line_error(
-                self.post.name,
-                unclear.line,
-                f"Cannot tell whether '{self.target}' excites or inhibits: {unclear}. "
-                f"Give the synapses '{self.name}' effect=+1 or effect=-1.",
-            ) from None
+        network = self._network and self._network()
+        effect = (network.signs() if network else self._lone_signs()).effect(self)
+        if effect is None:
+            raise ask_for_effect(self)
+        return effect
+
+    @property
+    def obeys_dale(self) -> bool:
+        return self.summed is not None and self.site.pre.population.sign is not None
 
     @property
     def connection(self) -> Connection:
@@ -175,6 +184,34 @@ class Synapses(Component):
         if self.tied_to is not None:
             return self.tied_to.seeded(self._seed).connection
         return self._weights.connection(self.site, self._seed, self._admit)
+
+    def split_name(self, name: str) -> tuple[End, str] | None:
+        """('pre', 'r') for 'r_pre'. As in Brian, `i` and `j` number the units at the two ends."""
+        if name in self.units:
+            return None
+        if name in DEGREES:
+            return DEGREES[name], name
+        stem, _, suffix = {"i": "i_pre", "j": "i_post"}.get(name, name).rpartition("_")
+        for end in ENDS:
+            if suffix == end and stem in (*getattr(self.site, end).population.units, "i", "N"):
+                return end, stem
+        return None
+
+    def unit_of(self, name: str, time: Unit) -> Unit | None:
+        if found := self.split_name(name):
+            return getattr(self.site, found[0]).population.units.get(found[1], ONE)
+        return super().unit_of(name, time)
+
+    def sent_names(self) -> dict[str, str]:
+        """The sender's variables that reach the summed line, other than by teaching the weights."""
+        lines, seen = [self.summed] if self.summed else [], {"w": None}
+        for line in lines:
+            for name in names(line.expression) if line.expression else ():
+                if name not in seen:
+                    seen[name] = None
+                    lines += [self.declared[name]] if name in self.declared else []
+        ends = {name: self.split_name(name) for name in seen}
+        return {name: end[1] for name, end in ends.items() if end and end[0] == "pre"}
 
     def is_per_synapse(self, name: str) -> bool:
         if name in self.declared:
@@ -188,6 +225,12 @@ class Synapses(Component):
         if isinstance(wiring, Convolution):
             return Layout(KERNEL_DIMS, wiring.shape)
         return self._matrix_layout()
+
+    def within(self, network: Any) -> Self:
+        """These same synapses, as that network sees them."""
+        view = self.seeded(network.seed)
+        view._define(_network=weakref.ref(network))
+        return view
 
     def seeded(self, seed: int | None) -> Self:
         """These same synapses, as a network with that seed sees them."""
@@ -239,12 +282,11 @@ class Synapses(Component):
         result = Connection(wiring, flat).as_given()
         return result.T if self.tied_to is not None and result.ndim == 2 else result
 
-    def weight_signs(self, connection: Connection) -> np.ndarray | None:
-        """The sign that Dale's law asks of each weight, or of all of them."""
+    def weight_signs(self, wiring: Wiring, factor: int) -> np.ndarray:
+        """What Dale's law asks of each weight or of all, if positive ones act with that sign."""
         signs = self.site.pre.population.unit_signs()
-        if signs is None or self.summed is None:
-            return None
-        signs, wiring = signs[self.site.pre.span] * np.int8(self.effect), connection.wiring
+        assert signs is not None
+        signs = signs[self.site.pre.span] * np.int8(factor)
         if np.ptp(signs) == 0:
             return signs[:1]
         if isinstance(wiring, Convolution):
@@ -256,8 +298,8 @@ class Synapses(Component):
                 )
         return wiring.at_columns(signs) if self.tied_to is None else wiring.at_rows(signs)
 
-    def check_weights(self, connection: Connection) -> None:
-        weights, (low, high) = connection.weights, self.bounds
+    def check_bounds(self, weights: np.ndarray) -> None:
+        low, high = self.bounds
         if not weights.size:
             return
         smallest, largest = extremes(weights)
@@ -268,11 +310,28 @@ class Synapses(Component):
                 f"The weights of '{self.name}' run from {smallest:g} to {largest:g}, outside its "
                 f"bounds ({low:g}, {high:g})."
             )
-        if (signs := self.weight_signs(connection)) is not None:
-            check_signs(weights, signs, self.name, self.pre.name, self.effect)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_network": None}
 
     def __repr__(self) -> str:
         return f"Synapses('{self.name}', from {self.site.pre!r} to {self.site.post!r})"
+
+    def _read_cell(self, time: Unit) -> Cell:
+        lines = [*self.declared.values(), *filter(None, [self.summed])]
+        return Cell.read(lines, lambda name: self.unit_of(name, time), time, 1)
+
+    def _lone_signs(self) -> Signs:
+        """As far as they can be judged outside a network, whose step is not known yet."""
+        objects = {
+            item.name: item for item in (self.site.pre.population, self.site.post.population)
+        }
+        clock = Clock(1.0, second)
+        try:
+            self.site.post.population.cell(second), self.cell(second)
+        except RatesimError:
+            clock = Clock(1.0, ONE)
+        return Signs(objects | {self.name: self}, clock)
 
     def _own_equations(self, parsed: Iterable[Equation], post: Population) -> dict[str, Equation]:
         """Set the summed line aside, and return the lines that declare this object's variables."""
@@ -366,7 +425,11 @@ class Synapses(Component):
         return from_matrix(numbers, self.site)
 
     def _admit(self, connection: Connection) -> Connection:
-        self.check_weights(connection)
+        self.check_bounds(connection.weights)
+        if self.obeys_dale and not self.saved_polarity:  # the network checks what is open here
+            signs = self._lone_signs()
+            if factor := (signs.certain_effect(self) or 0) * (signs.polarity(self, False) or 0):
+                check_signs(connection.weights, self.weight_signs(connection.wiring, factor), self)
         if self.normalize is None:
             return connection
         order = NORM_ORDERS[self.normalize]

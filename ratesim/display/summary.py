@@ -11,8 +11,8 @@ import numpy as np
 from ratesim.description.component import UNBOUNDED, Bounds
 from ratesim.description.model import Model
 from ratesim.description.population import Population
+from ratesim.description.signs import value_range
 from ratesim.description.synapses import Synapses
-from ratesim.display.signs import action, value_range
 from ratesim.equations.parser import Kind
 from ratesim.plan.ordering import in_order
 from ratesim.plan.program import Assign
@@ -112,7 +112,10 @@ def _projection(model: Model, synapses: Synapses) -> Section:
     effect = delay = ""
     if synapses.target:
         source = "read from the equations" if synapses.given_effect is None else "as given"
-        effect = f"{synapses.effect:+d} through {site.post.name}.{synapses.target}, {source}"
+        sign, target = model.signs().effect(synapses), f"{site.post.name}.{synapses.target}"
+        effect = (
+            f"{sign:+d} through {target}, {source}" if sign else f"no one sign through {target}"
+        )
     if synapses.delay is not None:
         magnitude, unit = split_unit(synapses.delay)
         delay = _value(magnitude, unit or ONE)
@@ -126,7 +129,7 @@ def _projection(model: Model, synapses: Synapses) -> Section:
         "lesioned": _lesions(model, synapses),
     }
     lines = [line.line for line in (synapses.summed, *synapses.declared.values()) if line]
-    title = f"{synapses.name}: {site.pre!r} -> {site.post!r}, {action(synapses)}"
+    title = f"{synapses.name}: {site.pre!r} -> {site.post!r}, {model.action(synapses.name)}"
     return Section(title, [line for line in lines if line != "w : 1"], facts)
 
 

@@ -36,7 +36,7 @@ class WrongResultUnit(RatesimError):
 
 def strip_units(expression: Expression, unit: Unit, unit_of: UnitOf) -> Expression:
     """The expression as plain numbers in `unit`."""
-    stripped, found = _measure(expression, unit_of)
+    stripped, found = measure(expression, unit_of)
     converted = _convert(stripped, found, unit)
     if converted is None:
         raise WrongResultUnit(found, unit)
@@ -65,7 +65,8 @@ def _convert(expression: Expression, source: Unit, target: Unit) -> Expression |
     return None if factor is None else rescale(expression, factor)
 
 
-def _measure(expression: Expression, unit_of: UnitOf) -> Measured:
+def measure(expression: Expression, unit_of: UnitOf) -> Measured:
+    """The expression as plain numbers, and the unit that they are then in."""
     if isinstance(expression, Name):
         name = expression.name
         if (unit := unit_of(name)) is not None:
@@ -78,7 +79,7 @@ def _measure(expression: Expression, unit_of: UnitOf) -> Measured:
     if not isinstance(expression, Call):
         return expression, ONE
     function = expression.function
-    measured = [_measure(argument, unit_of) for argument in expression.arguments]
+    measured = [measure(argument, unit_of) for argument in expression.arguments]
     rule = (OPERATORS.get(function) or FUNCTIONS[function]).units
     if rule is UnitRule.SPECIAL:
         return _special(function, measured)

@@ -3,7 +3,7 @@
 from enum import Enum, auto
 from typing import NamedTuple
 
-from ratesim.equations.expression import Call, Expression, Name
+from ratesim.equations.expression import Call, Expression, Name, Number
 
 
 class UnitRule(Enum):
@@ -59,6 +59,25 @@ def names_outside_reductions(expression: Expression | None) -> list[str]:
     if isinstance(expression, Call) and expression.function not in REDUCTIONS:
         return [name for part in expression.arguments for name in names_outside_reductions(part)]
     return [expression.name] if isinstance(expression, Name) else []
+
+
+def as_text(node: Expression, within: str = "") -> str:
+    """As a user might write it. `within` is the operator that it is an operand of."""
+    match node:
+        case Call(function, (left, right)) if function in ARITHMETIC | COMPARISONS:
+            symbol = (ARITHMETIC | COMPARISONS)[function]
+            text = f"{as_text(left, function)} {symbol} {as_text(right, f'after {function}')}"
+            is_tight = function in ("mul", "div") and within not in (
+                "after div",
+                "pow",
+                "after pow",
+            )
+            return f"({text})" if within and not is_tight and function != "pow" else text
+        case Call(function, arguments):
+            return f"{'-' if function == 'neg' else function}({', '.join(map(as_text, arguments))})"
+        case Number(value):
+            return f"{value:g}"
+    return getattr(node, "name", "")
 
 
 def is_noise(name: str) -> bool:

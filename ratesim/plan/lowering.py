@@ -6,6 +6,7 @@ import numpy as np
 
 from ratesim.description.constraints import Constraint
 from ratesim.description.model import Model
+from ratesim.description.signs import Signs
 from ratesim.equations.expression import UNITY, ZERO, Expression, call, total
 from ratesim.equations.parser import Kind
 from ratesim.errors import RatesimError, line_error
@@ -17,7 +18,9 @@ from ratesim.plan.system import System, Variant
 from ratesim.wiring import Convolution
 
 
-def lower(model: Model, variant: Variant) -> System:
+def lower(model: Model, variant: Variant, signs: Signs | None = None) -> System:
+    """`signs` are those under a run's values. By default they are those under the model's own."""
+    signs = signs or model.signs()
     system = System(model.clock, variant, {*variant.timed, *model.summed_into()})
     lesions = {name: len(model.lesions.get(name, ())) for name in model.objects}
     populations = {
@@ -29,7 +32,6 @@ def lower(model: Model, variant: Variant) -> System:
 
     projections: dict[str, SynapseScope] = {}
     for synapses in sorted(model.synapses.values(), key=lambda s: s.tied_to is not None):
-        synapses.check_weights(synapses.connection)  # again, as arrays can be changed in place
         owner = projections[synapses.tied_to.name] if synapses.tied_to else None
         projections[synapses.name] = SynapseScope(
             system, synapses, populations, owner, lesions[synapses.name]
@@ -42,14 +44,16 @@ def lower(model: Model, variant: Variant) -> System:
         projection.lower_equations()
         if synapses.summed is not None:
             target = projection.scopes["post"].variables[str(synapses.target)]
-            arguments = projection, synapses.summed, synapses.effect
+            arguments = projection, synapses.summed, signs.effect(synapses)
             arriving[target].append(projection.guarded(synapses.summed, lower_sum, *arguments))
-        if projection.is_integrated("w"):
-            _constrain(projection, model.constraint(synapses))
     for target, terms in arriving.items():
         system.add(Assign(target, total(terms)))
         system.sum_targets.add(target)
     _check_values_are_used(model, system)
+    signs.check_weights()  # at every run, as arrays can be changed in place
+    for name in sorted(projections):
+        if projections[name].is_integrated("w"):
+            _constrain(projections[name], signs.constraint(projections[name].owner))
     return system
 
 

@@ -65,13 +65,7 @@ class Scope:
         raise line_error(self.owner.name, equation.line, problem)
 
     def unit_of(self, name: str) -> Unit | None:
-        if name in self.owner.units:
-            return self.owner.units[name]
-        if is_noise(name):
-            return self.system.clock.unit**-0.5
-        if name in ("t", "dt"):
-            return self.system.clock.unit
-        return ONE if name in ("i", "N") else None
+        return self.owner.unit_of(name, self.system.clock.unit)
 
     def known_names(self) -> set[str]:
         return set(self.owner.units) | BUILT_IN

@@ -1,23 +1,25 @@
 """A summed line as a matrix product where it is one, and as a loop over synapses where not.
 
-Beside the sum come its excitatory and inhibitory parts, per receiving and per sending unit.
+Beside the sum come its excitatory and inhibitory parts, per receiving and per sending unit,
+unless the target variable has no one effect.
 """
 
 from dataclasses import replace
 
+from ratesim.description.synapses import End
 from ratesim.equations.dimensions import strip_units
 from ratesim.equations.expression import ZERO, Expression, Number, call, factors, product, times
 from ratesim.equations.expression import total as add_up
 from ratesim.equations.parser import Equation
 from ratesim.errors import RatesimError
 from ratesim.plan.program import Assign, At, DelayedProduct, Part, Product, Slot, SynapseSum
-from ratesim.plan.synapse_scope import End, SynapseScope, silenced
+from ratesim.plan.synapse_scope import SynapseScope, silenced
 from ratesim.units import conversion, unit_label
 
 _SPLIT_NAMES: dict[End, tuple[str, str]] = {"post": ("exc", "inh"), "pre": ("exc_sent", "inh_sent")}
 
 
-def lower_sum(scope: SynapseScope, equation: Equation, effect: int) -> Expression:
+def lower_sum(scope: SynapseScope, equation: Equation, effect: int | None) -> Expression:
     """Add the rules of a summed line. Returns what it delivers to each unit of the population."""
     assert equation.expression is not None
     post = scope.scopes["post"].owner
@@ -61,7 +63,7 @@ def _as_product(
 
 
 def _matrix_product(
-    scope: SynapseScope, weight: Expression, pre: Expression, post: Expression, effect: int
+    scope: SynapseScope, weight: Expression, pre: Expression, post: Expression, effect: int | None
 ) -> tuple[Slot, Expression]:
     system, line = scope.system, scope.line
     weights = system.array(scope.key("(weight)"), scope.space, scope.lower(weight), line)
@@ -74,6 +76,8 @@ def _matrix_product(
         slot = system.slot(scope.key("(sum)"), scope.spaces["post"])
         system.products[key] = system.add(Product(slot, *key, line=line))
     total = system.products[key]
+    if effect is None:
+        return total, silenced(times(gain, total), scope.lesions)
 
     signed_gain = gain if effect > 0 else _negated(gain)
     received = silenced(signed_gain, scope.lesions)
@@ -89,7 +93,7 @@ def _matrix_product(
 
 
 def _delayed_product(
-    scope: SynapseScope, weight: Expression, pre: Expression, post: Expression, effect: int
+    scope: SynapseScope, weight: Expression, pre: Expression, post: Expression, effect: int | None
 ) -> tuple[Slot, Expression]:
     """Synapses without a lag make a product of their own, which every stage of a step repeats."""
     system, line, receivers = scope.system, scope.line, scope.spaces["post"]
@@ -105,7 +109,8 @@ def _delayed_product(
         products.append(replace(delayed, target=slot, operand=present))
     total = system.array(scope.key("(sum)"), receivers, add_up(map(system.add, products)), line)
     gain = scope.at_end(post, "post")
-    _parts_of_products(scope, products, gain if effect > 0 else _negated(gain), "post")
+    if effect is not None:
+        _parts_of_products(scope, products, gain if effect > 0 else _negated(gain), "post")
     return total, silenced(times(gain, total), scope.lesions)
 
 
@@ -140,7 +145,7 @@ def _signed(factor: Expression, same: Expression, opposite: Expression) -> Expre
     return call("add", times(factor, chosen), ZERO)  # adding 0 turns -0.0 into 0.0
 
 
-def _loop(scope: SynapseScope, summand: Expression, effect: int) -> tuple[Slot, Expression]:
+def _loop(scope: SynapseScope, summand: Expression, effect: int | None) -> tuple[Slot, Expression]:
     masks: list[Expression] = [At(mask, scope.sides["pre"]) for mask in scope.pre_lesions()]
     term = silenced(scope.lower(summand), masks)
     for end in _SPLIT_NAMES:
@@ -149,7 +154,9 @@ def _loop(scope: SynapseScope, summand: Expression, effect: int) -> tuple[Slot, 
     return total, silenced(total, scope.lesions)
 
 
-def _parts_by_loop(scope: SynapseScope, term: Expression, effect: int, end: End) -> None:
+def _parts_by_loop(scope: SynapseScope, term: Expression, effect: int | None, end: End) -> None:
+    if effect is None:
+        return
     signed = term if effect > 0 else _negated(term)
     positive = _summed(scope, f"positive at {end}", call("maximum", signed, ZERO), end)
     negative = _summed(scope, f"negative at {end}", call("minimum", signed, ZERO), end)

@@ -6,7 +6,7 @@ import numpy as np
 import scipy.sparse
 
 from ratesim.description.connection import per_synapse
-from ratesim.description.synapses import Synapses
+from ratesim.description.synapses import DEGREES, ENDS, End, Synapses
 from ratesim.equations.expression import ZERO, Call, Expression, Name, call, names, nodes
 from ratesim.equations.functions import DRAWS, REDUCTIONS, is_noise
 from ratesim.equations.parser import Kind
@@ -14,13 +14,10 @@ from ratesim.errors import RatesimError
 from ratesim.plan.program import SCALAR, At, Delayed, History, Recall, Side, Slot, Space, Window
 from ratesim.plan.scope import PopulationScope, Scope
 from ratesim.plan.system import System, memory_name
-from ratesim.units import ONE, Unit, magnitude_in
+from ratesim.units import magnitude_in
 from ratesim.wiring import Convolution, degrees
 
-End = Literal["pre", "post"]
 Place = Literal["pre", "post", "synapse"]
-ENDS: tuple[End, End] = ("pre", "post")
-_DEGREES: dict[str, End] = {"N_incoming": "post", "N_outgoing": "pre"}
 MAX_LAG = 10**8
 
 
@@ -76,23 +73,6 @@ class SynapseScope(Scope):
         super().lower_equations()
         self._hears_lesions = False
 
-    def split_name(self, name: str) -> tuple[End, str] | None:
-        """('pre', 'r') for 'r_pre'. As in Brian, `i` and `j` number the units at the two ends."""
-        if name in self.owner.units:
-            return None
-        if name in _DEGREES:
-            return _DEGREES[name], name
-        stem, _, suffix = {"i": "i_pre", "j": "i_post"}.get(name, name).rpartition("_")
-        for end in ENDS:
-            if suffix == end and (stem in self.scopes[end].variables or stem in ("i", "N")):
-                return end, stem
-        return None
-
-    def unit_of(self, name: str) -> Unit | None:
-        if found := self.split_name(name):
-            return self.scopes[found[0]].owner.units.get(found[1], ONE)
-        return super().unit_of(name)
-
     def known_names(self) -> set[str]:
         ends = {f"{name}_{end}" for end in ENDS for name in self.scopes[end].variables}
         return super().known_names() | ends
@@ -113,7 +93,7 @@ class SynapseScope(Scope):
                 found.add("synapse")
             if not isinstance(node, Name):
                 continue
-            if split := self.split_name(node.name):
+            if split := self.owner.split_name(node.name):
                 uneven = self.has_uneven_lags and self._is_delayed(*split)
                 found |= {"pre", "synapse"} if uneven else {split[0]}
             elif is_noise(node.name) or self._is_per_synapse(node.name):
@@ -170,7 +150,7 @@ class SynapseScope(Scope):
         """Whether it is just `x_pre` or `prev(x_pre)`."""
         if isinstance(expression, Call) and expression.function == "prev":
             expression = expression.arguments[0]
-        split = self.split_name(expression.name) if isinstance(expression, Name) else None
+        split = self.owner.split_name(expression.name) if isinstance(expression, Name) else None
         return split is not None and self._is_delayed(*split)
 
     def present_and_past(self, sent_variable: Expression) -> tuple[Slot, History]:
@@ -249,7 +229,7 @@ class SynapseScope(Scope):
 
     def _unit_value(self, expression: Expression) -> tuple[str, Slot]:
         """The undelayed array behind `x_pre`, `x_post` or prev() of one."""
-        split = self.split_name(names(expression)[0])
+        split = self.owner.split_name(names(expression)[0])
         assert split is not None
         end, stem = split
         scope, space = self.scopes[end], self.spaces[end]
@@ -258,7 +238,7 @@ class SynapseScope(Scope):
         if stem in scope.variables:
             return stem, self._in_group(scope.variables[stem], end)
         value = np.arange(space.size) if stem == "i" else space.size
-        if stem in _DEGREES:  # at least 1, so that dividing by it is safe where there is no synapse
+        if stem in DEGREES:  # at least 1, so that dividing by it is safe where there is no synapse
             value = np.maximum(degrees(self.wiring, at_rows=self.sides[end] == "row"), 1)
         return stem, self.system.constant(self.key(f"{stem}_{end}"), space, value)
 

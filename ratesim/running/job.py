@@ -8,9 +8,9 @@ import numpy as np
 from ratesim.backends.interpreter import Interpreter
 from ratesim.backends.numpy_arrays import NumpyArrays
 from ratesim.backends.protocol import Feed
-from ratesim.description.connection import Connection
 from ratesim.description.lesions import lesion_layout
 from ratesim.description.model import Model, check_seed
+from ratesim.description.signs import Signs
 from ratesim.description.synapses import Synapses
 from ratesim.equations.parser import Kind
 from ratesim.errors import RatesimError
@@ -22,7 +22,13 @@ from ratesim.running.batch import Batch
 from ratesim.running.inputs import Signal, read_signal
 from ratesim.running.noise import noise_feed
 from ratesim.running.start import Start, declared_states
-from ratesim.running.variables import Variable, carried_variables, final_variables, find_variable
+from ratesim.running.variables import (
+    Variable,
+    carried_variables,
+    final_variables,
+    find_variable,
+    recorded_variables,
+)
 
 
 def unit_dims(model: Model) -> set[str]:
@@ -44,6 +50,28 @@ def check_can_vary(model: Model, variable: Variable) -> None:
             f"'{variable.key}' is set by {source} at every step, so an input would be lost. "
             "Declare another parameter for the input, and add it in the equations."
         )
+
+
+def check_can_be_given(model: Model, variable: Variable) -> None:
+    owner = model[variable.owner]
+    if isinstance(owner, Synapses) and variable.name == "w" and owner.normalize:
+        raise RatesimError(f"'{owner.name}' is normalised. Set its w in place of an input.")
+
+
+def signs_under(model: Model, signals: Mapping[str, Signal], first_step: int = 0) -> Signs:
+    late = [n for n, s in signals.items() if s.starts is not None and s.starts[0] > first_step]
+    return model.signs({name: signal.data for name, signal in signals.items()}, late)
+
+
+def signs_for_inputs(model: Model, inputs: Mapping[str, Any]) -> Signs:
+    batch, signals = Batch(unit_dims(model)), {}
+    for key, value in inputs.items():
+        variable = find_variable(model, key)
+        is_unlabelled = "time" in getattr(value, "dims", ()) and "time" not in value.coords
+        steps = range(value.sizes["time"] if is_unlabelled else 2**60)
+        what = f"The input '{variable.key}'"
+        signals[variable.key] = read_signal(value, variable, batch, model.clock, steps, what)
+    return signs_under(model, signals)
 
 
 def lesion_signals(model: Model, batch: Batch, steps: range) -> dict[str, Signal]:
@@ -69,15 +97,15 @@ class Job:
         dtype: np.dtype,
         *,
         inputs: Mapping[str, Any] | None,
-        recorded: Sequence[Variable] = (),
+        record: Any = (),
         trials: int | Sequence[int] | None = None,
         seed: int | None = None,
         plastic: bool = True,
         start: Any = None,
-        extra_final: Sequence[Variable] = (),
+        record_at_end: Any = (),
         extra_results: Callable[[System], Sequence[Slot]] = lambda system: (),
     ) -> None:
-        self.model, self.dtype, self.recorded, self.plastic = model, dtype, recorded, plastic
+        self.model, self.dtype, self.plastic = model, dtype, plastic
         origin = None if start is None else Start.read(start)
         if origin:
             origin.check_clock(model)
@@ -94,7 +122,9 @@ class Job:
         signals = given | signals | lesion_signals(model, self.batch, self.steps)
         timed = {name for name, signal in signals.items() if signal.starts is not None}
         batched = {name for name, signal in signals.items() if signal.dims}
-        self.system = system = lower(model, Variant(timed, batched, plastic))
+        self.signs = signs = signs_under(model, signals, first)
+        self.recorded = recorded = recorded_variables(model, record, signs, given)
+        self.system = system = lower(model, Variant(timed, batched, plastic), signs)
         for name in given:
             if not is_settable(system, system.slots[name]):
                 raise unsettable(system, system.slots[name])
@@ -105,7 +135,7 @@ class Job:
         if trials is not None:
             self.batch.add_trials(trials)
         self.signals, self.given = signals, list(given)
-        final = [*final_variables(model), *extra_final, *hidden]
+        final = [*final_variables(model), *recorded_variables(model, record_at_end, signs), *hidden]
         self.final = list({variable.key: variable for variable in final}.values())
         self._check_batch_names()
         results = [*(self.slot(variable) for variable in self.final), *extra_results(system)]
@@ -168,18 +198,9 @@ class Job:
             signal = read_signal(value, variable, self.batch, self.model.clock, self.steps, what)
             if signal.starts is not None:
                 check_can_vary(self.model, variable)
-            owner = self.model[variable.owner]
-            if isinstance(owner, Synapses) and variable.name == "w":
-                self._check_weights(owner, signal)
+            check_can_be_given(self.model, variable)
             signals[variable.key] = signal
         return signals
-
-    def _check_weights(self, synapses: Synapses, signal: Signal) -> None:
-        if synapses.normalize:
-            raise RatesimError(f"'{synapses.name}' is normalised. Set its w in place of an input.")
-        wiring = synapses.connection.wiring
-        for weights in signal.data.reshape(-1, signal.data.shape[-1]):
-            synapses.check_weights(Connection(wiring, np.broadcast_to(weights, wiring.size)))
 
     def _check_batch_names(self) -> None:
         for variable in (*self.final, *self.recorded):

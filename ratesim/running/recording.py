@@ -182,9 +182,11 @@ class Labeller:
     def _object_attrs(self, owner: Population | Synapses) -> dict[str, Any]:
         attrs = {"equations": owner.equations, "parameters": json.dumps(self._params(owner))}
         if isinstance(owner, Population):
-            return attrs | {"dims": " ".join(owner.dims)}
-        ends = {"pre": owner.pre.name, "post": owner.post.name}
-        return attrs | ends | {"target": owner.target or "", "effect": owner.effect}
+            sent = " ".join(self.job.signs.outputs(owner.name))
+            return attrs | {"dims": " ".join(owner.dims), "sends": sent}
+        ends = {"pre": owner.pre.name, "post": owner.post.name, "target": owner.target or ""}
+        effect = self.job.signs.effect(owner)
+        return attrs | ends | ({"effect": effect} if effect else {})
 
 
 def _add_labels(variable: Variable, labels: dict[str, xr.Variable]) -> tuple[str, ...]:

@@ -20,7 +20,7 @@ from ratesim.running.in_memory import final_bytes
 from ratesim.running.job import Job
 from ratesim.running.recording import Labeller, free_name
 from ratesim.running.simulation import progress_bar
-from ratesim.running.variables import find_variable, recorded_variables
+from ratesim.running.variables import find_variable
 from ratesim.units import ONE, conversion, magnitude_in, second, split_unit
 
 
@@ -104,7 +104,7 @@ def settle(
     criterion = Criterion(model, residual, tol)
     job = Job(
         model, max_steps, dtype, inputs=inputs, plastic=plastic, start=start,
-        extra_results=criterion.add_rules, extra_final=recorded_variables(model, record),
+        extra_results=criterion.add_rules, record_at_end=record,
     )  # fmt: skip
     for slot in job.plan.loaded:
         raise RatesimError(

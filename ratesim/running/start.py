@@ -113,7 +113,7 @@ def take_state(model: Model, recording: Any) -> None:
             )
         value: Any = flat.astype(np.float64)
         if isinstance(owner, Synapses) and variable.name == "w":
-            limits = model.constraint(owner)  # float32 can round a weight past its bound
+            limits = model.signs().constraint(owner)  # float32 can round a weight past its bound
             owner.set(
                 "w", Connection(owner.connection.wiring, np.clip(value, limits.low, limits.high))
             )

@@ -1,6 +1,6 @@
 """A network's variables as users see them: named, with dimensions and a unit."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from math import prod
 from typing import Any
@@ -11,8 +11,8 @@ import xarray as xr
 from ratesim.description.layout import Layout
 from ratesim.description.model import Model
 from ratesim.description.population import Population
+from ratesim.description.signs import Signs, ask_for_effect
 from ratesim.description.synapses import SPLITS, Synapses
-from ratesim.equations.effect import UnclearEffect
 from ratesim.equations.parser import Kind
 from ratesim.errors import RatesimError
 from ratesim.plan.system import System
@@ -97,16 +97,7 @@ def find_variable(model: Model, key: str) -> Variable:
         wiring = owner.connection.wiring if owner.is_per_synapse(part) else None
     elif f"{name}.{part}" in model.summed_into():
         attrs["kind"] = "summed"
-    elif owner.kind(part) is Kind.PARAMETER:
-        attrs.update(_effect(owner, part))
     return Variable(name, part, owner.layout_of(part), owner.units[part], wiring, attrs)
-
-
-def _effect(population: Population, name: str) -> dict[str, int]:
-    try:
-        return {"effect": population.effect_reader().effect(name)}
-    except UnclearEffect:
-        return {}
 
 
 def carried_variables(model: Model, system: System) -> list[Variable]:
@@ -131,7 +122,7 @@ def carried_variables(model: Model, system: System) -> list[Variable]:
     return found
 
 
-def _default_names(owner: Population | Synapses) -> list[str]:
+def _default_names(owner: Population | Synapses, signs: Signs) -> list[str]:
     if isinstance(owner, Population):
         return list(owner.declared)
     # A value at each synapse is as large as the weights, so only state is taken unasked.
@@ -140,14 +131,17 @@ def _default_names(owner: Population | Synapses) -> list[str]:
         for name in owner.declared
         if name != "w" and (owner.kind(name) is Kind.STATE or name in owner.shared)
     ]
-    return [*(SPLITS[:2] if owner.target else ()), *own]
+    return [*(SPLITS[:2] if owner.target and signs.effect(owner) else ()), *own]
 
 
-def recorded_variables(model: Model, record: Any, inputs: Any = None) -> list[Variable]:
+def recorded_variables(
+    model: Model, record: Any, signs: Signs, inputs: Iterable[str] = ()
+) -> list[Variable]:
     """What `record=` selects. An object stands for its default variables and its driven params."""
-    given = [find_variable(model, key) for key in inputs] if isinstance(inputs, Mapping) else []
+    given = [find_variable(model, key) for key in inputs]
     driven = [v for v in given if not v.wiring and v.name in model[v.owner].params]
-    if record is None or record is True:
+    is_default = record is None or record is True
+    if is_default:
         record = list(model.objects)
     elif isinstance(record, str | Population | Synapses):
         record = [record]
@@ -157,12 +151,19 @@ def recorded_variables(model: Model, record: Any, inputs: Any = None) -> list[Va
     for entry in record:
         name = entry.name if isinstance(entry, Population | Synapses) else entry
         is_object = isinstance(name, str) and name in model
-        keys += [f"{name}.{v}" for v in _default_names(model[name])] if is_object else [name]
+        keys += [f"{name}.{v}" for v in _default_names(model[name], signs)] if is_object else [name]
         keys += [variable.key for variable in driven if variable.owner == name]
+        owner = model[name] if is_object and not is_default else None
+        if isinstance(owner, Synapses) and owner.target and not _default_names(owner, signs):
+            keys.append(f"{name}.exc")  # which is all that it could be named for
     for key in keys:
         if isinstance(key, str) and "." not in key and not _is_bare_variable(model, key):
             model[key]  # raises, with the nearest object's name
     variables = [find_variable(model, key) for key in keys]
+    for variable in variables:
+        owner = model[variable.owner]
+        if variable.name in SPLITS and isinstance(owner, Synapses) and not signs.effect(owner):
+            raise ask_for_effect(owner, f", which '{variable.key}' needs")
     return list({variable.key: variable for variable in variables}.values())
 
 

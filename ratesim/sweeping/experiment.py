@@ -17,7 +17,7 @@ from ratesim.network import Network
 from ratesim.running.batch import Batch
 from ratesim.running.in_memory import bytes_per_sample
 from ratesim.running.inputs import Signal, read_signal
-from ratesim.running.job import Job, lesion_signals, unit_dims
+from ratesim.running.job import Job, lesion_signals, signs_under, unit_dims
 from ratesim.running.start import Start, declared_states
 from ratesim.running.variables import find_variable, recorded_variables
 from ratesim.sweeping.grid import Grid
@@ -93,7 +93,10 @@ class Experiment:
             _, firsts = np.unique(batch.rows(["trial"]), return_index=True)
             self._trials = batch.trial_numbers()[firsts]
         self._single_trial = int(batch.trial_numbers()[0])
-        keys = [v.key for v in recorded_variables(network, options["record"], inputs)]
+        # Judged over all points, since a part alone may show a sign that the whole sweep lacks.
+        signs = signs_under(network, self._signals, first)
+        self._effects = signs.effects()
+        keys = [v.key for v in recorded_variables(network, options["record"], signs, inputs)]
         self._options: dict[str, Any] = {**options, "record": keys}
         self._options["dtype"] = check_dtype(options["dtype"])
 
@@ -141,7 +144,7 @@ class Experiment:
         dtype, recorded = self._options["dtype"], self._options["record"]
         job = Job(
             network, self._count, dtype, plastic=self._options["plastic"],
-            recorded=recorded_variables(network, recorded), **arguments,
+            record=recorded, **arguments,
         )  # fmt: skip
         varies = [v for v in job.final if not v.wiring or job.slot(v) in job.plan.varying]
         final = job.batch.size * sum(prod(v.stored_shape) for v in varies) * dtype.itemsize
@@ -188,6 +191,7 @@ class Experiment:
             seed = int(self.grid.coords["seed"].values[box["seed"].start])
             network = _built(self._build, seed) if self._build else network
         network = copy.copy(network)
+        network.fixed_effects = self._effects if not self._build else {}
         network.lesions = {n: tuple(map(cut, masks)) for n, masks in network.lesions.items()}
         start = None
         if self._start is not None:

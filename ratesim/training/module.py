@@ -9,22 +9,24 @@ import numpy as np
 import torch
 import torch.utils.checkpoint
 from torch import Tensor
+from torch.nn.utils import parametrize
 
 from ratesim.backends import check_dtype
 from ratesim.backends.interpreter import Interpreter
 from ratesim.backends.protocol import Feed
 from ratesim.backends.torch_arrays import TorchArrays
 from ratesim.description.model import check_seed
+from ratesim.description.synapses import Synapses
 from ratesim.errors import RatesimError
 from ratesim.plan.build import build_plan
 from ratesim.plan.lowering import is_settable, lower, unsettable
 from ratesim.plan.program import Plan, Slot
 from ratesim.plan.system import System, Variant
 from ratesim.running.batch import Batch
-from ratesim.running.job import check_can_vary, lesion_signals
+from ratesim.running.job import check_can_be_given, check_can_vary, lesion_signals
 from ratesim.running.noise import noise_feed
 from ratesim.running.variables import Variable, find_variable, recorded_variables
-from ratesim.training.tensors import FlatInputs, flat_input, shaped_output
+from ratesim.training.tensors import AsNumpy, FlatInputs, flat_input, shaped_output
 from ratesim.training.trainables import find_trainables
 
 if TYPE_CHECKING:
@@ -59,6 +61,7 @@ class NetworkModule(torch.nn.Module):
         arrays = TorchArrays(dtype, device)
         self._network = network.copy()
         self._trainables = {t.variable.key: t for t in find_trainables(self._network)}
+        self._dale_factors = self._network.signs().dale_factors()
         self._variables: dict[str, Variable] = {}
         self._programs: dict[tuple, _Program] = {}
         self._calls, self._compiles = 0, compile
@@ -71,12 +74,14 @@ class NetworkModule(torch.nn.Module):
     def __getitem__(self, key: str) -> Tensor:
         if key not in self._trainables:
             raise RatesimError(f"{key!r} is not trainable. These are: {list(self._trainables)}.")
-        return getattr(self, _parameter_name(key))
+        value = getattr(self, _parameter_name(key))
+        return value if self._is_stored(key) else self._trainables[key].within_limits(value)
 
     def project(self) -> None:
         """Move the parameters back within their limits."""
         for key, trainable in self._trainables.items():
-            trainable.project(self[key])
+            if self._is_stored(key):
+                trainable.project(self[key])
 
     def to_network(self) -> "Network":
         """A new network with the present parameters, which runs on any backend."""
@@ -125,11 +130,12 @@ class NetworkModule(torch.nn.Module):
         arrays = TorchArrays(dtype, self._like.device, pool_gradients=recompute is None)
         given = self._read_inputs({} if inputs is None else inputs, steps, arrays)
         trials = given.trials(trials)
-        program = self._program(given, record, plastic, arrays)
         self.project()
+        learned = {key: self[key].reshape(1, -1) for key in self._trainables}
+        program = self._program(given, learned, record, plastic, arrays)
 
         slots, feeds = program.system.slots, {}
-        values = program.values | {slots[key]: self[key].reshape(1, -1) for key in self._trainables}
+        values = program.values | {slots[key]: value for key, value in learned.items()}
         for key, tensor in given.items():
             if tensor.ndim == 3:
                 feeds[slots[key]] = Feed(_Steps(tensor), None, np.arange(steps))
@@ -186,12 +192,17 @@ class NetworkModule(torch.nn.Module):
         for key, value in inputs.items():
             if key not in self._variables:
                 self._network.find(key)
+                check_can_be_given(self._network, find_variable(self._network, key))
                 self._variables[key] = find_variable(self._network, key)
             variable = self._variables[key]
             flat[variable.key] = flat_input(value, variable, arrays, self._network.clock)
             if flat[variable.key].ndim == 3:
                 check_can_vary(self._network, variable)
         return flat
+
+    def _is_stored(self, key: str) -> bool:
+        """Whether it is a parameter, and not computed from one by a torch parametrisation."""
+        return not parametrize.is_parametrized(self, _parameter_name(key))
 
     def _read_inputs(
         self, inputs: Mapping[str, Any], steps: int, arrays: TorchArrays
@@ -217,18 +228,30 @@ class NetworkModule(torch.nn.Module):
         return given
 
     def _program(
-        self, given: Mapping[str, Tensor], record: Any, plastic: bool, arrays: TorchArrays
+        self,
+        given: Mapping[str, Tensor],
+        learned: Mapping[str, Tensor],
+        record: Any,
+        plastic: bool,
+        arrays: TorchArrays,
     ) -> _Program:
         timed = frozenset(key for key, tensor in given.items() if tensor.ndim == 3)
         batched = frozenset(key for key, tensor in given.items() if len(tensor) > 1)
         record = record if record is None or isinstance(record, str) else tuple(record)
-        key = frozenset(given), timed, batched, record, plastic, arrays.dtype, arrays.device
+        signs = self._network.signs(AsNumpy({**learned, **given}))
+        factors = signs.dale_factors()
+        signs.check_weights(given if factors == self._dale_factors else None)
+        effects = tuple(
+            signs.effect(s) for s in self._network.synapses.values() if _names(record, s)
+        )
+        key: tuple = frozenset(given), timed, batched, record, plastic, arrays.dtype, arrays.device
+        key = (*key, factors, effects)
         if key not in self._programs:
-            system = lower(self._network, Variant(timed, batched, plastic))
+            system = lower(self._network, Variant(timed, batched, plastic), signs)
             for name in given:
                 if not is_settable(system, system.slots[name]):
                     raise unsettable(system, system.slots[name])
-            recorded = recorded_variables(self._network, record)
+            recorded = recorded_variables(self._network, record, signs)
             plan = build_plan(system, self._network.method, [system.slots[v.key] for v in recorded])
             fixed = [slot for slot in plan.values if slot.name not in self._trainables]
             values = {slot: arrays.convert(plan.values[slot]) for slot in fixed}
@@ -246,6 +269,13 @@ class _Steps:
 
     def __getitem__(self, index: tuple[slice, int]) -> Tensor:
         return self._steps[index[1]]
+
+
+def _names(record: Any, synapses: Synapses) -> bool:
+    """Whether `record` may hold anything of these synapses."""
+    entries = [record] if isinstance(record, str) else record
+    owners = (str(getattr(entry, "name", entry)).partition(".")[0] for entry in entries or ())
+    return record is None or synapses.name in owners
 
 
 def _parameter_name(key: str) -> str:

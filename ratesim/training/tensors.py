@@ -1,5 +1,6 @@
 """Between users' tensors, which keep their unit dimensions, and the plan's flat arrays."""
 
+from collections.abc import Iterator, Mapping
 from math import prod
 from typing import Any
 
@@ -33,6 +34,27 @@ class FlatInputs(dict[str, Tensor]):
     def share(self, trials: range) -> "FlatInputs":
         rows = slice(trials.start, trials.stop)
         return FlatInputs({key: t if len(t) == 1 else t[rows] for key, t in self.items()})
+
+
+class AsNumpy(Mapping[str, np.ndarray]):
+    """Tensors for the sign analysis, which reads few of them. Only those are fetched."""
+
+    def __init__(self, tensors: Mapping[str, Tensor]) -> None:
+        self._tensors = tensors
+
+    def __getitem__(self, key: str) -> np.ndarray:
+        # Under torch.func, the plain tensor inside holds the values of the whole mapped batch.
+        plain = torch.func.debug_unwrap(self._tensors[key].detach().cpu())
+        return np.atleast_1d(np.from_dlpack(plain))
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._tensors
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._tensors)
+
+    def __len__(self) -> int:
+        return len(self._tensors)
 
 
 def flat_input(value: Any, variable: Variable, arrays: TorchArrays, clock: Clock) -> Tensor:

@@ -1,5 +1,6 @@
 """A network's dynamics as one differentiable function of its state."""
 
+from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -17,8 +18,9 @@ from ratesim.plan.program import Slot, Time
 from ratesim.plan.system import Variant
 from ratesim.running.batch import Batch
 from ratesim.running.inputs import read_signal
-from ratesim.running.job import lesion_signals
+from ratesim.running.job import check_can_be_given, lesion_signals
 from ratesim.running.variables import find_variable
+from ratesim.training.tensors import AsNumpy
 
 
 class VectorField:
@@ -54,9 +56,12 @@ class VectorField:
         if batch.size > 1 or any(signal.starts is not None for signal in signals.values()):
             raise RatesimError("A vector field needs inputs and lesions with no time or batch.")
         self._parameters = {key: find_variable(model, key) for key in parameters}
-        system = lower(
-            model, Variant(batched=set(parameters), plastic=False, delays=not ignore_delays)
-        )
+        for key in (*inputs, *parameters):
+            check_can_be_given(model, find_variable(model, key))
+        self._model = model.copy() if parameters else model
+        self._given = {name: signal.data for name, signal in signals.items()}
+        variant = Variant(batched=set(parameters), plastic=False, delays=not ignore_delays)
+        system = lower(model, variant, model.signs(self._given))
         if system.histories:
             raise RatesimError(
                 f"'{system.histories[0].ring.name.partition('.')[0]}' has a delay, so the present "
@@ -99,6 +104,8 @@ class VectorField:
                 f"The state must end in {self.initial.shape}, not {tuple(state.shape)}."
             )
         changed = {self._slots[key]: self._flat(key, v, state) for key, v in (values or {}).items()}
+        if changed:
+            self._check_limits({slot.name: value for slot, value in changed.items()})
         machine = self._prepared(changed) if changed else self._fixed
         rows = state.reshape(-1, len(self.initial))
         machine.values |= {slot: rows[:, place] for slot, place in self._places.items()}
@@ -107,6 +114,11 @@ class VectorField:
             machine.whole(slot if self.discrete else plan.rates[slot]) for slot in self._places
         ]
         return torch.cat([part.expand(len(rows), -1) for part in results], 1).reshape(state.shape)
+
+    def _check_limits(self, changed: Mapping[str, Tensor]) -> None:
+        signs = self._model.signs(ChainMap(AsNumpy(changed), self._given))  # type: ignore[arg-type]
+        is_as_built = signs.dale_factors() == self._model.signs(self._given).dale_factors()
+        signs.check_weights(changed if is_as_built else None)
 
     def _prepared(self, changed: Mapping[Slot, Tensor]) -> Interpreter:
         machine = Interpreter(self._plan, {**self._values, **changed}, self._arrays)

@@ -76,45 +76,6 @@ def test_a_source_that_was_not_recorded_is_never_left_out_silently(net):
         analyses.drive(run(net, record=["S.a", "S_to_S", "I_to_S"]), "S")
 
 
-def one_cell(lines, **params):
-    source = rs.Population(1, "r = 3", name="in_")
-    cell = rs.Population(1, lines + "\n I : 1", name="C", params=params)
-    net = rs.Network(
-        source, cell, rs.Synapses(source, cell, "I_post = w * r_pre (summed)", w=1), dt=1
-    )
-    return net.run(2, backend="numpy")
-
-
-@pytest.mark.parametrize(
-    ("lines", "params", "expected"),
-    [
-        ("dr/dt = (-r + relu(I + mu)) / tau \n tau : 1", {"tau": 2, "mu": 4}, {"mu": 4}),
-        ("dr/dt = -r + relu(b - I - theta)", {"b": 5, "theta": 1}, {"b": 5, "theta": -1}),
-        ("dr/dt = -r + relu(I + c * h)", {"c": 2, "h": -3}, {"c * h": -6}),
-        ("dr/dt = -r + relu(1 - I)", {}, {"1": 1}),
-        ("dr/dt = -r + u \n u = I - a + s \n s = 2 + t \n da/dt = r", {}, {"s": 2}),
-        ("dr/dt = -r + I + sigma * xi", {"sigma": 1}, {}),
-    ],
-)
-def test_external_inputs_are_what_is_added_to_the_synaptic_input(lines, params, expected):
-    drives = analyses.drive(one_cell(lines, **params), "C").isel(time=0, unit=0)
-    outside = drives.net[drives.external]
-    assert dict(zip(outside.source.values, outside.values, strict=True)) == expected
-
-
-def test_an_external_input_on_another_scale_must_be_given():
-    rec = one_cell("dr/dt = -r + g * I + h", g=2, h=8)
-    with pytest.raises(rs.RatesimError, match="external="):
-        analyses.drive(rec, "C")
-    assert (analyses.drive(rec, "C", external={"h": 4}).net.sum("source") == 7).all()
-
-
-def test_balance():
-    drives = analyses.drive(one_cell("dr/dt = -r + relu(1 - I)"), "C")
-    assert analyses.balance(drives).balance.item() == (1 - 3) / (1 + 3)
-    assert analyses.balance(drives, over=[]).balance.dims == ("time", "unit")
-
-
 def test_correlation_finds_the_lag_of_inhibition():
     noise = signal.lfilter([1], [1, -0.8], np.random.default_rng(1).normal(size=(2, 403))) + 20
     noise[1] = 0.3
@@ -194,14 +155,3 @@ def test_median_roles_use_the_spread_of_trials_on_a_normal_scale():
     )
     assert roles.predictive.values.tolist() == [False, False, True, True, False]
     assert roles.selective.sel(label="dog").values.tolist() == [False, False, False, True, False]
-
-
-def test_a_resting_potential_is_no_input_and_units_are_converted():
-    lines = "dv/dt = (E_L - v + I + mu) / (10*ms) : mV \n I : mV"
-    params = {"E_L": -70 * rs.mV, "mu": (5 * rs.mV).to("V")}
-    cell = rs.Population(1, lines, name="C", params=params)
-    loop = rs.Synapses(cell, cell, "I_post = w * v_pre : mV (summed)", w=0.1)
-    rec = rs.Network(cell, loop, dt=1 * rs.ms).run(2 * rs.ms, backend="numpy")
-    drives = analyses.drive(rec, "C")
-    assert (list(drives.source), drives.net.units) == (["C_to_C", "mu"], "mV")
-    np.testing.assert_allclose(drives.net.sel(source="mu"), 5)

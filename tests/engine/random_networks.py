@@ -36,6 +36,7 @@ def random_network(seed):
     if rng.random() < 0.5:
         line = f"I_post = {rng.choice(SUMMANDS)} (summed)"
         options = {"w": first.T, "name": "back", "params": {"gain": -0.5}}
+        options["effect"] = _effect(first.pre, line)
         synapses.append(rs.Synapses(first.post, first.pre, line, **options))
     network = rs.Network(*populations, *synapses, dt=0.1, method=method, seed=seed)
 
@@ -52,6 +53,12 @@ def random_network(seed):
         network = network.lesion("S0", xr.DataArray([False, True], coords={"cut": [0, 1]}))
     record = [*network.objects, "S0.exc_sent", "S0.inh_sent", "S0.w"]
     return network, {"inputs": inputs, "record": record}
+
+
+def _effect(post, line):
+    """A sine has no one effect, so its projections are given one."""
+    cells = post.population if isinstance(post, rs.Subgroup) else post
+    return (1 if line.startswith("I") else -1) if "out = sin(" in cells.equations else None
 
 
 def _population(name, rng, noisy):
@@ -83,7 +90,7 @@ def _synapses(name, populations, rng):
         lines += ["dw/dt = 0.2 * trace * r_post - 0.1 * w", "dtrace/dt = r_pre - trace"]
         options = [{}, {"bounds": (-9, 9)}, {"normalize": "l2"}][rng.integers(3)]
     delay = [None, None, 0.3, rng.integers(0, 5, w.shape) / 10][rng.integers(4)]
-    params = {"gain": 0.7}
+    params, options["effect"] = {"gain": 0.7}, _effect(post, lines[0])
     return rs.Synapses(
         pre, post, "\n".join(lines), w=w, name=name, params=params, delay=delay, **options
     )

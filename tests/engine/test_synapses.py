@@ -94,7 +94,7 @@ def test_dales_law_applies_to_effect_times_weight():
     subtracted = rs.Synapses(source, target, CURRENT, w=np.eye(2))
     with pytest.raises(rs.RatesimError, match=r"'PV_to_E' breaks Dale's law"):
         rs.Synapses(source, target, "J_post = w * r_pre (summed)", w=np.eye(2))
-    with pytest.raises(rs.RatesimError, match="subtracted"):
+    with pytest.raises(rs.RatesimError, match="Dale"):
         subtracted.w = -np.eye(2)
     network = rs.Network(source, target, subtracted, dt=1)
     with pytest.raises(rs.RatesimError, match="Dale"):
