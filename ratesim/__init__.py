@@ -9,6 +9,7 @@ from ratesim.description.population import Population, Subgroup
 from ratesim.description.synapses import Synapses
 from ratesim.errors import DivergenceError, RatesimError
 from ratesim.network import Network, load
+from ratesim.running.libraries import load_libraries
 from ratesim.running.recording_file import open_recording, save_recording
 from ratesim.sweeping.sweep import sweep
 from ratesim.training.loop import train
@@ -35,6 +36,8 @@ __all__ = [
     "sweep",
     "train",
 ]
+
+load_libraries()
 
 
 def __getattr__(name: str) -> Any:

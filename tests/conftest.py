@@ -1,13 +1,29 @@
-import os
+"""Every test starts from the same process state, however the suite was started."""
 
+import os
+import signal
+
+_SETTINGS = ("NUMBA_", "OMP_", "KMP_", "HDF5_", "DASK_", "TQDM_", "TORCHELASTIC_", "PYTHONWARNINGS")
+for name in [name for name in os.environ if name.startswith(_SETTINGS)]:
+    del os.environ[name]
 # Parallel test workers already fill the cores. Tests of threading choose their own thread counts.
 if "PYTEST_XDIST_WORKER" in os.environ:
-    os.environ.setdefault("OMP_NUM_THREADS", "1")
+    os.environ["OMP_NUM_THREADS"] = "1"
 
-import matplotlib
-import pytest
+import matplotlib  # noqa: E402
+import pytest  # noqa: E402
+
+import ratesim  # noqa: E402, F401  (before any library that would write to the environment)
 
 matplotlib.use("Agg")
+
+
+@pytest.fixture(autouse=True)
+def usual_signals():
+    """A shell's background job ignores SIGINT, and so would the processes that a test starts."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGINT, signal.SIGTERM})
 
 
 @pytest.fixture(params=["numpy", "numba", "torch"])

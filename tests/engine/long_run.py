@@ -27,7 +27,6 @@ def run(**options):
 
 
 if __name__ == "__main__":
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # background jobs ignore it
     network().run(0.1, trials=2, record=["P"])
     if len(sys.argv) > 2:  # a disk with this many bytes free
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)

@@ -55,17 +55,26 @@ def test_importing_brings_in_neither_torch_nor_matplotlib():
     assert python(code).strip() == "set()"
 
 
+def test_importing_running_and_saving_leave_the_environment_alone(tmp_path):
+    code = f"""
+import os
+before = dict(os.environ)
+import ratesim as rs, ratesim.analyses, ratesim.data, ratesim.models
+rs.Network(rs.Population(1, "dr/dt = 1", name="P"), dt=1).run(1, to={str(tmp_path / "r.nc")!r})
+print(set(os.environ.items()) ^ set(before.items()))
+"""
+    assert python(code).strip() == "set()"
+
+
 @pytest.mark.parametrize("size", [2, 600])
 def test_ctrl_c_stops_a_compiled_run_promptly(size):
     network = recurrent(size)
     network.run(0.1, record=[])
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     timer = threading.Timer(0.7, signal.raise_signal, [signal.SIGINT])
     threads, started = threading.active_count(), time.monotonic()
     timer.start()
     with pytest.raises(KeyboardInterrupt):
         network.run(1e9, record=[], progress=False)
-    signal.signal(signal.SIGINT, previous)
     timer.join()
     assert time.monotonic() - started < 3
     assert threading.active_count() <= threads + 1  # tqdm's monitor
