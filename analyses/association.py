@@ -1,6 +1,6 @@
 """Association fields: the orientation and strength of interaction maps, zone by zone.
 
-Angles are in degrees, anticlockwise from horizontal as an image is displayed: ``dy`` points down.
+Angles turn anticlockwise as an image is displayed, where ``dy`` points down.
 """
 
 import numpy as np
@@ -8,6 +8,7 @@ import xarray as xr
 from scipy.stats import wilcoxon
 
 from ratesim import RatesimError
+from ratesim.analyses.angles import DEGREES, angles_of, as_orientation
 
 _PLANE = ("dy", "dx")
 
@@ -32,7 +33,7 @@ def association_field(maps: xr.Dataset, *, angles: str = "doubled") -> xr.Datase
         raise RatesimError(f"`angles` is 'doubled' or 'single', not {angles!r}.")
 
     def resultant(modulation: xr.DataArray, multiple: int) -> xr.DataArray:
-        directions = np.exp(1j * multiple * np.radians(maps.channel_orientation))
+        directions = np.exp(1j * multiple * np.radians(angles_of(maps, "channel_orientation")))
         channels = modulation.count("channel")
         return xr.dot(modulation.fillna(0), directions, dim="channel") / channels.where(
             channels > 0
@@ -40,7 +41,7 @@ def association_field(maps: xr.Dataset, *, angles: str = "doubled") -> xr.Datase
 
     def orientation(modulation: xr.DataArray) -> xr.DataArray:
         doubled = xr.apply_ufunc(np.angle, resultant(modulation, 2))
-        return (doubled * 90 / np.pi).assign_attrs(units="degree")
+        return (doubled * 90 / np.pi).assign_attrs(DEGREES)
 
     return xr.Dataset(
         {
@@ -64,7 +65,7 @@ def zones(field: xr.Dataset | xr.DataArray, *, cut: float = 0.625, core: int = 1
         The side-zone is the rest, less the positions within `core` rows and columns of the centre.
     """
     reach = np.maximum(abs(field.dy), abs(field.dx))
-    off_axis = abs(np.sin(np.radians(_bearing(field) - field.centre_orientation)))
+    off_axis = abs(np.sin(np.radians(_bearing(field) - angles_of(field, "centre_orientation"))))
     # The margin keeps a position that lies exactly on the cut from depending on rounding.
     along = off_axis <= cut + 1e-9
     masks = xr.broadcast(along & (reach > 0), ~along & (reach > core), reach == 0)
@@ -95,14 +96,14 @@ def alignment(field: xr.Dataset, *, cut: float = 0.5, core: int = 0) -> xr.Datas
     ``index``
         ``chance / deviation``: 1 for no alignment, and larger for more.
     """
-    axis = field.centre_orientation
+    axis = angles_of(field, "centre_orientation")
     ideal = xr.concat(
         xr.broadcast(axis, 2 * _bearing(field) - axis),
         "geometry",
         coords="minimal",
         compat="override",
     ).assign_coords(geometry=["colinear", "cocircular"])
-    surround = field.shuffled_orientation.where((field.dy != 0) | (field.dx != 0))
+    surround = angles_of(field, "shuffled_orientation").where((field.dy != 0) | (field.dx != 0))
     chance = xr.apply_ufunc(
         _mean_angle_to,
         surround,
@@ -111,7 +112,8 @@ def alignment(field: xr.Dataset, *, cut: float = 0.5, core: int = 0) -> xr.Datas
         output_core_dims=[ideal.dims],
         vectorize=True,
     )
-    deviations = {"deviation": _angle_between(field.orientation, ideal), "chance": chance}
+    deviation = abs(as_orientation(angles_of(field, "orientation") - ideal))
+    deviations = {"deviation": deviation, "chance": chance}
     result = xr.Dataset({name: zone_means(d, cut=cut, core=core) for name, d in deviations.items()})
     result["index"] = result.chance / result.deviation
     return result.sel(zone=["end", "side"])
@@ -120,7 +122,7 @@ def alignment(field: xr.Dataset, *, cut: float = 0.5, core: int = 0) -> xr.Datas
 def axis_profile(values: xr.DataArray) -> xr.DataArray:
     """`values` along each centre's axis, interpolated at each whole ``distance``."""
     distance = xr.DataArray(values.dx.values, coords={"distance": values.dx.values})
-    axis = np.radians(values.centre_orientation)
+    axis = np.radians(angles_of(values, "centre_orientation"))
     across = (1 - abs(values.dx - distance * np.cos(axis))).clip(min=0)
     down = (1 - abs(values.dy + distance * np.sin(axis))).clip(min=0)
     return xr.dot(values, across, down, dim=_PLANE)
@@ -145,15 +147,11 @@ def _bearing(field: xr.Dataset | xr.DataArray) -> xr.DataArray:
     return xr.apply_ufunc(np.arctan2, -field.dy, field.dx) * 180 / np.pi
 
 
-def _angle_between(first: xr.DataArray, second: xr.DataArray) -> xr.DataArray:
-    return abs((first - second + 90) % 180 - 90)
-
-
 def _mean_angle_to(sample: np.ndarray, targets: np.ndarray) -> np.ndarray:
     """The mean angle between a sample of orientations and each target, by interpolation."""
     grid = np.arange(-90, 90)
     sample = sample[np.isfinite(sample)]
     if not sample.size:
         return np.full(targets.shape, np.nan)
-    means = [np.abs((sample - angle + 90) % 180 - 90).mean() for angle in grid]
+    means = [np.abs(as_orientation(sample - angle)).mean() for angle in grid]
     return np.interp(targets, grid, means, period=180)

@@ -9,6 +9,7 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
+from ratesim.analyses.angles import angles_of
 from ratesim.analyses.drawing import BLUE, GREY, axes, plain, require_only
 
 if TYPE_CHECKING:
@@ -67,16 +68,15 @@ def plot_association_field(
         norm = norm or TwoSlopeNorm(1, 0.5, 1.5)
     # The centre is far stronger than its surround, and would use up the scale.
     norm = norm or Normalize(0, float(colour.quantile(0.95)))
-    angle, colour, y, x = (
-        part.values.ravel() for part in xr.broadcast(field.orientation, colour, field.dy, field.dx)
-    )
+    parts = xr.broadcast(angles_of(field, "orientation"), colour, field.dy, field.dx)
+    angle, colour, y, x = (part.values.ravel() for part in parts)
     half = 0.4 * np.stack([np.cos(np.radians(angle)), -np.sin(np.radians(angle))], axis=1)
     middle = np.stack([x, y], axis=1)
     ends = list(np.stack([middle - half, middle + half], axis=1))
     ax.add_collection(LineCollection(ends, colors=GREY, linewidths=5, capstyle="round"))
     bars = LineCollection(ends, array=colour, cmap=cmap, norm=norm, linewidths=4, capstyle="round")
     ax.add_collection(bars)
-    axis = np.radians(float(field.centre_orientation))
+    axis = np.radians(float(angles_of(field, "centre_orientation")))
     ax.axline((0, 0), (np.cos(axis), -np.sin(axis)), color=GREY, ls=":", lw=1, zorder=0)
     reach = x.max() + 0.7
     ax.set(xlim=(-reach, reach), ylim=(reach, -reach), aspect="equal", xlabel="dx", ylabel="dy")

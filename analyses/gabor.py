@@ -6,6 +6,7 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.optimize import least_squares
 
 from ratesim import RatesimError
+from ratesim.analyses.angles import DEGREES, as_orientation
 
 _SPECTRUM_SIZE = 64
 _FITTED = ("orientation", "frequency", "length", "width", "x0", "y0")
@@ -30,6 +31,8 @@ def fit_gabors(
 
     ``orientation``
         Of the stripes, in degrees from -90 to 90, anticlockwise from horizontal as displayed.
+    ``direction``
+        Across the stripes, 90 degrees further: the angle that `ratesim.data.grating` takes.
     ``frequency``, ``length``, ``width``, ``x0``, ``y0``
         Cycles a pixel; the envelope's deviations along and across the stripes; its centre.
     ``r2``
@@ -40,6 +43,8 @@ def fit_gabors(
     ``oriented``
         ``fits.orientation.where(fits.oriented)`` is what `interaction_maps` takes.
     """
+    if isinstance(atoms, xr.DataArray) and {"y", "x"} <= set(atoms.dims):
+        atoms = atoms.transpose(..., "y", "x")
     fields = np.asarray(atoms, dtype=np.float64)
     if fields.ndim == 3:
         fields = fields[:, None]
@@ -57,7 +62,8 @@ def fit_gabors(
         coords={"channel": np.arange(len(fields))},
     )
     fits["oriented"] = (fits.r2 >= min_r2) & (fits.selectivity >= min_selectivity)
-    fits.orientation.attrs["units"] = "degree"
+    fits["direction"] = as_orientation(fits.orientation + 90).assign_attrs(DEGREES)
+    fits.orientation.attrs.update(DEGREES)
     return fits
 
 
@@ -93,7 +99,7 @@ def _fit(field: NDArray[np.float64]) -> list[float]:
     attempts = (least_squares(misfit, s, bounds=bounds, ftol=1e-5, max_nfev=60) for s in starts)
     best = min(attempts, key=lambda attempt: attempt.cost)
     r2 = (1 - 2 * best.cost) * strengths[0] ** 2 / np.sum(strengths**2)
-    return [(np.degrees(best.x[0]) + 90) % 180 - 90, *best.x[1:], r2, abs(mean_direction)]
+    return [as_orientation(np.degrees(best.x[0])), *best.x[1:], r2, abs(mean_direction)]
 
 
 def _spectrum(pattern: NDArray[np.float64]) -> tuple[float, float, complex]:

@@ -9,6 +9,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike, NDArray
 
 from ratesim import RatesimError
+from ratesim.analyses.angles import DEGREES, as_orientation, in_degrees
 
 _UNIT_DIMS = ("channel", "y", "x")
 _MAP_DIMS = ("centre", "channel", "dy", "dx")
@@ -32,7 +33,8 @@ def interaction_maps(
         Non-negative, as (image, channel, y, x), or any number of such batches. A generator is
         read one batch at a time, so memory does not grow with the number of images.
     orientations
-        Of each channel, in degrees anticlockwise from horizontal. NaN leaves a channel out.
+        Of each channel's stripes, anticlockwise from horizontal. They are in degrees, unless they
+        state a unit. NaN leaves a channel out.
     radius
         The map reaches this many positions from its centre.
     peaks
@@ -89,7 +91,7 @@ def interaction_maps(
         coords={
             **_centre_coords(angles, radius),
             "channel": kept,
-            "channel_orientation": ("channel", angles[kept]),
+            "channel_orientation": ("channel", angles[kept], DEGREES),
         },
     )
 
@@ -157,19 +159,19 @@ def _centre_coords(angles: NDArray, radius: int) -> dict:
     offsets = np.arange(-radius, radius + 1)
     return {
         "centre": kept,
-        "centre_orientation": ("centre", angles[kept]),
+        "centre_orientation": ("centre", angles[kept], DEGREES),
         "dy": offsets,
         "dx": offsets,
     }
 
 
 def _checked_orientations(orientations: ArrayLike) -> NDArray[np.float64]:
-    angles = np.asarray(orientations, dtype=np.float64)
+    angles = np.asarray(in_degrees(orientations, "`orientations`"), dtype=np.float64)
     if angles.ndim != 1 or np.isnan(angles).all() or np.isinf(angles).any():
         raise RatesimError(
-            "`orientations` needs one angle in degrees for each channel, and not all of them NaN."
+            "`orientations` needs one angle for each channel, and not all of them NaN."
         )
-    return (angles + 90) % 180 - 90
+    return as_orientation(angles)
 
 
 def _as_images(values: Activity) -> NDArray:

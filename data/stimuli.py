@@ -94,12 +94,14 @@ def grating(
     """A sinusoidal grating on a sheet, static or drifting.
 
     The value is ``baseline + amplitude * cos(2 pi (u / wavelength - frequency t) + phase)``, with
-    ``u = x cos(orientation) + y sin(orientation)`` in units from the centre of the sheet.
+    ``u = x cos(orientation) - y sin(orientation)`` in units from the centre of the sheet. Rows are
+    displayed downwards, so the grating turns anticlockwise.
 
     Parameters
     ----------
     orientation, phase
-        In radians, or as quantities. At orientation 0 the bars are vertical, and drift towards +x.
+        In radians, unless they state a unit. The orientation is the direction across the bars: at
+        0 they are vertical, and drift towards +x.
     frequency, duration, dt
         Give all three for a drifting grating, which is sampled every `dt`.
     """
@@ -113,7 +115,7 @@ def grating(
         for size, dim in zip(shape, dims, strict=True)
     )
     theta = _radians(orientation, "orientation")
-    cycles = (x * np.cos(theta) + y * np.sin(theta)) / spacing
+    cycles = (x * np.cos(theta) - y * np.sin(theta)) / spacing
     drift = [value is not None for value in (frequency, duration, dt)]
     if any(drift) and not all(drift):
         raise RatesimError("A drifting grating needs all of frequency, duration and dt.")

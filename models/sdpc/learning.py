@@ -16,6 +16,7 @@ import ratesim as rs
 from ratesim.models.sdpc.circuit import network
 from ratesim.models.sdpc.inference import MAP_DIMS
 from ratesim.models.sdpc.layers import Layer, unit_norm
+from ratesim.units import magnitude_in, registry
 
 _CHECKPOINT_EVERY = 20
 _PATIENCE = 5  # batches that an atom may stay silent before it is seeded afresh
@@ -55,7 +56,7 @@ def learn(
     crop
         Learn from random squares of this side with faded borders, rather than from whole images.
     turn
-        The angle in radians at the first and the last step, between which it falls
+        The angle (in radians, or a quantity) at the first and the last step, between which it falls
         geometrically: one such pair, or one for each layer.
     feedback, iterations
         The strength of feedback, and the number of FISTA iterations for each batch.
@@ -80,6 +81,7 @@ def learn(
         raise rs.RatesimError(f"A crop of {crop} does not fit images of {pixels.shape[2:]}.")
     if min(steps, batch_size, iterations) < 1:
         raise rs.RatesimError("`steps`, `batch_size` and `iterations` must be at least 1.")
+    turn = magnitude_in(turn, registry.radian, "`turn`")
     if np.shape(turn) not in ((2,), (len(layers), 2)) or not np.all(np.greater(turn, 0)):
         raise rs.RatesimError("`turn` is a pair of positive angles, or one pair for each layer.")
     first_turns, last_turns = np.broadcast_to(turn, (len(layers), 2)).T

@@ -47,7 +47,7 @@ def test_sinusoid():
 def test_grating_has_one_spatial_frequency_at_its_orientation():
     image = grating((20, 20), 4, orientation=np.arctan2(3, 4))
     spectrum = np.abs(np.fft.rfft2(image))
-    assert spectrum[3, 4] == pytest.approx(200)
+    assert spectrum[-3, 4] == pytest.approx(200)  # up the rows
     assert spectrum.sum() == pytest.approx(200)
 
 
