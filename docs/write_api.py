@@ -49,7 +49,7 @@ def entry(name, item):
 
 def reference():
     sections = [INTRODUCTION]
-    for module in (rs, rs.connect, rs.models, rs.models.sdpc, rs.analyses, rs.data):
+    for module in (rs, rs.connect, rs.storage, rs.models, rs.models.sdpc, rs.analyses, rs.data):
         items = {name: getattr(module, name) for name in module.__all__}
         entries = [
             entry(name, item)

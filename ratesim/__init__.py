@@ -3,14 +3,14 @@
 import importlib
 from typing import Any
 
-from ratesim import connect
+from ratesim import connect, storage
 from ratesim.compare import compare_backends
 from ratesim.description.population import Population, Subgroup
 from ratesim.description.synapses import Synapses
 from ratesim.errors import DivergenceError, RatesimError
 from ratesim.network import Network, load
 from ratesim.running.libraries import load_libraries
-from ratesim.running.recording_file import open_recording, save_recording
+from ratesim.storage.recordings import open_recording, save_recording
 from ratesim.sweeping.sweep import sweep
 from ratesim.training.loop import train
 from ratesim.units import Hz, ms, mV, second
@@ -33,6 +33,7 @@ __all__ = [
     "open_recording",
     "save_recording",
     "second",
+    "storage",
     "sweep",
     "train",
 ]

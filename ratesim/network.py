@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Any, Self
 
 import xarray as xr
 
-from ratesim import storage
 from ratesim.backends import check_backend, check_dtype
 from ratesim.description.model import Model
 from ratesim.description.population import Population
@@ -13,7 +12,6 @@ from ratesim.description.synapses import Synapses
 from ratesim.display.latex import as_latex
 from ratesim.display.summary import as_html, as_text, evaluation_order
 from ratesim.errors import RatesimError
-from ratesim.files import PathLike, as_path, reading, write_tree
 from ratesim.plan.build import build_plan
 from ratesim.plan.lowering import lower
 from ratesim.plan.system import Variant
@@ -25,6 +23,9 @@ from ratesim.running.simulation import Simulation
 from ratesim.running.start import take_state
 from ratesim.running.streaming import check_target, run_to_file
 from ratesim.running.variables import recorded_variables
+from ratesim.storage import networks
+from ratesim.storage.files import PathLike, as_path
+from ratesim.storage.netcdf import reading, write_tree
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -268,14 +269,14 @@ class Network(Model):
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write the network, with its weights and lesions, to a netCDF4 file for `ratesim.load`."""
-        write_tree(storage.to_tree(self), path, overwrite)
+        write_tree(networks.to_tree(self), path, overwrite)
 
 
 def load(path: PathLike) -> Network:
     """Read a network that `Network.save` wrote. Nothing in the file is run."""
     with reading(path, "network") as tree:
-        objects, options = storage.from_tree(tree)
+        objects, options = networks.from_tree(tree)
         network = Network(*objects, **options)
-        for name, mask in storage.stored_lesions(tree):
+        for name, mask in networks.stored_lesions(tree):
             network = network.lesion(name, mask)
     return network

@@ -3,8 +3,7 @@
 import base64
 import json
 import os
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from importlib.metadata import version
 from importlib.resources import files
 from pathlib import Path
@@ -14,6 +13,7 @@ import jinja2
 
 from ratesim import RatesimError
 from ratesim.analyses.studies.claims import Claim, claims_as_json, format_value, tally
+from ratesim.storage import atomic
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -67,8 +67,12 @@ class Report:
             )
         return names
 
-    def path(self, name: str) -> Path:
-        """Reserve the file `name`, such as ``"checkpoints/net.nc"``, and return its path."""
+    def path(self, name: str, formerly: str = "") -> Path:
+        """Reserve the file `name`, such as ``"checkpoints/net.nc"``, and return its path.
+
+        If an earlier version left that file under the name `formerly`, it keeps that name.
+        """
+        name = formerly if formerly in self._own else name
         target = self.folder / name
         if name not in self._own and os.path.lexists(target):
             raise RatesimError(
@@ -79,7 +83,7 @@ class Report:
         listing = json.dumps({"study": self.study, "files": sorted(self._own)}, indent=1)
         try:
             target.parent.mkdir(parents=True, exist_ok=True)
-            with replacing(self.folder / MANIFEST) as draft:
+            with atomic(self.folder / MANIFEST) as draft:
                 draft.write_text(listing, encoding="utf-8")
         except OSError as error:
             raise RatesimError(f"Cannot write '{target}': {error.strerror}.") from error
@@ -102,7 +106,7 @@ class Report:
     def figure(self, name: str, figure: "Figure", caption: str, dpi: int = 110) -> Path:
         """Write ``figures/<name>.png``, and embed it in the report."""
         target = self.path(f"figures/{name}.png")
-        with replacing(target) as draft:
+        with atomic(target) as draft:
             figure.savefig(draft, format="png", dpi=dpi, bbox_inches="tight")
         image = base64.b64encode(target.read_bytes()).decode("ascii")
         self._blocks.append({"kind": "figure", "name": name, "image": image, "text": caption})
@@ -111,7 +115,7 @@ class Report:
     def recording(self, name: str, data: Any) -> Path:
         """Write an xarray tree, dataset or array to ``recordings/<name>.nc``."""
         target = self.path(f"recordings/{name}.nc")
-        with replacing(target) as draft:
+        with atomic(target) as draft:
             data.to_netcdf(draft)
         return target
 
@@ -131,20 +135,6 @@ class Report:
             version=version("ratesim"),
         )
         for name, text in (("claims.json", claims_as_json(claims)), ("report.html", page)):
-            with replacing(self.path(name)) as draft:
+            with atomic(self.path(name)) as draft:
                 draft.write_text(text, encoding="utf-8")
         return self.folder / "report.html"
-
-
-@contextmanager
-def replacing(target: Path) -> Iterator[Path]:
-    """Yield a path to write to, which takes the place of `target` only once it is complete.
-
-    An interrupted write then leaves the old file whole, and a reader may keep the old file open.
-    """
-    draft = target.with_name(f".draft-{os.getpid()}-{target.name}")
-    try:
-        yield draft
-        draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)

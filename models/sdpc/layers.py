@@ -102,7 +102,7 @@ def save_layers(
     for number, layer in enumerate(layers, 1):
         fields = vars(layer) | {"atoms": layer.atoms.astype(dtype)}
         arrays |= {f"{name}{number}": value for name, value in fields.items()}
-    with open(path, "wb") as file:
+    with rs.storage.atomic(path) as scratch, scratch.open("wb") as file:
         np.savez_compressed(file, **arrays)
 
 

@@ -1,11 +1,11 @@
 """Local dictionary learning: each atom follows the correlation of its units with their error."""
 
-import hashlib
 import os
 import zipfile
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -16,6 +16,7 @@ import ratesim as rs
 from ratesim.models.sdpc.circuit import network
 from ratesim.models.sdpc.inference import MAP_DIMS
 from ratesim.models.sdpc.layers import Layer, unit_norm
+from ratesim.storage import StopSignals, atomic, fingerprint, format1
 from ratesim.units import magnitude_in, registry
 
 _CHECKPOINT_EVERY = 20
@@ -93,23 +94,20 @@ def learn(
     fade = np.outer(taper, taper)
 
     numbers = range(1, len(layers) + 1)
-    settings = (angles, shape, batch_size, feedback, iterations, seed)
+    given = [pixels, angles, shape, batch_size, feedback, iterations, seed]
+    given += [value for layer in layers for value in vars(layer).values()]
     state = {
-        "fingerprint": _fingerprint(
-            pixels, *settings, *(v for x in layers for v in vars(x).values())
+        "fingerprint": np.array(
+            fingerprint([str(seed), *(np.asarray(v, np.float32) for v in given)])
         ),
         "history": np.empty((0, len(layers), len(_MEASURES))),
     }
     for n, layer in zip(numbers, layers, strict=True):
         state |= {f"atoms{n}": unit_norm(layer.atoms), f"idle{n}": np.zeros(len(layer.atoms))}
     if checkpoint is not None:
-        state = _resume(Path(checkpoint), state)
+        state = _resume(Path(checkpoint), state, given)
 
-    done = len(state["history"])
-    remaining = range(done, steps)
-    for step in tqdm(
-        remaining, "learning", steps, initial=done, disable=None if progress else True
-    ):
+    def take(step: int) -> None:
         rng = np.random.default_rng([seed, step])
         for n in numbers:
             net[f"error{n}_to_layer{n}"].w = state[f"atoms{n}"]
@@ -131,11 +129,19 @@ def learn(
             idle = np.where(silent, state[f"idle{n}"] + 1, 0)
             for atom in np.flatnonzero(idle >= _PATIENCE):
                 atoms[atom] += _strong_patch(error, atoms.shape[2:], rng)
-            state |= {f"atoms{n}": unit_norm(atoms), f"idle{n}": idle % _PATIENCE}
+            state.update({f"atoms{n}": unit_norm(atoms), f"idle{n}": idle % _PATIENCE})
             measures.append([np.mean(error**2), np.mean(activity > 0), silent.mean()])
         state["history"] = np.concatenate([state["history"], [measures]])
-        if checkpoint is not None and ((step + 1) % _CHECKPOINT_EVERY == 0 or step + 1 == steps):
-            _save(Path(checkpoint), state)
+
+    done, hidden = len(state["history"]), None if progress else True
+    with StopSignals(hold=checkpoint is not None) as signals:
+        for step in tqdm(range(done, steps), "learning", steps, initial=done, disable=hidden):
+            take(step)
+            is_stopping, is_due = bool(signals.waiting), (step + 1) % _CHECKPOINT_EVERY == 0
+            if checkpoint is not None and (is_stopping or is_due or step + 1 == steps):
+                _save(Path(checkpoint), state)
+            if is_stopping:
+                signals.deliver()
 
     history = xr.Dataset(
         {name: (("step", "layer"), state["history"][..., i]) for i, name in enumerate(_MEASURES)},
@@ -169,14 +175,7 @@ def _strong_patch(error: np.ndarray, kernel: Sequence[int], rng: np.random.Gener
     return faded[np.sum(faded**2, axis=(1, 2, 3)).argmax()]
 
 
-def _fingerprint(*values: ArrayLike) -> np.ndarray:
-    digest = hashlib.sha256()
-    for value in values:
-        digest.update(np.ascontiguousarray(value, dtype=np.float32).data)
-    return np.array(digest.hexdigest())
-
-
-def _resume(path: Path, fresh: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+def _resume(path: Path, fresh: dict[str, np.ndarray], given: list[Any]) -> dict[str, np.ndarray]:
     if not path.exists():
         # Find out now, not after the first steps, whether the file can be written.
         _save(path, fresh)
@@ -184,7 +183,8 @@ def _resume(path: Path, fresh: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     advice = "Name another file, or delete this one to start again."
     try:
         with path.open("rb") as file, np.load(file) as saved:
-            if saved["fingerprint"] != fresh["fingerprint"]:
+            found = saved["fingerprint"]
+            if found != fresh["fingerprint"] and found != format1.digest(*given, dtype=np.float32):
                 raise rs.RatesimError(
                     f"The checkpoint '{path}' comes from other images, layers or settings. {advice}"
                 )
@@ -195,7 +195,5 @@ def _resume(path: Path, fresh: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
 
 def _save(path: Path, state: dict[str, np.ndarray]) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".draft-{path.name}")
-    with draft.open("wb") as file:
+    with atomic(path) as scratch, scratch.open("wb") as file:
         np.savez(file, allow_pickle=False, **state)
-    draft.replace(path)

@@ -12,12 +12,12 @@ from ratesim.description.model import Model
 from ratesim.description.synapses import Synapses
 from ratesim.equations.parser import Kind
 from ratesim.errors import RatesimError
-from ratesim.files import check_format
 from ratesim.plan.lowering import lower
 from ratesim.plan.system import Variant
 from ratesim.running.batch import Batch
 from ratesim.running.inputs import Signal
 from ratesim.running.variables import Variable, find_variable
+from ratesim.storage.netcdf import check_format
 from ratesim.units import conversion, magnitude_in, parse_unit, with_unit
 from ratesim.wiring import Sparse
 

@@ -1,13 +1,7 @@
 """Run with the recording going to a file, in flat memory and with checkpoints."""
 
-import hashlib
-import json
-import signal
-import threading
 import time
-from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -15,16 +9,17 @@ import numpy as np
 import xarray as xr
 
 from ratesim.errors import DivergenceError, RatesimError
-from ratesim.files import check_writable
 from ratesim.plan.program import Slot
-from ratesim.running import recording_file
 from ratesim.running.in_memory import bytes_per_sample
-from ratesim.running.journal import exclusive, recover
 from ratesim.running.recording import Labeller
-from ratesim.running.recording_file import GrowingFile, open_recording
 from ratesim.running.simulation import CHUNK_BYTES, Simulation
 from ratesim.running.start import Start
-from ratesim.storage import fingerprint
+from ratesim.storage import StopSignals, recordings
+from ratesim.storage.files import check_writable
+from ratesim.storage.journal import recover
+from ratesim.storage.locks import exclusive
+from ratesim.storage.recordings import GrowingFile, open_recording
+from ratesim.storage.store import Store
 
 
 def check_target(path: Path, overwrite: bool, resume: bool, checkpoint_seconds: Any) -> None:
@@ -63,29 +58,6 @@ def run_to_file(
     return open_recording(path)
 
 
-@contextmanager
-def _deferred_interrupt() -> Iterator[list[bool]]:
-    """Note a first Ctrl-C, so that the chunk can be finished and saved. A second acts at once."""
-    asked: list[bool] = []
-
-    def note(number: int, frame: Any) -> None:
-        if asked:
-            raise KeyboardInterrupt
-        asked.append(True)
-
-    is_ours = threading.current_thread() is threading.main_thread()
-    is_ours = is_ours and signal.getsignal(signal.SIGINT) is signal.default_int_handler
-    if is_ours:
-        signal.signal(signal.SIGINT, note)
-    try:
-        yield asked
-    finally:
-        if is_ours:
-            signal.signal(signal.SIGINT, signal.default_int_handler)
-    if asked:
-        raise KeyboardInterrupt
-
-
 class _Stream:
     """Samples gather in a buffer that is a whole number of the file's chunks long."""
 
@@ -94,13 +66,14 @@ class _Stream:
     ) -> None:
         self._simulation, self._labeller, self._job = simulation, labeller, simulation.job
         self._path, self._overwrite = path, overwrite
-        self._identity = _identity(simulation, labeller.backend)
+        lags = [history.depth for history in self._job.plan.histories]
+        self._store = Store(path, "run", _aspects(simulation, labeller.backend), lags)
         self._file: GrowingFile | None = None
         self._exists = False
         self._samples = simulation.sampled_steps(self._job.steps.start, self._job.steps.stop)
         sizes = bytes_per_sample(self._job, constants=True)
         room = max(1, min(len(self._samples), CHUNK_BYTES // (8 + sum(sizes.values()))))
-        self._chunk = recording_file.samples_per_chunk(max(sizes.values(), default=8), room)
+        self._chunk = recordings.samples_per_chunk(max(sizes.values(), default=8), room)
         self._length = room - room % self._chunk
         self._buffers, self._spare = (simulation.buffers(self._length) for _ in range(2))
         self._writer = ThreadPoolExecutor(1)
@@ -109,8 +82,11 @@ class _Stream:
 
     def resume(self) -> None:
         with open_recording(self._path) as recording:
-            found = json.loads(recording.attrs.get("run", "{}"))
-            if changed := [key for key, value in self._identity.items() if found.get(key) != value]:
+            if "run" not in recording.attrs:
+                raise RatesimError(
+                    f"'{self._path}' was not streamed by a run, so none can resume it."
+                )
+            if changed := self._store.changes(recording):
                 raise RatesimError(
                     f"'{self._path}' was recorded with another {', '.join(changed)}, so this call "
                     "cannot resume it. Repeat the original call, or choose another path."
@@ -126,7 +102,7 @@ class _Stream:
         simulation, steps = self._simulation, self._job.steps
         started = saved_at = time.monotonic()
         try:
-            with _deferred_interrupt() as interrupted:
+            with StopSignals() as signals:
                 for count in simulation.chunks(progress, 0, self._steps_that_fit):
                     try:
                         out = {
@@ -138,20 +114,17 @@ class _Stream:
                         self._commit(complete=False, durable=True)
                         raise
                     now, complete = time.monotonic(), simulation.step == steps.stop
-                    if (
-                        complete
-                        or interrupted
-                        or not self._exists
-                        or now - saved_at >= checkpoint_seconds
-                    ):
+                    is_stopping = bool(signals.waiting)
+                    is_due = not self._exists or now - saved_at >= checkpoint_seconds
+                    if complete or is_stopping or is_due:
                         # Waiting for the disk is not worth it for a few seconds of work.
                         self._commit(complete, durable=now - started > 5)
                         saved_at = time.monotonic()
                     elif self._taken() % self._length == 0:
                         self._append()
                         self._buffers, self._spare = self._spare, self._buffers
-                    if interrupted:
-                        break
+                    if is_stopping:
+                        signals.deliver()
         finally:
             self._writer.shutdown()
             if self._file:
@@ -203,27 +176,23 @@ class _Stream:
             file.commit(final, step, complete, durable)
             return
         recording = self._recording()
-        recording.attrs |= {"complete": int(complete), "run": json.dumps(self._identity)}
-        recording_file.create(recording, self._path, self._overwrite, self._chunk)
+        recording.attrs |= self._store.attrs("recording") | {"complete": int(complete)}
+        recordings.create(recording, self._path, self._overwrite, self._chunk)
         self._written, self._exists = self._taken(), True
 
 
-def _identity(simulation: Simulation, backend: str) -> dict[str, Any]:
+def _aspects(simulation: Simulation, backend: str) -> dict[str, Any]:
     """What a call must repeat to resume a file. Only the duration may grow."""
-    job, inputs = simulation.job, hashlib.sha256(repr(simulation.job.batch.sizes).encode())
-    for name, given in sorted(job.signals.items()):
-        inputs.update(repr((name, given.dims, given.data.shape)).encode())
-        for array in (*given.data, np.zeros(0) if given.starts is None else given.starts):
-            inputs.update(np.ascontiguousarray(array).data)
-    inputs.update(repr([label.values.tolist() for label in job.batch.coords.values()]).encode())
+    job, batch = simulation.job, simulation.job.batch
     return {
-        "network": fingerprint(job.model, hashlib.sha256()).hexdigest(),
-        "inputs": inputs.hexdigest(),
+        "network": job.model,
+        "inputs": [(name, s.dims, s.data, s.starts) for name, s in sorted(job.signals.items())],
+        "batch": (batch.sizes, batch.coords, batch.trial_numbers()),
         "record": sorted(variable.key for variable in job.recorded),
         "every": simulation.every,
         "start": job.steps.start,
         "seed": job.seed,
-        "plastic": job.plastic,
+        "plastic": bool(job.plastic),
         "dtype": job.dtype.name,
         "backend": backend,
     }

@@ -21,10 +21,8 @@ from ratesim.running.job import Job, lesion_signals, unit_dims
 from ratesim.running.start import Start, declared_states
 from ratesim.running.variables import find_variable, recorded_variables
 from ratesim.sweeping.grid import Grid
-from ratesim.sweeping.identity import identify
 from ratesim.sweeping.points import Block, Reduce
 from ratesim.sweeping.table import Results, Table
-from ratesim.version import FORMAT_VERSION
 
 
 def _seed_labels(seeds: Any) -> xr.DataArray:
@@ -116,16 +114,14 @@ class Experiment:
         lesion_signals(network, batch, steps)
         return signals
 
-    def identity(self) -> dict[str, str]:
-        """A hash of each thing that the result depends on. The backend changes only rounding."""
+    def aspects(self) -> dict[str, Any]:
+        """Each thing that the result depends on. The backend changes only rounding."""
         options = self._options
-        labels = [(name, c.dims, c.values.tolist()) for name, c in self.grid.coords.items()]
-        aspects = {
-            "format": FORMAT_VERSION,
+        return {
             "network": (self.network, self._build),
             "duration": self._count,
             "inputs": [(k, s.dims, s.data, s.starts) for k, s in sorted(self._signals.items())],
-            "points": (self.grid.sizes, labels, self._single_trial),
+            "points": (self.grid.sizes, self.grid.coords, self._single_trial),
             "seed": (self._seed, self._has_seeds),
             "start": self._start,
             "record": (sorted(options["record"]), self._interval),
@@ -133,20 +129,21 @@ class Experiment:
             "plastic": bool(options["plastic"]),
             "reduce": self.reduce,
         }
-        return {name: identify(value)[:32] for name, value in aspects.items()}
 
-    def bytes_per_point(self) -> int:
-        """The size of one point's recording. Whatever `run` would refuse is refused here."""
+    def first_job(self) -> Job:
+        """The job of one point. Whatever `run` would refuse is refused here."""
         network, arguments = self._arguments(next(self.grid.blocks(range(1), 1))[1])
-        dtype, recorded = self._options["dtype"], self._options["record"]
-        job = Job(
-            network, self._count, dtype, plastic=self._options["plastic"],
-            recorded=recorded_variables(network, recorded), **arguments,
+        return Job(
+            network, self._count, self._options["dtype"], plastic=self._options["plastic"],
+            recorded=recorded_variables(network, self._options["record"]), **arguments,
         )  # fmt: skip
+
+    def bytes_per_point(self, job: Job) -> int:
+        """The size of one point's recording. A constant takes memory only once it is gathered."""
         varies = [v for v in job.final if not v.wiring or job.slot(v) in job.plan.varying]
-        final = job.batch.size * sum(prod(v.stored_shape) for v in varies) * dtype.itemsize
+        final = job.batch.size * sum(prod(v.stored_shape) for v in varies) * job.dtype.itemsize
         samples = self._count // self._interval + 1
-        return final + samples * sum(bytes_per_sample(job, constants=True).values())
+        return final + samples * sum(bytes_per_sample(job, self.reduce is None).values())
 
     def run(self, points: range) -> Results:
         grid, table = self.grid, Table(self.grid, points)

@@ -9,13 +9,14 @@ from typing import Any
 import xarray as xr
 
 from ratesim.errors import RatesimError
-from ratesim.files import PathLike
 from ratesim.network import Network
 from ratesim.running.free_memory import available_memory
 from ratesim.running.simulation import progress_bar
+from ratesim.storage import StopSignals
+from ratesim.storage.files import PathLike
 from ratesim.sweeping.experiment import Experiment
 from ratesim.sweeping.grid import parts_left
-from ratesim.sweeping.store import Store
+from ratesim.sweeping.store import SweepStore
 from ratesim.sweeping.table import Results, Table, labelled
 
 PART_BYTES = 128 << 20  # of recording
@@ -74,7 +75,7 @@ def sweep(
     to, overwrite
         A netCDF4 file for the result. Until it is whole, finished parts are kept in a folder beside
         it, and the same call does only the rest. Anything else there is replaced only if
-        `overwrite` is true, which always starts afresh.
+        `overwrite` is true, which starts afresh unless that very call was interrupted.
 
     Returns
     -------
@@ -98,10 +99,12 @@ def sweep(
         trials=trials, seed=seed, seeds=seeds, reduce=reduce, together=whole, vectorized=vectorized,
     )  # fmt: skip
     grid, cores = experiment.grid, count_cores(client, workers)
-    point_bytes = experiment.bytes_per_point()
+    job = experiment.first_job()
+    point_bytes, lags = experiment.bytes_per_point(job), [h.depth for h in job.plan.histories]
+    del job
     store = None
     if to is not None:
-        store = Store(to, experiment.identity(), "sweep" if reduce else "recording", overwrite)
+        store = SweepStore(to, experiment.aspects(), lags, overwrite)
         if finished := store.finished():
             return _in_form(*finished)
     if reduce is None:
@@ -119,11 +122,13 @@ def sweep(
 
             def receive(results: Results) -> None:
                 if store:
-                    store.keep(results)
+                    with StopSignals():
+                        store.keep(results)
                 table.add(results)
                 bar.update(len(results.points))
 
-            compute(experiment, parts, client, cores, receive)
+            with StopSignals(hold=False):  # so that SIGTERM calls the workers off too
+                compute(experiment, parts, client, cores, receive)
     results = table.results()
     form, tree = results.form or "DataArray", labelled(results, grid, reduce is not None)
     if store:

@@ -1,6 +1,5 @@
 """The state of a training in one netCDF4 file: parameters, optimiser, history and position."""
 
-import hashlib
 import json
 from collections.abc import Mapping
 from typing import Any
@@ -12,8 +11,9 @@ from torch import Tensor
 
 from ratesim.description.model import Model
 from ratesim.errors import RatesimError
-from ratesim.files import PathLike, as_path, check_writable, format_attrs, reading, write_tree
-from ratesim.storage import fingerprint
+from ratesim.storage.files import PathLike
+from ratesim.storage.netcdf import reading, write_tree
+from ratesim.storage.store import Store
 from ratesim.training.history import History
 from ratesim.training.position import EpochMark, NotRepeatable, Position
 from ratesim.training.randomness import to_json
@@ -34,7 +34,7 @@ def _tensors(node: xr.DataTree) -> dict[str, Tensor]:
     return {str(key): torch.tensor(array.values) for key, array in node.data_vars.items()}
 
 
-class Checkpoint:
+class Checkpoint(Store):
     """`factors` are the schedule's, for each epoch."""
 
     def __init__(
@@ -45,15 +45,11 @@ class Checkpoint:
         settings: Mapping[str, Any],
         factors: list[float],
     ) -> None:
-        self.path, self._stepper, self._factors = as_path(path), stepper, factors
+        self._stepper, self._factors = stepper, factors
         self._parameters = dict(stepper.module.named_parameters())
-        check_writable(self.path, overwrite=True)
-        self._settings = {
-            **settings,
-            "network": fingerprint(network, hashlib.sha256()).hexdigest(),
-            "optimizer": type(stepper.optimizer).__name__,
-            "dtype": str(next(iter(self._parameters.values())).dtype),
-        }
+        dtype, optimizer = next(iter(self._parameters.values())).dtype, type(stepper.optimizer)
+        structure = {"network": network, "optimizer": optimizer.__name__, "dtype": str(dtype)}
+        super().__init__(path, "settings", {**settings, **structure})
         self._options = [
             {key: str(value) for key, value in group.items() if key not in _IMPLEMENTATION}
             for group in stepper.optimizer.param_groups
@@ -62,8 +58,7 @@ class Checkpoint:
     def save(self, history: History, position: Position) -> None:
         if self._stepper.processes.rank:
             return
-        attrs = format_attrs("checkpoint") | {
-            "settings": json.dumps(self._settings),
+        attrs = self.attrs("checkpoint") | {
             "optimizer_options": json.dumps(self._options),
             "complete": int(history.epoch == len(self._factors)),
         }
@@ -91,7 +86,7 @@ class Checkpoint:
         if not self.path.exists():
             return History(), Position()
         with reading(self.path, "checkpoint") as tree:
-            changed = self._changes(tree)
+            changed = self.changes(tree)
             if structural := [name for name in changed if name in _STRUCTURE]:
                 raise RatesimError(
                     f"'{self.path}' belongs to a training with another {' and '.join(structural)}. "
@@ -107,6 +102,7 @@ class Checkpoint:
                     f"'{self.path}' has already trained for longer than epochs="
                     f"{len(self._factors)}. Raise epochs, or give another checkpoint path."
                 )
+            self.take_up(tree)
             self._restore_parameters(tree)
             if (node := tree.children.get("position")) is None:
                 return history, Position()
@@ -114,9 +110,8 @@ class Checkpoint:
             marks = [EpochMark(**mark) for mark in json.loads(node.attrs["marks"])]
             return history, Position(marks, json.loads(node.attrs["now"]), _tensors(node))
 
-    def _changes(self, tree: xr.DataTree) -> list[str]:
-        found, own = json.loads(tree.attrs["settings"]), self._settings
-        changed = [key for key in found | own if found.get(key) != own.get(key)]
+    def changes(self, tree: xr.DataTree) -> list[str]:
+        changed = super().changes(tree)
         groups = zip(
             json.loads(tree.attrs.get("optimizer_options", "[]")), self._options, strict=False
         )

@@ -8,12 +8,12 @@ from typing import Any
 
 from ratesim.errors import RatesimError
 from ratesim.running.simulation import progress_bar
+from ratesim.storage import StopSignals
 from ratesim.training.batches import TrainingBatch
 from ratesim.training.checkpoints import Checkpoint
 from ratesim.training.history import History
 from ratesim.training.position import NotRepeatable, Position
 from ratesim.training.randomness import Randomness, to_json
-from ratesim.training.signals import Signals
 from ratesim.training.stepper import Stepper
 
 
@@ -31,7 +31,7 @@ class Training:
         self._stepper, self._batches, self._steps = stepper, batches, steps
         self._validate, self._store, self._interval = validate, store, save_interval
         self._randomness = Randomness(stepper.device, batches, loss, validate)
-        self._history, self._position, self._signals = History(), Position(), Signals()
+        self._history, self._position = History(), Position()
         self._saved_at, self._can_save = time.monotonic(), False
 
     def run(self, factors: Sequence[float], exact: bool, progress: bool) -> History:
@@ -44,7 +44,7 @@ class Training:
             self._train(factors, None, progress)
             return self._history
         rest = self._resume(self._store, exact)
-        with self._signals:
+        with StopSignals(hold=False):
             try:
                 self._train(factors, rest, progress)
                 self._save()
@@ -113,7 +113,7 @@ class Training:
         if self._store is None:
             yield
             return
-        with self._signals.held():
+        with StopSignals():
             self._can_save = False
             yield
             self._position.now = self._randomness.read()
@@ -122,7 +122,7 @@ class Training:
             self._save()
 
     def _save(self) -> None:
-        with self._signals.held():
+        with StopSignals():
             if self._store and self._can_save:
                 self._can_save = False
                 self._store.save(self._history, self._position)

@@ -9,8 +9,8 @@ import xarray as xr
 
 from ratesim.description.model import check_seed
 from ratesim.errors import RatesimError
-from ratesim.files import PathLike
 from ratesim.network import Network
+from ratesim.storage.files import PathLike
 
 if TYPE_CHECKING:
     from ratesim.training.module import NetworkModule

@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import torch
 
-from ratesim.closures import captured, globals_read, methods, with_members
+from ratesim.storage.closures import captured, globals_read, methods, with_members
 
 States: TypeAlias = dict[str, list[Any]]  # by kind of generator, in the order they were found
 

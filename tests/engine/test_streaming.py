@@ -12,7 +12,8 @@ from engine.random_networks import random_network
 from support import assert_trees_close, recurrent
 
 import ratesim as rs
-from ratesim.running import in_memory, journal, streaming
+from ratesim.running import in_memory, streaming
+from ratesim.storage import journal, locks
 
 
 @pytest.fixture(scope="module")
@@ -112,7 +113,7 @@ def test_only_the_same_call_resumes_and_it_may_go_further(tmp_path):
 
 def test_two_runs_cannot_write_one_file(tmp_path):
     with (
-        journal.exclusive(tmp_path / "run.nc"),
+        locks.exclusive(tmp_path / "run.nc"),
         pytest.raises(rs.RatesimError, match="Another run"),
     ):
         recurrent().run(1, to=tmp_path / "run.nc")

@@ -20,7 +20,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import ratesim as rs
 from ratesim.backends import available_threads
-from ratesim.sweeping import store
+from ratesim.storage import store
 from ratesim.sweeping.experiment import Experiment
 from ratesim.sweeping.grid import Grid, parts_left
 

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from ratesim.sweeping.identity import identify
+from ratesim.storage import fingerprint
 
 SOURCE = """
 import functools, numpy as np, xarray as xr
@@ -41,7 +41,7 @@ reduce = functools.partial(summary, how=np.mean)
 def identity_of(source):
     namespace = {"__name__": "__main__"}
     exec(source, namespace)
-    return identify(namespace["reduce"])
+    return fingerprint(namespace["reduce"])
 
 
 @pytest.mark.parametrize(
@@ -68,7 +68,7 @@ def test_whatever_it_reads_counts(old, new):
 
 def test_its_place_and_its_process_do_not():
     script = f"# moved down\nunrelated = 1\n{SOURCE}\nCELLS.r, depth(2), WEIGHTS.sel(unit=1)\n"
-    script += "from ratesim.sweeping.identity import identify\nprint(identify(reduce))"
+    script += "from ratesim.storage import fingerprint\nprint(fingerprint(reduce))"
     env = os.environ | {"PYTHONHASHSEED": "1"}
     printed = subprocess.check_output([sys.executable, "-c", script], env=env, text=True)
     assert printed.strip() == identity_of(SOURCE)

@@ -157,5 +157,5 @@ def test_interrupted_and_parallel_training_end_like_a_plain_one(thumbnails, tmp_
 def test_other_data_or_settings_never_resume_a_training(digits):
     train, test = digits
     recipe = Recipe(False, 1e-3, None)
-    keys = [recipe.key(train), recipe.key(test), Recipe(False, 1e-3, None, epochs=5).key(train)]
-    assert len(set(keys)) == 3
+    keys = [recipe.keys(train), recipe.keys(test), Recipe(False, 1e-3, None, epochs=5).keys(train)]
+    assert len({key for pair in keys for key in pair}) == 6

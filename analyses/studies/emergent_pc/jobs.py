@@ -9,6 +9,7 @@ import ratesim as rs
 from ratesim.data import LabelledImages, load_mnist, mnist_sample
 from ratesim.data.mnist_cut import cut_sample
 from ratesim.models import bathtub, prednet
+from ratesim.storage import fingerprint
 
 LENGTH = 9
 BATCH_SIZE = 32
@@ -56,11 +57,12 @@ class Recipe:
             return load_mnist(self.folder)
         return mnist_sample() if self.folder is None else cut_sample(self.folder)
 
-    def key(self, train: LabelledImages) -> str:
-        """A name that changes with the recipe and the data, so that no run resumes another."""
-        settings = repr(replace(self, folder=None)).encode()
-        digest = zlib.crc32(train.images.data, zlib.crc32(train.labels.data, zlib.crc32(settings)))
-        return f"{'full' if self.full else 'short'}-{digest:08x}"
+    def keys(self, train: LabelledImages) -> tuple[str, str]:
+        """A name that changes with the recipe and the data, and the one that format 1 gave."""
+        recipe, kind = replace(self, folder=None), "full" if self.full else "short"
+        old = zlib.crc32(train.labels.data, zlib.crc32(repr(recipe).encode()))
+        key = fingerprint([repr(recipe), train.images, train.labels])[:10]
+        return f"{kind}-{key}", f"{kind}-{zlib.crc32(train.images.data, old):08x}"
 
     def __str__(self) -> str:
         decay = f" with {self.schedule} decay" if self.schedule else ""

@@ -36,12 +36,15 @@ def train_all(
     keys, pixels = {}, {}
     for recipe in {job.recipe for job in jobs}:
         train, _ = recipe.load()
-        keys[recipe], pixels[recipe] = recipe.key(train), train.images[0].size
+        keys[recipe], pixels[recipe] = recipe.keys(train), train.images[0].size
         del train
     tasks = []
     for job in dict.fromkeys(jobs):
-        stem = f"training/{keys[job.recipe]}/{job.name}"
-        tasks.append(Task(job, report.path(f"{stem}.npz"), report.path(f"{stem}.resume"), device))
+        result, checkpoint = (
+            report.path(*(f"training/{key}/{job.name}.{suffix}" for key in keys[job.recipe]))
+            for suffix in ("npz", "resume")
+        )
+        tasks.append(Task(job, result, checkpoint, device))
 
     waiting = []
     for task in tasks:

@@ -10,7 +10,7 @@ import numpy as np
 
 import ratesim as rs
 from ratesim.analyses.studies.emergent_pc.jobs import MODELS, untrained
-from ratesim.analyses.studies.report import replacing
+from ratesim.storage import atomic
 
 
 class Trained(NamedTuple):
@@ -26,7 +26,7 @@ def save_trained(path: Path, trained: Trained) -> None:
     arrays: dict[str, Any] = {
         name: np.asarray(synapses.w, np.float32) for name, synapses in trained.net.synapses.items()
     }
-    with replacing(path) as draft:
+    with atomic(path) as scratch, scratch.open("wb") as draft:
         np.savez_compressed(
             draft, train_loss=trained.train_loss, test_loss=trained.test_loss, **arrays
         )

@@ -7,8 +7,8 @@ import numpy as np
 import xarray as xr
 
 from ratesim import RatesimError
-from ratesim.analyses.studies.report import Report, replacing
-from ratesim.analyses.studies.sdpc.resuming import key_of
+from ratesim.analyses.studies.report import Report
+from ratesim.analyses.studies.sdpc.resuming import checkpoint_path
 from ratesim.models import sdpc
 
 GAIN = 1.25
@@ -61,7 +61,6 @@ def train(
     """Learn layer 1 alone and then both layers, for `steps` batches each, or resume doing so."""
     design = ARCHITECTURES[name]
     first, second = design.untrained(images.shape[1], seed)
-    stem = f"checkpoints/{name}-{key_of(images, steps, seed)}"
     (first,), alone = sdpc.learn(
         [first],
         images,
@@ -69,7 +68,7 @@ def train(
         crop=design.crops[0],
         turn=(0.2, 0.01),
         seed=2 * seed,
-        checkpoint=report.path(f"{stem}-layer1.npz"),
+        checkpoint=checkpoint_path(report, name + "-{}-layer1.npz", images, steps, seed),
     )
     layers, together = sdpc.learn(
         [first, second],
@@ -79,11 +78,10 @@ def train(
         batch_size=12,
         turn=[(0.02, 0.005), (0.2, 0.03)],
         seed=2 * seed + 1,
-        checkpoint=report.path(f"{stem}-both.npz"),
+        checkpoint=checkpoint_path(report, name + "-{}-both.npz", images, steps, seed),
     )
     # The study goes on from the file, so that its results are those of what can be shipped.
     path = report.path(f"dictionaries/{name}.npz")
-    with replacing(path) as draft:
-        sdpc.save_layers(draft, layers, dtype="float16")
+    sdpc.save_layers(path, layers, dtype="float16")
     together = together.assign_coords(step=together.step + steps)
     return sdpc.load_layers(path), xr.concat([alone, together], "step", join="outer")

@@ -9,7 +9,7 @@ import ratesim as rs
 from ratesim import analyses
 from ratesim.analyses.labelled import stack
 from ratesim.analyses.studies.report import Report
-from ratesim.analyses.studies.sdpc.resuming import accumulate, key_of
+from ratesim.analyses.studies.sdpc.resuming import accumulate, checkpoint_path
 from ratesim.data import has_black_bars, preprocess
 from ratesim.models import sdpc
 
@@ -68,8 +68,8 @@ def measure_maps(
         maps = analyses.merge_maps(part[MAP_VARIABLES] for part in pair)
         return maps.assign(_join(*(part.drop_vars(MAP_VARIABLES) for part in pair)))
 
-    key = key_of(*(layer.atoms for layer in layers), raw, tol, rechecked)
-    path = report.path(f"checkpoints/maps-{key}.nc")
+    atoms = [layer.atoms for layer in layers]
+    path = checkpoint_path(report, "maps-{}.nc", *atoms, raw, tol, rechecked)
     return accumulate(path, len(raw), _BATCH_SIZE, measure, merge)
 
 
@@ -103,8 +103,8 @@ def measure_denoising(
         part = xr.Dataset(scores | {n: e.isel(trial=0, drop=True) for n, e in examples.items()})
         return part.drop_vars("trial", errors="ignore").rename(trial="image")
 
-    key = key_of(*(layer.atoms for layer in layers), raw, tol)
-    path = report.path(f"checkpoints/denoising-{name}-{key}.nc")
+    atoms = [layer.atoms for layer in layers]
+    path = checkpoint_path(report, f"denoising-{name}-{{}}.nc", *atoms, raw, tol)
     return accumulate(path, len(raw), _NOISY_BATCH_SIZE, measure, _join)
 
 

@@ -1,25 +1,21 @@
 """Measurements that go batch by batch, and survive an interruption."""
 
-import hashlib
 from collections.abc import Callable
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import xarray as xr
 from tqdm.auto import tqdm
 
 from ratesim import RatesimError
-from ratesim.analyses.studies.report import replacing
+from ratesim.analyses.studies.report import Report
+from ratesim.storage import atomic, fingerprint, format1
 
 
-def key_of(*values: Any) -> str:
-    """A short name that changes with any of the numbers, so that no run resumes another."""
-    digest = hashlib.sha256(version("ratesim").encode())
-    for value in values:
-        digest.update(np.ascontiguousarray(value).data)
-    return digest.hexdigest()[:10]
+def checkpoint_path(report: Report, name: str, *values: Any) -> Path:
+    """`name`'s ``{}`` gets a key that changes with any of the values, so no run resumes another."""
+    keys = fingerprint(values), format1.digest("0.1.0", *values)
+    return report.path(*(f"checkpoints/{name.format(key[:10])}" for key in keys))
 
 
 def accumulate(
@@ -43,7 +39,7 @@ def accumulate(
             last = min(first + batch_size, count)
             part = measure(slice(first, last))
             total = (merge(total, part) if first else part).assign_attrs(done=last)
-            with replacing(checkpoint) as draft:
+            with atomic(checkpoint) as draft:
                 total.to_netcdf(draft)
             bar.update(last - first)
     return total

@@ -11,7 +11,6 @@ import pickle
 import sys
 import tempfile
 import threading
-import uuid
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -22,6 +21,7 @@ import numpy as np
 import platformdirs
 
 from ratesim.backends.compiled.vectors import PANEL
+from ratesim.storage import atomic
 
 _lock = threading.RLock()
 
@@ -65,7 +65,9 @@ def compile_source(source: str) -> Any:
         if name not in sys.modules:
             path = cache_folder() / f"{name}.py"
             if not path.exists() or path.read_bytes() != source.encode():
-                _write(path, source)
+                with atomic(path, durable=False) as scratch:  # other processes may want it too
+                    scratch.write_bytes(source.encode())
+                    os.utime(scratch, (1e9, 1e9))  # numba drops its cache when this time changes
             try:
                 _import(name, path)
             except (pickle.UnpicklingError, EOFError):  # numba's own files, cut short by a crash
@@ -78,14 +80,6 @@ def compile_source(source: str) -> Any:
 def operator_address(operator: Callable[..., None], dtype: np.dtype) -> int:
     source = _OPERATOR.format(dtype=dtype.name, module=operator.__module__, name=operator.__name__)
     return compile_source(source).address
-
-
-def _write(path: Path, source: str) -> None:
-    """Atomically, since other processes may want the same file at the same moment."""
-    scratch = path.with_suffix(f".{uuid.uuid4().hex}.tmp")
-    scratch.write_bytes(source.encode())
-    os.utime(scratch, (1e9, 1e9))  # numba drops its cache when this time changes
-    scratch.replace(path)
 
 
 def _import(name: str, path: Path) -> None:

@@ -13,7 +13,7 @@ from ratesim.description.component import Bounds, Component
 from ratesim.description.model import Model
 from ratesim.description.population import Population
 from ratesim.description.synapses import Synapses
-from ratesim.files import format_attrs
+from ratesim.storage.netcdf import format_attrs
 from ratesim.units import ONE, Unit, parse_unit, split_unit, unit_label, with_unit
 from ratesim.version import __version__
 from ratesim.wiring import Convolution
@@ -42,21 +42,6 @@ def to_tree(model: Model) -> xr.DataTree:
         for position, mask in enumerate(model.lesions.get(name, ())):
             nodes[f"{name}/lesion {position}"] = mask.to_dataset(name="lesion mask")
     return xr.DataTree.from_dict(nodes)
-
-
-def fingerprint(model: Model, digest: Any) -> Any:
-    """Feed a hashlib object everything that decides how the model behaves."""
-    for path, node in to_tree(model).subtree_with_keys:
-        attrs = {k: v for k, v in node.attrs.items() if not str(k).endswith("_version")}
-        digest.update(json.dumps([path, attrs], sort_keys=True).encode())
-        for name in sorted(node.variables, key=str):
-            values = node.variables[name].values
-            if values.dtype.kind not in "fiub":
-                digest.update(f"{name} {values.tolist()}".encode())
-            elif values.any():  # reading an unset variable stores its zeros
-                digest.update(f"{name} {values.shape}".encode())
-                digest.update(np.ascontiguousarray(values))
-    return digest
 
 
 def _pack(label: str, value: Any, unit: Unit = ONE) -> dict[str, xr.Variable]:

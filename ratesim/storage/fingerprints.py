@@ -5,7 +5,8 @@ notebook does not make it another function.
 """
 
 import hashlib
-from collections.abc import Iterator, Mapping, Set
+import json
+from collections.abc import Callable, Iterator, Mapping, Set
 from pathlib import PurePath
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
@@ -14,41 +15,67 @@ import numpy as np
 import pint
 import xarray as xr
 
-from ratesim.closures import captured, is_installed, methods
 from ratesim.description.model import Model
 from ratesim.description.population import Population
 from ratesim.description.synapses import Synapses
-from ratesim.storage import fingerprint
+from ratesim.storage.closures import captured, is_installed, methods
+from ratesim.storage.networks import to_tree
 
 
-def identify(value: Any, enclosing: tuple[int, ...] = ()) -> str:
-    if isinstance(value, Model):
-        return fingerprint(value, hashlib.sha256()).hexdigest()
+def fingerprint(value: Any) -> str:
+    """A hash of a value, network or function that covers its units, dimensions and labels."""
+    return digest_of(value, members)
+
+
+def digest_of(
+    value: Any, split: Callable[[Any], list[Any] | str], enclosing: tuple[int, ...] = ()
+) -> str:
+    """`split` gives what a compound value consists of, or else its finished hash."""
     digest = hashlib.sha256(type(value).__name__.encode())
     if value is None or isinstance(value, str | bytes | int | float | complex | PurePath):
         digest.update(repr(value).encode())
     elif isinstance(value, np.ndarray) and not value.dtype.hasobject:
         digest.update(f"{value.dtype} {value.shape}".encode())
-        digest.update(np.ascontiguousarray(value).reshape(-1).view(np.uint8).data)
+        for piece in value if value.ndim > 1 and not value.flags.c_contiguous else [value]:
+            digest.update(np.ascontiguousarray(piece).reshape(-1).view(np.uint8).data)
     elif id(value) not in enclosing:
-        members = [identify(member, (*enclosing, id(value))) for member in _members(value)]
-        digest.update("".join(sorted(members) if isinstance(value, Set) else members).encode())
+        if isinstance(parts := split(value), str):
+            return parts
+        hashes = [digest_of(part, split, (*enclosing, id(value))) for part in parts]
+        digest.update("".join(sorted(hashes) if isinstance(value, Set) else hashes).encode())
     return digest.hexdigest()
 
 
-def _members(value: Any) -> list[Any]:
+def _described(node: xr.DataTree) -> list[Any]:
+    attrs = {k: v for k, v in node.attrs.items() if not str(k).endswith("_version")}
+    # Reading an unset variable stores its zeros.
+    kept = {
+        str(name): variable
+        for name, variable in node.variables.items()
+        if not str(name).startswith("value(") or variable.values.any()
+    }
+    return [node.path, json.dumps(attrs, sort_keys=True), sorted(kept.items())]
+
+
+def members(value: Any) -> list[Any]:
+    if isinstance(value, Model):
+        units = [sorted(item.units.items()) for item in value.objects.values()]
+        return [units, *map(_described, to_tree(value).subtree)]
+    if isinstance(value, xr.Variable):  # text comes back from a file with another dtype
+        numbers = value.values if value.dtype.kind in "fiub" else repr(value.values.tolist())
+        return [value.dims, value.attrs.get("units"), numbers]
     if isinstance(value, list | tuple | Set):
         return list(value)
     if isinstance(value, xr.DataTree):
         return list(value.to_dict().items())
-    if isinstance(value, xr.DataArray | xr.Dataset | xr.Variable):
+    if isinstance(value, xr.DataArray | xr.Dataset):
         return [value.to_dict(data="array")]
     if isinstance(value, Mapping):
         return list(value.items())
-    if isinstance(value, Population | Synapses):  # reading an unset variable stores its zeros
+    if isinstance(value, Population | Synapses):
         stored = {name: array for name, array in value.stored.items() if abs(array).sum()}
         own = value.coords if isinstance(value, Population) else value.connection.as_given()
-        return [value.name, value.equations, sorted(stored.items()), own]
+        return [value.name, value.equations, sorted(stored.items()), own, value.units]
     if isinstance(value, pint.Unit):
         return [str(value)]
     if isinstance(value, ModuleType):
@@ -59,7 +86,9 @@ def _members(value: Any) -> list[Any]:
         if not is_installed(value.__globals__.get("__name__")):
             return [value.__code__, captured(value)]
         is_made = "<locals>" in value.__qualname__ or hasattr(value, "__wrapped__")
-        return [value.__module__, value.__qualname__, captured(value) if is_made else None]
+        # Our own functions may move between modules from one version to the next.
+        home = "ratesim" if str(value.__module__).startswith("ratesim.") else value.__module__
+        return [home, value.__qualname__, captured(value) if is_made else None]
     if isinstance(value, type):
         own = {} if is_installed(value.__module__) else vars(value)
         public = {k: v for k, v in own.items() if not (k.startswith("_") or hasattr(v, "__get__"))}

@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from xarray.backends.file_manager import FILE_CACHE
 
 from ratesim.errors import RatesimError
-from ratesim.files import PathLike, as_path, check_format, open_tree, write_tree
-from ratesim.running.journal import JournaledFile, exclusive, journal_path, recover
+from ratesim.storage.files import PathLike, as_path
+from ratesim.storage.journal import JournaledFile, journal_path, recover
+from ratesim.storage.locks import exclusive
+from ratesim.storage.netcdf import check_format, close_readers, open_tree, write_tree
 
 _CHUNK_BYTES = 2 << 20
 
@@ -26,23 +27,20 @@ def open_recording(path: PathLike) -> xr.DataTree:
     if journal_path(file).exists():
         with suppress(RatesimError), exclusive(file):  # a live run finishes its own
             recover(file)
-    _close_readers(file)
-    return open_tree(file, "recording")
+    close_readers(file)
+    tree = open_tree(file, "recording")
+    if "run" in tree.attrs and "final" in tree.children:  # going on rewrites these in place
+        for owner, node in tree.children["final"].children.items():
+            for variable in node.variables.values():
+                if variable.attrs.get("kind") != "parameter" or f"{owner}." in tree.attrs["inputs"]:
+                    variable.load()
+    return tree
 
 
 def save_recording(recording: xr.DataTree, path: PathLike, *, overwrite: bool = False) -> None:
     """Write a recording as netCDF4, atomically. Replacing a file needs ``overwrite=True``."""
     check_format(getattr(recording, "attrs", {}), "recording", "This object")
     write_tree(recording, path, overwrite)
-
-
-def _close_readers(path: Path) -> None:
-    """HDF5 would answer from its memory of the file while any is open. xarray reopens on demand."""
-    readers: list[tuple[Any, Any]] = [(key, FILE_CACHE.get(key)) for key in list(FILE_CACHE)]
-    for key, dataset in readers:
-        with suppress(AttributeError, ValueError, RuntimeError, OSError):
-            if path.samefile(dataset.filepath()):
-                FILE_CACHE.pop(key).close()
 
 
 def _chunk_shape(array: xr.DataArray, samples: int) -> tuple[int, ...]:

@@ -11,13 +11,11 @@ import os
 import struct
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import filelock
-
-from ratesim.errors import RatesimError
+from ratesim.storage.files import atomic
 
 _PAGE = 4096
 _ENTRY = struct.Struct("<QII")  # a page's offset, its length, and the checksum of its old bytes
@@ -25,26 +23,6 @@ _ENTRY = struct.Struct("<QII")  # a page's offset, its length, and the checksum 
 
 def journal_path(path: Path) -> Path:
     return path.with_name(f"{path.name}.journal")
-
-
-@contextmanager
-def exclusive(path: Path) -> Iterator[None]:
-    """Keep other runs from writing the same file. The system frees the lock of a killed one."""
-    lock = filelock.FileLock(path.with_name(f"{path.name}.lock"), timeout=0)
-    try:
-        lock.acquire()
-    except filelock.Timeout:
-        raise RatesimError(
-            f"Another run is writing '{path}'. Wait for it, or choose another path."
-        ) from None
-    except OSError as error:
-        raise RatesimError(f"Cannot write beside '{path}': {error}.") from error
-    try:
-        yield
-    finally:
-        lock.release()
-        with suppress(OSError):
-            os.unlink(lock.lock_file)
 
 
 def _write_at(file: Any, offset: int, data: Any) -> None:
@@ -150,18 +128,11 @@ class JournaledFile(io.RawIOBase):
         sync(self._file.fileno())
         pages = {offset: page[: self._committed - offset] for offset, page in self._pages.items()}
         journal = journal_path(self._path)
-        scratch = journal.with_suffix(".tmp")
-        try:
-            with scratch.open("wb") as entries:
-                for offset, page in pages.items():
-                    checksum = zlib.crc32(_read_at(self._file, offset, len(page)))
-                    entries.write(_ENTRY.pack(offset, len(page), checksum) + page)
-                entries.flush()
-                sync(entries.fileno())
+        with atomic(journal, durable=durable) as scratch, scratch.open("wb") as entries:
+            for offset, page in pages.items():
+                checksum = zlib.crc32(_read_at(self._file, offset, len(page)))
+                entries.write(_ENTRY.pack(offset, len(page), checksum) + page)
             self._committed = max(self._size, self._committed)  # the journal refers to these bytes
-            scratch.replace(journal)
-        finally:
-            scratch.unlink(missing_ok=True)
         for offset, page in pages.items():
             _write_at(self._file, offset, page)
         sync(self._file.fileno())

@@ -1,0 +1,114 @@
+"""How the first release knew a call again. Its files are compared in these terms, which are frozen.
+
+Those hashes left out units and the names of dimensions. `contradictions` checks what a file shows.
+"""
+
+import hashlib
+import json
+from collections.abc import Callable, Collection, Mapping
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from ratesim.description.component import Component
+from ratesim.description.model import Model
+from ratesim.storage.fingerprints import digest_of, members
+from ratesim.storage.networks import to_tree
+from ratesim.units import unit_label
+
+SUCCESSOR = "fingerprint"  # a key that only later identities have
+
+# A reduction's hash named the modules of our functions. These have moved since.
+_MODULES = dict.fromkeys(("open_recording", "save_recording"), "ratesim.running.recording_file")
+
+
+def began(attrs: Mapping[Any, Any]) -> bool:
+    """Whether the first release began the run, sweep or training that has these attributes."""
+    return any(SUCCESSOR not in json.loads(attrs[label]) for label in IDENTITIES if label in attrs)
+
+
+def digest(*pieces: Any, dtype: Any = None) -> str:
+    """A hash of bare text and numbers."""
+    hashed = hashlib.sha256()
+    for piece in pieces:
+        is_text = isinstance(piece, str)
+        hashed.update(piece.encode() if is_text else np.ascontiguousarray(piece, dtype).data)
+    return hashed.hexdigest()
+
+
+def _network(model: Model) -> str:
+    pieces: list[Any] = []
+    for path, node in to_tree(model).subtree_with_keys:
+        attrs = {k: v for k, v in node.attrs.items() if not str(k).endswith("_version")}
+        pieces.append(json.dumps([path, attrs], sort_keys=True))
+        for name in sorted(node.variables, key=str):
+            values = node.variables[name].values
+            if values.dtype.kind not in "fiub":
+                pieces.append(f"{name} {values.tolist()}")
+            elif values.any():
+                pieces += [f"{name} {values.shape}", values]
+    return digest(*pieces)
+
+
+def _members(value: Any) -> list[Any] | str:
+    if isinstance(value, Model):
+        return _network(value)
+    if isinstance(value, xr.Variable):
+        return [value.to_dict(data="array")]
+    found = members(value)
+    if isinstance(value, FunctionType) and found[0] == "ratesim":
+        found[0] = _MODULES.get(value.__qualname__, value.__module__)
+    return found[:4] if isinstance(value, Component) else found
+
+
+def _training(aspects: Mapping[str, Any]) -> dict[str, Any]:
+    return {**aspects, "network": _network(aspects["network"])}
+
+
+def _run(aspects: Mapping[str, Any]) -> dict[str, Any]:
+    signals, (sizes, labels, _) = aspects["inputs"], aspects["batch"]
+    pieces = [repr(sizes)]
+    for name, dims, data, starts in signals:
+        pieces += [repr((name, dims, data.shape)), *data, "" if starts is None else starts]
+    inputs = digest(*pieces, repr([label.values.tolist() for label in labels.values()]))
+    return {k: v for k, v in _training(aspects).items() if k != "batch"} | {"inputs": inputs}
+
+
+def _sweep(aspects: Mapping[str, Any]) -> dict[str, Any]:
+    sizes, labels, trial = aspects["points"]
+    listed = [(name, label.dims, label.values.tolist()) for name, label in labels.items()]
+    aspects = {"format": 1, **aspects, "points": (sizes, listed, trial)}
+    return {name: digest_of(value, _members)[:32] for name, value in aspects.items()}
+
+
+IDENTITIES: dict[str, Callable[[Mapping[str, Any]], dict[str, Any]]] = {
+    "run": _run,
+    "sweep": _sweep,
+    "settings": _training,
+}
+
+
+def contradictions(
+    tree: xr.DataTree, aspects: Mapping[str, Any], lags: Collection[int]
+) -> list[str]:
+    """Where the units and delays that a file shows are not those of the call."""
+    model = aspects["network"][0] if "points" in aspects else aspects["network"]
+    labels = [*aspects.get("batch", aspects.get("points", ((), {})))[1].items()]
+    labels += [label for item in model.populations.values() for label in item.coords.items()]
+    own: set[tuple[str, Any]] = {("delay", lag) for lag in lags}
+    own |= {(f"unit of '{name}'", label.attrs.get("units")) for name, label in labels}
+    for owner, item in model.objects.items():
+        own |= {(f"unit of '{owner}.{name}'", unit_label(u)) for name, u in item.units.items()}
+    shown: set[tuple[str, Any]] = set()
+    for node in tree.subtree:
+        parameters = json.loads(node.attrs["parameters"]) if "precision" in node.attrs else {}
+        for owner, described in parameters.items():
+            shown |= {(f"unit of '{owner}.{name}'", p["units"]) for name, p in described.items()}
+        for name, variable in node.variables.items():
+            if {"lag", "sender"} <= set(variable.dims):
+                shown.add(("delay", variable.sizes["lag"]))
+            elif name in node.coords and "units" in variable.attrs:
+                shown.add((f"unit of '{name}'", variable.attrs["units"]))
+    return sorted({what for what, _ in shown - own} & {what for what, _ in own})
