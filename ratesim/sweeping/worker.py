@@ -7,10 +7,8 @@ import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-import scipy.linalg  # noqa: F401  (loads the BLAS that compiled kernels call, so it can be limited)
-from threadpoolctl import threadpool_limits
-
 from ratesim.backends import thread_limit
+from ratesim.backends.blas import one_blas_thread
 from ratesim.errors import RatesimError
 from ratesim.sweeping.experiment import Experiment
 from ratesim.sweeping.table import Results
@@ -27,7 +25,7 @@ def run_part(experiment: Experiment, start: int, stop: int, version: str) -> Res
         torch.set_num_threads(1)  # for good, since the worker's other tasks share it
     token = thread_limit.set(1)
     try:
-        with threadpool_limits(1, "blas"):
+        with one_blas_thread():
             return experiment.run(range(start, stop))
     finally:
         thread_limit.reset(token)
@@ -36,8 +34,7 @@ def run_part(experiment: Experiment, start: int, stop: int, version: str) -> Res
 @contextmanager
 def limits_restored() -> Iterator[None]:
     """For the caller, whose own process may hold the workers."""
-    with ExitStack() as stack:
-        stack.enter_context(threadpool_limits(1, "blas"))
+    with one_blas_thread(), ExitStack() as stack:
         if torch := sys.modules.get("torch"):
             stack.callback(torch.set_num_threads, torch.get_num_threads())
         yield

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ratesim.backends.blas import one_blas_thread
 from ratesim.backends.compiled import copies, primitives
 from ratesim.backends.compiled.barriers import loops_without_barrier
 from ratesim.backends.compiled.cache import compile_source
@@ -13,7 +14,7 @@ from ratesim.backends.compiled.delays import ring_offsets
 from ratesim.backends.compiled.fusion import Products, Stage
 from ratesim.backends.compiled.loops import LoopSource
 from ratesim.backends.compiled.memory import LONGEST_FLAT, Memory
-from ratesim.backends.compiled.products import SMALLEST_BLAS_TILE, ProductBuilder, blas_pools
+from ratesim.backends.compiled.products import SMALLEST_BLAS_TILE, ProductBuilder
 from ratesim.backends.compiled.rewrites import BLOCK, Total, with_scalars
 from ratesim.backends.compiled.source import STORES, Kernel, write_kernel
 from ratesim.backends.compiled.table import Invocation, Rows, Table, aligned_zeros
@@ -119,8 +120,8 @@ class CompiledEngine:
             barrier[0] = 1 << 62  # opens every barrier
 
         # Each worker calls BLAS itself. A second pool of threads would fight with them.
-        one_blas_thread = blas_pools().limit(limits=1) if self._uses_blas else nullcontext()
-        with one_blas_thread, self._crowding.watching(team):
+        limit = one_blas_thread() if self._uses_blas else nullcontext()
+        with limit, self._crowding.watching(team):
             run_together(work_on_tiles, workers, abort)
 
     def _bind(self) -> None:

@@ -2,13 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
 import numpy as np
 import scipy.sparse
 from numba.extending import get_cython_function_address
-from threadpoolctl import ThreadpoolController
 
 from ratesim.backends.compiled import copies, delays, matrices, panels
 from ratesim.backends.compiled.convolution_plans import convolution_call
@@ -26,13 +24,6 @@ _SPARSE_BELOW = 0.1  # the share of non-zero weights under which a dense matrix 
 
 # Multiplies a source by the weights of one sign (0: all) into a target, or adds to it.
 SignedCall = Callable[[int, Rows, Rows, bool, int], Invocation]
-
-
-@cache
-def blas_pools() -> ThreadpoolController:
-    import scipy.linalg.cython_blas  # noqa: F401
-
-    return ThreadpoolController().select(user_api="blas")
 
 
 def _is_diagonal(wiring: Sparse) -> bool:
