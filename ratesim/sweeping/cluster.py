@@ -30,6 +30,7 @@ _QUIET: dict[str, Any] = {
     "distributed.scheduler.http.routes": [],
     "distributed.worker.http.routes": [],
 }
+_UNKNOWN_CORES = 256  # assumed of a cluster that has no workers yet
 _CANNOT_START = 78  # a worker's exit status, after which another would do no better
 
 # A fresh interpreter, where multiprocessing would run the user's script again in every worker.
@@ -57,7 +58,9 @@ def count_cores(client: Any, workers: int | None) -> int:
         )
     if client.status != "running" or client.asynchronous:
         raise RatesimError("The client must be open, and not asynchronous.")
-    return sum(client.nthreads().values())
+    # A queue starts its workers late, so those that were asked for count too.
+    threads, planned = list(client.nthreads().values()), len(getattr(client.cluster, "plan", ()))
+    return max(sum(threads), planned * max(threads, default=1)) or _UNKNOWN_CORES
 
 
 class _LocalWorker(threading.Thread):
