@@ -138,8 +138,7 @@ class Network(Model):
             self, count, check_dtype(dtype), inputs=inputs, trials=trials, seed=seed, start=start,
             recorded=recorded_variables(self, record, inputs), plastic=plastic,
         )  # fmt: skip
-        if to is None:
-            check_fits(job, interval)
+        check_fits(job, interval if to is None else None)
         simulation = Simulation(job, backend, device, interval, strict, compile)
         if to is None:
             return run_in_memory(simulation, Labeller(job, backend), progress)

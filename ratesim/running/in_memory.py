@@ -4,13 +4,11 @@ from math import prod
 
 import xarray as xr
 
-from ratesim.errors import DivergenceError, RatesimError
-from ratesim.running.free_memory import available_memory, make_room, note_recording
+from ratesim.errors import DivergenceError
+from ratesim.running.free_memory import check_memory, note_recording
 from ratesim.running.job import Job
 from ratesim.running.recording import Labeller
 from ratesim.running.simulation import Simulation
-
-_ALWAYS_FITS = 64 << 20
 
 
 def final_bytes(job: Job) -> int:
@@ -30,18 +28,17 @@ def bytes_per_sample(job: Job, constants: bool = False) -> dict[str, int]:
     }
 
 
-def check_fits(job: Job, every: int) -> None:
-    sizes, samples = bytes_per_sample(job), len(job.steps) // every + 1
-    needed = (sum(sizes.values()) + 8 * bool(job.recorded)) * samples
-    make_room()
-    if needed > _ALWAYS_FITS and needed > (available := available_memory()):
-        largest = sorted(sizes, key=sizes.__getitem__, reverse=True)[:3]
-        shares = ", ".join(f"{key}: {sizes[key] * samples / 1e9:,.1f} GB" for key in largest)
-        raise RatesimError(
-            f"The recording would take {needed / 1e9:,.1f} GB ({shares}), but only "
-            f"{available / 1e9:,.1f} GB of memory is free. Stream it to a file with to='run.nc', "
-            "select less with record=[...], or thin it with every=."
-        )
+def check_fits(job: Job, every: int | None = None) -> None:
+    """Without `every`, no samples stay in memory."""
+    samples = len(job.steps) // every + 1 if every and job.recorded else 0
+    shares = {key: size * samples for key, size in bytes_per_sample(job).items()}
+    copy = job.batch.size * job.dtype.itemsize * sum(slot.space.size for slot in job.plan.carried)
+    shares |= {"time": 8 * samples, "the state": final_bytes(job) + copy}  # kept to locate a NaN
+    advice = "Stream it to a file with to='run.nc', select less with record=[...], or thin it "
+    advice += "with every=."
+    if 2 * shares["the state"] > sum(shares.values()):
+        advice = "Run a smaller batch, or let rs.sweep cut it into parts and reduce= each."
+    check_memory("The run", shares, advice)
 
 
 def run_in_memory(simulation: Simulation, labeller: Labeller, progress: bool) -> xr.DataTree:

@@ -15,8 +15,8 @@ from ratesim.equations.expression import Expression, call
 from ratesim.errors import RatesimError
 from ratesim.plan.program import SCALAR, Assign, Reduce, Slot
 from ratesim.plan.system import System
-from ratesim.running.free_memory import make_room, note_recording
-from ratesim.running.in_memory import final_bytes
+from ratesim.running.free_memory import note_recording
+from ratesim.running.in_memory import check_fits, final_bytes
 from ratesim.running.job import Job
 from ratesim.running.recording import Labeller, free_name
 from ratesim.running.simulation import progress_bar
@@ -112,7 +112,7 @@ def settle(
         )
     for name in set(job.batch.coords) & set(model.objects):
         raise RatesimError(f"'{name}' names an object, so in settle it cannot label the batch too.")
-    make_room()
+    check_fits(job)
     engine = start_engine(backend, job.plan, job.values, job.batch.size, dtype, device)
     final, steps, residuals = _iterate(job, engine, criterion, check_every, progress)
     converged = residuals <= criterion.tol

@@ -140,7 +140,8 @@ class Experiment:
 
     def bytes_per_point(self, job: Job) -> int:
         """The size of one point's recording. A constant takes memory only once it is gathered."""
-        varies = [v for v in job.final if not v.wiring or job.slot(v) in job.plan.varying]
+        varying, rewired = job.plan.varying, self._build is not None
+        varies = [v for v in job.final if rewired or not v.wiring or job.slot(v) in varying]
         final = job.batch.size * sum(prod(v.stored_shape) for v in varies) * job.dtype.itemsize
         samples = self._count // self._interval + 1
         return final + samples * sum(bytes_per_sample(job, self.reduce is None).values())

@@ -10,7 +10,7 @@ import xarray as xr
 
 from ratesim.errors import RatesimError
 from ratesim.network import Network
-from ratesim.running.free_memory import available_memory
+from ratesim.running.free_memory import available_memory, check_memory
 from ratesim.running.simulation import progress_bar
 from ratesim.storage import StopSignals
 from ratesim.storage.files import PathLike
@@ -108,7 +108,8 @@ def sweep(
         if finished := store.finished():
             return _in_form(*finished)
     if reduce is None:
-        _check_fits(point_bytes * grid.size)
+        advice = "Summarise each point with reduce=, select less with record=[...], or thin it "
+        check_memory("The sweep", {"recordings": point_bytes * grid.size}, advice + "with every=.")
 
     table, done = Table(grid, range(grid.size)), []
     for results in store.parts() if store else ():
@@ -117,6 +118,11 @@ def sweep(
     even_share = -(-grid.size // max(FEWEST_PARTS, 4 * cores))
     size = part_size or max(1, min(even_share, PART_POINTS, PART_BYTES // max(1, point_bytes)))
     if parts := parts_left(grid.size, done, size):
+        if client is None:  # as many workers as there is memory for
+            part_bytes = max(1, point_bytes * max(map(len, parts)))
+            advice = "Lower part_size=, select less with record=[...], or thin it with every=."
+            check_memory("One part of the sweep", {"recordings": part_bytes}, advice)
+            cores = max(1, min(cores, available_memory() // part_bytes))
         initial = grid.size - sum(map(len, parts))
         with progress_bar(grid.size, "point", progress, initial=initial) as bar:
 
@@ -158,15 +164,6 @@ def _check_kinds(network: Any, inputs: Any, reduce: Any, counts: Mapping[str, An
     for name, count in counts.items():
         if count is not None and not (isinstance(count, Integral) and int(count) > 0):
             raise RatesimError(f"{name} must be a positive integer, not {count!r}.")
-
-
-def _check_fits(needed: int) -> None:
-    if needed > (available := available_memory()):
-        raise RatesimError(
-            f"The sweep's recordings would take {needed / 1e9:,.1f} GB, but only "
-            f"{available / 1e9:,.1f} GB of memory is free. Summarise each point with reduce=, "
-            "select less with record=[...], or thin it with every=."
-        )
 
 
 def _in_form(form: str, tree: xr.DataTree) -> xr.DataTree | xr.Dataset | xr.DataArray:

@@ -8,6 +8,7 @@ import numpy as np
 import xarray as xr
 
 from ratesim.errors import RatesimError
+from ratesim.running.free_memory import check_memory
 from ratesim.running.recording import free_name
 from ratesim.sweeping.grid import Grid
 
@@ -76,6 +77,12 @@ class Table:
         nodes = results.nodes
         variables = {(p, name): v for p in nodes for name, v in nodes[p].variables.items()}
         if self._first is None:
+            shares = {
+                f"{path}/{name}".lstrip("/"): v.nbytes // len(results.points) * len(self._points)
+                for (path, name), v in variables.items()
+                if POINT in v.dims
+            }
+            check_memory("The sweep's result", shares, "Let reduce= give less for each point.")
             self._first, self._attrs = results, {path: nodes[path].attrs for path in nodes}
             self._columns = {key: _Column(v, len(self._points)) for key, v in variables.items()}
         for path, name in variables | self._columns:
