@@ -38,6 +38,8 @@ def digest_of(
         digest.update(f"{value.dtype} {value.shape}".encode())
         for piece in value if value.ndim > 1 and not value.flags.c_contiguous else [value]:
             digest.update(np.ascontiguousarray(piece).reshape(-1).view(np.uint8).data)
+        if np.ma.is_masked(value) and split is members:  # format 1 overlooked masks
+            digest.update(np.ma.getmaskarray(value).tobytes())
     elif id(value) not in enclosing:
         if isinstance(parts := split(value), str):
             return parts

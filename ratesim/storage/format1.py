@@ -26,7 +26,8 @@ _MODULES = dict.fromkeys(("open_recording", "save_recording"), "ratesim.running.
 
 def began(attrs: Mapping[Any, Any]) -> bool:
     """Whether the first release began the run, sweep or training that has these attributes."""
-    return any(SUCCESSOR not in json.loads(attrs[label]) for label in IDENTITIES if label in attrs)
+    identities = [attrs[label] for label in IDENTITIES if label in attrs]
+    return bool(identities) and SUCCESSOR not in json.loads(identities[0])
 
 
 def digest(*pieces: Any, dtype: Any = None) -> str:
@@ -84,8 +85,8 @@ def _sweep(aspects: Mapping[str, Any]) -> dict[str, Any]:
 
 
 IDENTITIES: dict[str, Callable[[Mapping[str, Any]], dict[str, Any]]] = {
+    "sweep": _sweep,  # first, since a reduction may give attributes of any name
     "run": _run,
-    "sweep": _sweep,
     "settings": _training,
 }
 
@@ -103,7 +104,7 @@ def contradictions(
         own |= {(f"unit of '{owner}.{name}'", unit_label(u)) for name, u in item.units.items()}
     shown: set[tuple[str, Any]] = set()
     for node in tree.subtree:
-        parameters = json.loads(node.attrs["parameters"]) if "precision" in node.attrs else {}
+        parameters = json.loads(node.attrs["parameters"]) if "network_seed" in node.attrs else {}
         for owner, described in parameters.items():
             shown |= {(f"unit of '{owner}.{name}'", p["units"]) for name, p in described.items()}
         for name, variable in node.variables.items():

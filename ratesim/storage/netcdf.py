@@ -53,8 +53,9 @@ def _readers(path: Path) -> dict[Any, Any]:
     found: dict[Any, Any] = {}
     for key in list(FILE_CACHE):
         with suppress(*_FAILURES):
-            if path.samefile(FILE_CACHE[key].filepath()):
-                found[key] = FILE_CACHE[key]
+            dataset: Any = FILE_CACHE[key]
+            if path.samefile(dataset.filepath()):
+                found[key] = dataset
     return found
 
 
@@ -70,12 +71,12 @@ class _Opener:
 
     _stamp: Any = None
 
-    def __call__(self, path: Path, mode: str) -> Any:
+    def __call__(self, path: Path, mode: Any) -> Any:
         import netCDF4
 
         status, dataset = path.stat(), netCDF4.Dataset(path, mode)
         # A streamed run only adds to its file.
-        stamp = status.st_ino, getattr(dataset, "run", status.st_mtime_ns)
+        stamp = status.st_ino, str(getattr(dataset, "run", status.st_mtime_ns))
         if self._stamp not in (None, stamp):
             dataset.close()
             raise RatesimError(
@@ -88,6 +89,12 @@ class _Opener:
 
 def _groups(group: Any) -> list[str]:
     return [group.path, *(path for child in group.groups.values() for path in _groups(child))]
+
+
+def _lazy(manager: CachingFileManager, group: str) -> xr.Dataset:
+    """It keeps its present length, even if the file grows."""
+    node = xr.open_dataset(NetCDF4DataStore(manager, group), decode_timedelta=False, cache=False)
+    return node.isel(time=slice(0, node.sizes["time"])) if "time" in node.dims else node
 
 
 def format_attrs(kind: str) -> dict[str, Any]:
@@ -117,11 +124,8 @@ def open_tree(path: PathLike, kind: str) -> xr.DataTree:
     with ExitStack() as failing:
         failing.callback(manager.close)
         try:
-            stores = {g: NetCDF4DataStore(manager, group=g) for g in _groups(manager.acquire())}
-            options: dict[str, Any] = {"decode_timedelta": False, "cache": False}
-            tree = xr.DataTree.from_dict(
-                {group: xr.open_dataset(store, **options) for group, store in stores.items()}
-            )
+            groups = _groups(manager.acquire())
+            tree = xr.DataTree.from_dict({group: _lazy(manager, group) for group in groups})
         except _FAILURES as error:
             raise Damaged(
                 f"'{file}' cannot be read as a ratesim {kind}: it is truncated, damaged, or not a "

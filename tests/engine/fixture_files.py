@@ -64,9 +64,32 @@ def fixture_training(epochs, checkpoint):
     )
 
 
+def driven(tau=10 * ms, delay=2 * ms, label="mV", onset="ms", dim="level"):
+    """A network and its run's options. Another unit in any argument makes it another call."""
+    cell = "dr/dt = (-r + I + drive) / tau \n I : 1 \n drive : 1"
+    cells = rs.Population(2, cell, name="P", params={"tau": tau})
+    loop = rs.Synapses(cells, cells, "I_post = w * r_pre (summed)", w=np.eye(2) / 2, delay=delay)
+    cut = xr.DataArray([[False] * 2, [True, False]], dims=("time", "unit"))
+    cut = cut.assign_coords(time=("time", [0, 3], {"units": onset}))
+    drive = xr.DataArray([[1.0, 0], [2, 1]], {"time": [0, 2]}, (dim, "time"))
+    inputs = {"P.drive": drive.assign_coords({dim: (dim, [1, 2], {"units": label})})}
+    network = rs.Network(cells, loop, dt=1 * ms, method="euler").lesion("P", cut)
+    return network, {"inputs": inputs, "record": ["P.r"], "backend": "numpy"}
+
+
+def fixture_atoms(checkpoint, seed=0):
+    images = (np.arange(72) * 7 % 11 / 4 - 1).reshape(2, 1, 6, 6)
+    layer = rs.models.sdpc.Layer(images[:, :, :3, :3], 0.1)
+    options = {"steps": 2, "batch_size": 2, "iterations": 3, "backend": "numpy", "seed": seed}
+    return rs.models.sdpc.learn([layer], images, checkpoint=checkpoint, **options)[0][0].atoms
+
+
 if __name__ == "__main__":
     folder = Path(__file__).with_name("formats") / f"v{rs.version.FORMAT_VERSION}"
     folder.mkdir(parents=True)
     fixture_network().save(folder / "network.nc")
     fixture_network().run(3 * ms, trials=2, backend="numpy", to=folder / "recording.nc")
     fixture_training(1, folder / "checkpoint.nc")
+    network, options = driven()
+    network.run(4 * ms, to=folder / "driven.nc", **options)
+    fixture_atoms(folder / "atoms.npz")

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 import xarray as xr
-from engine.fixture_files import BATCHES, fixture_network, fixture_training
+from engine.fixture_files import BATCHES, driven, fixture_atoms, fixture_network, fixture_training
 from engine.random_networks import random_network
 from support import assert_trees_close, recurrent
 
@@ -72,6 +72,23 @@ def test_files_of_every_released_format_open_whole(folder, tmp_path):
     resumed, history = fixture_training(2, shutil.copy(folder / "checkpoint.nc", tmp_path))
     assert history.sizes["step"] == 2 * len(BATCHES)
     np.testing.assert_allclose(resumed["up"].w, fixture_training(2, None)[0]["up"].w, atol=1e-10)
+
+
+@pytest.mark.parametrize("folder", FIXTURES, ids=lambda folder: folder.name)
+def test_released_files_resume_only_for_the_call_that_they_show(folder, tmp_path):
+    def resume(**change):
+        network, options = driven(**change)
+        return network.run(8 * ms, to=tmp_path / "driven.nc", resume=True, **options)
+
+    shutil.copytree(folder, tmp_path, dirs_exist_ok=True)
+    for change in ({"tau": 10 * rs.second}, {"delay": 2 * rs.second}, {"label": "V"}):
+        with pytest.raises(rs.RatesimError, match=r"another (unit of '(P.tau|level)'|delay)"):
+            resume(**change)
+    network, options = driven()
+    assert_trees_close(resume(), network.run(8 * ms, **options), 1e-12)
+    np.testing.assert_allclose(fixture_atoms(tmp_path / "atoms.npz"), fixture_atoms(None), 0, 1e-5)
+    with pytest.raises(rs.RatesimError, match="other images"):
+        fixture_atoms(tmp_path / "atoms.npz", seed=1)
 
 
 @pytest.mark.parametrize(

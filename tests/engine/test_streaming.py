@@ -12,7 +12,7 @@ from engine.random_networks import random_network
 from support import assert_trees_close, recurrent
 
 import ratesim as rs
-from ratesim.running import in_memory, streaming
+from ratesim.running import free_memory, streaming
 from ratesim.storage import journal, locks
 
 
@@ -71,7 +71,7 @@ def test_memory_does_not_grow_with_the_duration(tmp_path, monkeypatch):
 def test_a_recording_that_cannot_fit_is_refused_with_the_ways_out(monkeypatch):
     with pytest.raises(rs.RatesimError, match=r"(?s)168,000\.0 GB.*to=.*record=.*every="):
         recurrent().run(1e11)
-    monkeypatch.setattr(in_memory, "available_memory", lambda: 10**8)
+    monkeypatch.setattr(free_memory, "available_memory", lambda: 10**8)
     with pytest.raises(rs.RatesimError, match=r"0\.2 GB"):
         recurrent().run(1e5)
 
@@ -119,7 +119,7 @@ def test_two_runs_cannot_write_one_file(tmp_path):
         recurrent().run(1, to=tmp_path / "run.nc")
 
 
-@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT, signal.SIGTERM])
 def test_an_interrupted_run_is_readable_and_resumes_exactly(how, uninterrupted, tmp_path):
     child = start_long_run(path := tmp_path / "run.nc")
     child.send_signal(how)

@@ -8,19 +8,23 @@ import sys
 import textwrap
 from operator import itemgetter
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import psutil
 import pytest
 import xarray as xr
 from distributed import Client, LocalCluster
+from engine.fixture_files import driven
 from support import CURRENT, recurrent
 from support import sweep as over
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import ratesim as rs
 from ratesim.backends import available_threads
-from ratesim.storage import store
+from ratesim.running import free_memory
+from ratesim.storage import format1, store
+from ratesim.sweeping import cluster
 from ratesim.sweeping.experiment import Experiment
 from ratesim.sweeping.grid import Grid, parts_left
 
@@ -284,6 +288,81 @@ def test_files_of_format_1_still_serve(sweep, name, left, computed, tmp_path):
     result = sweep(net, 1, reduce=itemgetter("final/P/r"), to=tmp_path / name)
     assert result.values.tolist() == [[0], [0.5], [1]]
     assert computed == left
+
+
+def test_a_sweep_of_format_1_stays_one_and_is_refused_for_another_unit(sweep, computed, tmp_path):
+    """It has the first of two points."""
+
+    def resume(**change):
+        network, options = driven(**change)
+        return sweep(network, 4 * rs.ms, to=tmp_path / "driven.nc", **options)
+
+    shutil.copytree(Path(__file__).with_name("sweep_format_1"), tmp_path, dirs_exist_ok=True)
+    for change in ({"tau": 10 * rs.second}, {"delay": 2 * rs.second}):
+        with pytest.raises(rs.RatesimError, match=r"differs in: (unit of 'P.tau'|delay)"):
+            resume(**change)
+    network, options = driven()
+    np.testing.assert_allclose(resume()["P"].r, network.run(4 * rs.ms, **options)["P"].r)
+    assert computed == [1]
+    assert not (tmp_path / "driven.nc.parts").exists()
+    with xr.open_datatree(tmp_path / "driven.nc") as finished:
+        assert format1.began(finished.attrs)
+
+
+@pytest.mark.parametrize("change", [{"tau": 10 * rs.second}, {"label": "V"}])
+def test_a_sweep_notices_another_unit(sweep, change, tmp_path):
+    shared = {"duration": 4 * rs.ms, "reduce": mean_rate, "to": tmp_path / "sweep.nc"}
+    (first, options), (second, other_options) = driven(), driven(**change)
+    sweep(first, **options, **shared)
+    with pytest.raises(rs.RatesimError, match="another sweep"):
+        sweep(second, **other_options, **shared)
+
+
+@pytest.mark.parametrize(
+    ("earlier", "first", "second", "left"),
+    [
+        (scaled(1), True, True, 1),
+        (scaled(1), True, False, 1),
+        (scaled(2), True, False, 1),
+        (None, True, True, 1),
+        (None, False, True, 3),
+    ],
+)
+def test_an_interrupted_overwrite_resumes_and_any_other_starts_afresh(
+    sweep, earlier, first, second, left, tmp_path, monkeypatch, request
+):
+    options = {"reduce": scaled(2), "to": tmp_path / "sweep.nc"}
+    if earlier:
+        sweep(**options | {"reduce": earlier})
+    stop_after(2, monkeypatch)
+    with pytest.raises(KeyboardInterrupt):
+        sweep(overwrite=first, **options)
+    expected = 2 * sweep(reduce=mean_rate)  # also lets the cancelled parts end
+    computed = request.getfixturevalue("computed")
+    np.testing.assert_allclose(sweep(overwrite=second, **options), expected)
+    assert len(computed) == left
+    assert list(tmp_path.iterdir()) == [options["to"]]
+
+
+def test_a_reduced_sweep_that_cannot_fit_is_refused(sweep, monkeypatch):
+    monkeypatch.setattr(free_memory, "available_memory", lambda: 10**8)
+    with pytest.raises(rs.RatesimError, match=r"result would take 0\.2 GB.*reduce="):
+        sweep(trials=10, reduce=lambda rec: np.zeros(10**6))
+    with pytest.raises(rs.RatesimError, match=r"One part.*part_size="):
+        sweep(duration=1e4, trials=10, part_size=30, reduce=mean_rate, client=None)
+
+
+@pytest.mark.parametrize(("arrived", "planned"), [(0, 128), (16, 128), (0, 0)])
+def test_workers_that_are_still_queued_get_parts(sweep, client, arrived, planned, monkeypatch):
+    def count(experiment, parts, *_):
+        raise StopIteration(len(parts))
+
+    monkeypatch.setattr(cluster, "compute", count)
+    monkeypatch.setattr(client, "nthreads", lambda: dict.fromkeys(range(arrived), 1))
+    monkeypatch.setattr(client, "cluster", SimpleNamespace(plan=range(planned)))
+    with pytest.raises(StopIteration) as stopped:
+        sweep(trials=1000)
+    assert stopped.value.value >= 3 * 128
 
 
 def test_a_task_uses_one_thread_and_gives_the_limits_back(sweep, monkeypatch):

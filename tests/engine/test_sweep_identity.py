@@ -14,8 +14,9 @@ import ratesim as rs
 WINDOW = slice(1, 5)
 NAMES = {"E", "I", "PV"}
 WEIGHTS = xr.DataArray(np.ones(3), coords={"unit": [0, 1, 2]})
+KEPT = np.ma.array([1, 2], mask=[False, True])
 LIMIT = 5 * rs.Hz
-CELLS = rs.Population(2, "dr/dt = -r", name="E")
+CELLS = rs.Population(2, "dr/dt = -r", name="E", params={"tau": 1 * rs.ms})
 
 class Scale:
     offset = 0.25
@@ -32,7 +33,7 @@ def depth(n):
 
 def summary(rec, how, power=2):
     rates = [rec[name].r.sel(time=WINDOW) @ WEIGHTS for name in NAMES]
-    return scale(how(rates) ** power) + depth(3) > LIMIT * CELLS.size
+    return scale(how(rates) ** power) + depth(3) > LIMIT * CELLS.size * KEPT.sum()
 
 reduce = functools.partial(summary, how=np.mean)
 """
@@ -52,6 +53,8 @@ def identity_of(source):
         ("np.ones", "np.zeros"),
         ("[0, 1, 2]", "[0, 2, 1]"),
         ("rs.Hz", "rs.mV"),
+        ("rs.ms", "rs.second"),
+        ("False, True", "True, False"),
         ("0.25", "0.5"),
         ("* x", "/ x"),
         ("Scale(2)", "Scale(3)"),

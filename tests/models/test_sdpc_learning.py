@@ -1,3 +1,5 @@
+import signal
+
 import numpy as np
 import pytest
 from scipy.signal import convolve, correlate
@@ -51,6 +53,17 @@ def test_an_interrupted_run_resumes_to_the_same_atoms(tmp_path, monkeypatch):
     assert resumed.equals(history)
     for found, wanted in zip(layers, expected, strict=True):
         np.testing.assert_array_equal(found.atoms, wanted.atoms)
+
+
+def test_sigterm_keeps_the_step_under_way(tmp_path, monkeypatch):
+    turned = learning._turned
+    monkeypatch.setattr(
+        learning, "_turned", lambda *given: signal.raise_signal(signal.SIGTERM) or turned(*given)
+    )
+    with pytest.raises(SystemExit, match="143"):
+        learn(checkpoint=tmp_path / "run.npz")
+    with np.load(tmp_path / "run.npz") as saved:
+        assert len(saved["history"]) == 1
 
 
 def test_another_runs_checkpoint_or_a_users_file_is_left_alone(tmp_path):

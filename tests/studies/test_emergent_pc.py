@@ -159,3 +159,8 @@ def test_other_data_or_settings_never_resume_a_training(digits):
     recipe = Recipe(False, 1e-3, None)
     keys = [recipe.keys(train), recipe.keys(test), Recipe(False, 1e-3, None, epochs=5).keys(train)]
     assert len({key for pair in keys for key in pair}) == 6
+
+
+def test_a_recipe_knows_the_folder_that_the_first_release_gave_it():
+    tiny = rs.data.LabelledImages(np.arange(8, dtype=np.uint8).reshape(2, 2, 2), np.uint8([0, 1]))
+    assert Recipe(False, 1e-3, None).keys(tiny)[1] == "short-eb017a99"

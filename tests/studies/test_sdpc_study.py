@@ -16,7 +16,7 @@ from ratesim.analyses.studies.sdpc import (
     reproduce,
     sources,
 )
-from ratesim.analyses.studies.sdpc.resuming import accumulate
+from ratesim.analyses.studies.sdpc.resuming import accumulate, checkpoint_path
 from ratesim.cli import main
 from ratesim.models import sdpc
 
@@ -81,6 +81,14 @@ def test_an_interrupted_measurement_goes_on_where_it_stopped(tmp_path):
         accumulate(tmp_path / "a.nc", 5, 2, measure, np.add)
     assert accumulate(tmp_path / "a.nc", 5, 2, measure, np.add).total == 10
     assert asked == [0, 2, 2, 4]
+
+
+def test_a_checkpoint_keeps_the_name_that_the_first_release_gave_it(tmp_path):
+    report, values = Report(tmp_path, "sdpc", ""), (np.arange(6.0), 0.5)
+    new = checkpoint_path(report, "maps-{}.nc", *values)
+    assert new != checkpoint_path(report, "maps-{}.nc", values[0].reshape(2, 3), 0.5)
+    (old := report.path("checkpoints/maps-6cdd18a774.nc")).touch()
+    assert checkpoint_path(Report(tmp_path, "sdpc", ""), "maps-{}.nc", *values) == old
 
 
 def test_training_and_test_pictures_are_kept_apart(tmp_path):
