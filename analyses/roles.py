@@ -71,15 +71,13 @@ def drive_roles(
 
 
 def _stimuli(drives: xr.Dataset) -> np.ndarray:
-    """Of several sources that the run was given, one that never changes may be a bias."""
-    given = drives.coords[
-        "is_stimulus" if "is_stimulus" in drives.coords else "external"
-    ].values.copy()
-    if given.sum() > 1:
-        chosen, dims = drives.net.isel(source=given), averaged_dims(drives, None, ["trial", "time"])
-        changes = chosen.max(dims) > chosen.min(dims)
-        given[given] = changes.any([dim for dim in changes.dims if dim != "source"]).values
-    return given
+    """Beside other stimuli, one that never changes may be a bias. Then none is chosen."""
+    given = drives.coords["is_stimulus" if "is_stimulus" in drives.coords else "external"].values
+    if given.sum() < 2:
+        return given
+    chosen, dims = drives.net.isel(source=given), averaged_dims(drives, None, ["trial", "time"])
+    changes = chosen.max(dims) > chosen.min(dims)
+    return given & changes.any([dim for dim in changes.dims if dim != "source"]).values.all()
 
 
 def median_roles(

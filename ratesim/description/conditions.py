@@ -37,17 +37,20 @@ class Conditions:
     """With `connected`, a summed variable has the sign of what its synapses can deliver.
 
     Without, it may be anything, and so what holds is true of the cell in any network.
+    `arriving` lists the synapses that sum into each variable.
     """
 
     def __init__(
-        self, objects: Mapping[str, Any], clock: Clock, read: Read, connected: bool
+        self,
+        objects: Mapping[str, Any],
+        arriving: Mapping[State, list["Synapses"]],
+        clock: Clock,
+        read: Read,
+        connected: bool,
     ) -> None:
         self.objects, self.clock, self.read, self.connected = objects, clock, read, connected
-        self.ranges = Ranges(self.bounds, self._initial)
-        self.arriving: dict[State, list[Synapses]] = {}
-        for item in objects.values():
-            if not isinstance(item, Population) and item.target:
-                self.arriving.setdefault((item.post.name, item.target), []).append(item)
+        self.ranges = Ranges(self.bounds, self._initial, self._readers)
+        self.arriving = arriving
 
     def bounds(self, owner: str, held: Held, rows: tuple[int, int] | None = None) -> Bounds:
         """One unit or synapse, with some of its names held within narrower bounds."""
@@ -55,6 +58,11 @@ class Conditions:
         if isinstance(item, Population):
             return moment.unit(item, held, rows)
         return moment.synapse(item, held, moment.sender(item.post.name))
+
+    def _readers(self, state: State) -> list[State]:
+        read = f"{state[1]}_post"
+        onto = (s for (post, _), group in self.arriving.items() if post == state[0] for s in group)
+        return [(s.name, read) for s in onto if self.connected and read in s.equations]
 
     def _initial(self, state: State) -> Interval:
         owner, name = state

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator, Mapping
 from enum import StrEnum
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -23,7 +24,8 @@ if TYPE_CHECKING:
 
 Question = Callable[[Conditions], Interval]
 Value = tuple[str, str, tuple[int, int] | None]  # an object, one of its names, and some rows
-Answers = dict[tuple, tuple[dict[Value, Interval], int | None]]  # each with the values it rests on
+Answer = tuple[int | None, bool]  # a sign, and whether a gain of zero has switched the path off
+Answers = dict[tuple, tuple[dict[Value, Interval], Answer]]  # each with the values that it rests on
 
 _SLIGHT = 1e-9
 
@@ -78,6 +80,12 @@ class Signs:
         self._objects, self._clock, self._given, self._late = objects, clock, given or {}, late
         self._answers = {} if answers is None else answers
         self._fixed = fixed or {}
+        self._synapses = [item for item in objects.values() if not isinstance(item, Population)]
+        self._tied = [item for item in self._synapses if item.tied_to]
+        self._arriving: dict[tuple[str, str], list[Synapses]] = {}
+        for item in (item for item in self._synapses if item.target):
+            self._arriving.setdefault((item.post.name, item.target), []).append(item)
+        self._whole: tuple[Conditions, dict[Value, Interval]] | None = None
         self._ranges: dict[Value, Interval] = {}
 
     def effect(self, synapses: "Synapses") -> int | None:
@@ -86,18 +94,14 @@ class Signs:
             return synapses.given_effect or 1
         if synapses.name in self._fixed:
             return self._fixed[synapses.name]
-        post = synapses.site.post
-        rows = None if post.is_whole else (post.first, post.last)
-        return self.effect_of(post.name, synapses.target, rows)
+        return self.effect_of(*_target(synapses))
 
     def effects(self) -> dict[str, int | None]:
-        items = self._objects.items()
-        return {name: self.effect(item) for name, item in items if not isinstance(item, Population)}
+        return {item.name: self.effect(item) for item in self._synapses}
 
     def effect_of(self, population: str, name: str, rows: Any = None) -> int | None:
         """How any parameter or summed variable of a population acts on the cell."""
-        question = ("effect", population, name, rows)
-        return self._answer(question, lambda known: self._effect(known, population, name, rows))
+        return self._judged(("effect", population, name, rows), self._effect)[0] or None
 
     def certain_effect(self, synapses: "Synapses") -> int | None:
         """The effect, if it is the same whichever variable the cell may come to send."""
@@ -113,42 +117,34 @@ class Signs:
 
         return self._sign(on_everything, self._read, [False]) or None
 
-    def polarity(self, synapses: "Synapses", connected: bool = True) -> int | None:
-        """+1 if the summed term rises with its source under positive weights, and -1 if it falls.
-
-        0 if that depends on the state or not on the weights, and None if it differs by synapse.
-        """
-
-        def under(weight: float) -> Question:
-            return lambda known: self._delivery(known, synapses, half_line(point(weight)))
-
-        def judge(read: Read) -> int | None:
-            tiers = [False, True] if connected else [False]
-            positive, negative = (self._sign(under(w), read, tiers, slight=True) for w in (1, -1))
-            gains = _positive_part(read, but=synapses.site.pre.population)
-            if positive is None and self._sign(under(1), gains, [False]):
-                return None
-            return positive if positive and negative == -positive else 0
-
-        return self._remembered(("polarity", synapses.name), judge)
+    def polarity(self, synapses: "Synapses", weight: int, connected: bool = True) -> int | None:
+        """Whether the summed term rises or falls with its source, under weights of that sign."""
+        return self._judged(("polarity", synapses.name, weight), self._polarity, connected)[0]
 
     def dale_factor(self, synapses: "Synapses") -> int:
-        """+1 if a positive weight excites, and -1 if it inhibits."""
+        """+1 if a positive weight excites, -1 if it inhibits, and 0 if its sign does not matter."""
         if synapses.saved_polarity:
             return synapses.saved_polarity
-        effect, polarity = self.effect(synapses), self.polarity(synapses)
+        sender, effect = synapses.site.pre.population, self.effect(synapses)
         if effect is None:
-            raise ask_for_effect(synapses, f", which sign= of '{synapses.pre.name}' needs")
-        if polarity is None:
-            raise RatesimError(
-                f"'{synapses.name}' cannot keep Dale's law: a factor of its summed line takes both "
-                f"signs. Keep that factor to one sign, or remove sign= from '{synapses.pre.name}'."
-            )
-        return effect * (polarity or 1)
+            raise ask_for_effect(synapses, f", which sign= of '{sender.name}' needs")
+        positive, negative = self.polarity(synapses, 1), self.polarity(synapses, -1)
+        if positive and positive == negative:
+            if (synapses.weight_signs(synapses.connection.wiring, effect * positive) > 0).all():
+                return 0
+            raise _breaks_dales_law(synapses, "its summed line has the wrong sign")
+        if positive is None:
+            gains = _positive_part(self._read, but=sender)
+            if self._sign(partial(self._polarity, synapses.name, 1), gains, [False]):
+                raise _breaks_dales_law(synapses, "a factor of its summed line takes both signs")
+        factor = effect * (positive or 1)  # with a sign that depends on the state, w alone decides
+        if self._is_switched_off(synapses):  # then either sign will do, so the weights keep theirs
+            signs = synapses.weight_signs(synapses.connection.wiring, factor)
+            return -factor if (signs * synapses.connection.weights < 0).any() else factor
+        return factor
 
     def dale_factors(self) -> tuple[int, ...]:
-        items = (item for item in self._objects.values() if not isinstance(item, Population))
-        return tuple(self.dale_factor(item) for item in items if item.obeys_dale)
+        return tuple(self.dale_factor(item) for item in self._synapses if item.obeys_dale)
 
     def constraint(self, owner: "Synapses") -> Constraint:
         """All limits on a set of weights, from the synapses that own it and from its transposes."""
@@ -160,9 +156,8 @@ class Signs:
 
     def check_weights(self, names: Collection[str] | None = None) -> None:
         """Raise unless all weights, or those among `names`, keep their bounds and Dale's law."""
-        for owner in self._objects.values():
-            is_owner = not isinstance(owner, Population) and owner.tied_to is None
-            if is_owner and (names is None or f"{owner.name}.w" in names):
+        for owner in self._synapses:
+            if owner.tied_to is None and (names is None or f"{owner.name}.w" in names):
                 for weights in self._arrays(owner.name, "w"):
                     owner.check_bounds(weights.reshape(-1))
                     for synapses, signs in self._laws(owner):
@@ -180,7 +175,7 @@ class Signs:
 
         def delivery(known: Conditions) -> Interval:
             # The receiving unit's state is left open, as a run may start or drive it anywhere.
-            receiver = Conditions(self._objects, self._clock, known.read, False).bounds(post, {})
+            receiver = self._conditions(known.read, False).bounds(post, {})
             ends = {f"{name}_post": name for name in self._objects[post].units}
             reads = known.bounds(synapses.name, {}).cell.upstream([SUMMED])
             held = {read: receiver.value(Name(ends[read])) for read in reads if read in ends}
@@ -199,7 +194,7 @@ class Signs:
             return Action.EXCITATORY if delivered == acts else Action.INHIBITORY
         delivered = self._sign(delivery, _positive_part(undriven))
         acts = acts or self._sign(
-            lambda known: self._effect(known, post, target, None), _positive_part(self._read)
+            partial(self._effect, post, target, None), _positive_part(self._read)
         )
         return Action.MIXED if delivered and acts else Action.VARYING
 
@@ -208,20 +203,19 @@ class Signs:
         first, last = rows or (0, np.inf)
         found = [
             name
-            for item in self._objects.values()
-            if not isinstance(item, Population) and item.pre.name == population
+            for item in self._synapses
+            if item.pre.name == population
             if item.site.pre.first < last and first < item.site.pre.last
             for name in item.sent_names().values()
         ]
         return list(dict.fromkeys(found))
 
     def _laws(self, owner: "Synapses") -> Iterator[tuple["Synapses", np.ndarray]]:
-        for item in self._objects.values():
-            uses = not isinstance(item, Population) and (item.tied_to or item).name == owner.name
-            if uses and item.obeys_dale:
-                yield item, item.weight_signs(owner.connection.wiring, self.dale_factor(item))
+        for item in (owner, *(s for s in self._tied if s.tied_to and s.tied_to.name == owner.name)):
+            if item.obeys_dale and (factor := self.dale_factor(item)):
+                yield item, item.weight_signs(owner.connection.wiring, factor)
 
-    def _effect(self, known: Conditions, population: str, name: str, rows: Any) -> Interval:
+    def _effect(self, population: str, name: str, rows: Any, known: Conditions) -> Interval:
         sent = self.outputs(population, rows) or self.outputs(population)
         pooled = self._objects[population].shared
         return effect(known.bounds(population, {}, rows), name, sent, pooled)
@@ -244,49 +238,46 @@ class Signs:
         changes = [first_change(bounds, read, [SUMMED]) for read in sent if sent[read] in first]
         return hull(b for change in changes or [bounds.value(Name(SUMMED))] for b in change)
 
-    def _answer(self, key: tuple, question: Question) -> int | None:
-        def judge(read: Read) -> int | None:
-            rests_on: dict[Value, Interval] = {}
-            sign = self._sign(question, _noting(read, rests_on), slight=True)
-            # Where a gain is zero for some units, a longer path decides for them.
-            for value, (low, high) in rests_on.items() if sign else ():
-                if low != high and 0 in (low, high) and value[1] != "w":
-                    without = self._sign(question, _replacing(read, value))
-                    sign = sign if without in (0, sign) else None
-            return sign or None
+    def _polarity(self, name: str, weight: int, known: Conditions) -> Interval:
+        return self._delivery(known, self._objects[name], half_line(point(weight)))
 
-        return self._remembered(key, judge)
+    def _is_switched_off(self, synapses: "Synapses") -> bool:
+        is_judged = synapses.given_effect is None
+        in_cell = is_judged and self._judged(("effect", *_target(synapses)), self._effect)[1]
+        return in_cell or self._judged(("polarity", synapses.name, 1), self._polarity)[1]
 
-    def _remembered(self, key: tuple, judge: Callable[[Read], int | None]) -> int | None:
+    def _judged(self, key: tuple, ask: Callable[..., Interval], connected: bool = True) -> Answer:
         if key in self._answers:
             rests_on, answer = self._answers[key]
             if all(self._read(*value) == then for value, then in rests_on.items()):
                 return answer
-        rests_on = {}
-        self._answers[key] = rests_on, judge(_noting(self._read, rests_on))
-        return self._answers[key][1]
+        rests_on, question = {}, partial(ask, *key[1:])
+        read = _noting(self._read, rests_on)
+        sign = self._sign(question, read, [False])
+        if sign is None and connected:
+            if self._whole is None:  # its ranges take long to find, so all questions share them
+                notes: dict[Value, Interval] = {}
+                self._whole = self._conditions(_noting(self._read, notes), True), notes
+            sign = _sign_of(question, self._whole[0])
+            rests_on |= self._whole[1]
+        is_off, tiers = sign == 0, [False, True] if connected else [False]
+        if is_off and self._given:  # a gain that a run turns off keeps the side that it had
+            sign = self._sign(question, Signs(self._objects, self._clock)._read, tiers)
+        if sign == 0 or (is_off and sign is None):
+            sign = self._sign(question, _slightly(read), tiers)
+        if not (is_off and self._given):
+            self._answers[key] = rests_on, (sign, is_off)
+        return sign, is_off
 
     def _sign(
-        self,
-        question: Question,
-        read: Read,
-        tiers: Collection[bool] = (False, True),
-        slight: bool = False,
+        self, question: Question, read: Read, tiers: Collection[bool] = (False, True)
     ) -> int | None:
-        """First from the cell alone, and only then from the whole network.
+        """First from the cell alone, and only then from the whole network."""
+        signs = (_sign_of(question, self._conditions(read, connected)) for connected in tiers)
+        return next((sign for sign in signs if sign is not None), None)
 
-        With `slight`, a gain of zero that hides the sign counts as a little more than zero.
-        """
-        sign = None
-        for connected in tiers:
-            try:
-                with np.errstate(all="ignore"):
-                    sign = question(Conditions(self._objects, self._clock, read, connected)).sign
-            except (RecursionError, RatesimError):  # too deep, or wrong as the plan will explain
-                return None
-            if sign is not None:
-                break
-        return self._sign(question, _slightly(read), tiers) if slight and sign == 0 else sign
+    def _conditions(self, read: Read, connected: bool) -> Conditions:
+        return Conditions(self._objects, self._arriving, self._clock, read, connected)
 
     def _read(self, owner: str, name: str, rows: tuple[int, int] | None) -> Interval:
         if (value := (owner, name, rows)) not in self._ranges:
@@ -315,8 +306,24 @@ def _noting(read: Read, notes: dict[Value, Interval]) -> Read:
     return lambda *value: notes.setdefault(value, read(*value))
 
 
-def _replacing(read: Read, zeroed: Value) -> Read:
-    return lambda *value: NOTHING if value == zeroed else read(*value)
+def _sign_of(question: Question, known: Conditions) -> int | None:
+    try:
+        with np.errstate(all="ignore"):
+            return question(known).sign
+    except (RecursionError, RatesimError):  # too deep, or wrong as the plan will explain
+        return None
+
+
+def _target(synapses: "Synapses") -> tuple[str, Any, tuple[int, int] | None]:
+    post = synapses.site.post
+    return post.name, synapses.target, None if post.is_whole else (post.first, post.last)
+
+
+def _breaks_dales_law(synapses: "Synapses", cause: str) -> RatesimError:
+    return RatesimError(
+        f"'{synapses.name}' breaks Dale's law: {cause}. Change that, or sign= of "
+        f"'{synapses.pre.name}'."
+    )
 
 
 def _slightly(read: Read) -> Read:

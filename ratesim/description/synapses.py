@@ -428,7 +428,9 @@ class Synapses(Component):
         self.check_bounds(connection.weights)
         if self.obeys_dale and not self.saved_polarity:  # the network checks what is open here
             signs = self._lone_signs()
-            if factor := (signs.certain_effect(self) or 0) * (signs.polarity(self, False) or 0):
+            positive, negative = (signs.polarity(self, w, connected=False) or 0 for w in (1, -1))
+            is_plain = positive == -negative
+            if factor := is_plain and positive * (signs.certain_effect(self) or 0):
                 check_signs(connection.weights, self.weight_signs(connection.wiring, factor), self)
         if self.normalize is None:
             return connection

@@ -46,6 +46,7 @@ def draw(model: Model, ax: Axes | None) -> Axes:
         ax = plt.subplots(figsize=(side, side), layout="constrained")[1]
 
     loops = Counter(s.pre.name for s in model.synapses.values() if s.pre.name == s.post.name)
+    signs = model.signs()
     drawn: Counter[tuple[str, str]] = Counter()
     legend: dict[str, Line2D] = {}
     actions: dict[str, set[Action]] = {name: set() for name in directions}
@@ -56,7 +57,7 @@ def draw(model: Model, ax: Axes | None) -> Axes:
         else:
             curve = _arc(radius * directions[pre], radius * directions[post], drawn[pair])
         drawn[pair] += 1
-        acts = model.signs().action(synapses)
+        acts = signs.action(synapses)
         actions[pre].add(acts)
         legend |= _draw_projection(ax, curve, synapses.name, acts, _condition(model, synapses))
 

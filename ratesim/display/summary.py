@@ -11,7 +11,7 @@ import numpy as np
 from ratesim.description.component import UNBOUNDED, Bounds
 from ratesim.description.model import Model
 from ratesim.description.population import Population
-from ratesim.description.signs import value_range
+from ratesim.description.signs import Signs, value_range
 from ratesim.description.synapses import Synapses
 from ratesim.equations.parser import Kind
 from ratesim.plan.ordering import in_order
@@ -85,8 +85,9 @@ def _headline(model: Model) -> str:
 def _sections(model: Model, order: Sequence[str]) -> Iterator[Section]:
     for population in model.populations.values():
         yield _population(model, population)
+    signs = model.signs()
     for synapses in model.synapses.values():
-        yield _projection(model, synapses)
+        yield _projection(model, synapses, signs)
     yield _schedule(model, order)
 
 
@@ -104,7 +105,7 @@ def _population(model: Model, population: Population) -> Section:
     return Section(title, [line.line for line in population.declared.values()], facts)
 
 
-def _projection(model: Model, synapses: Synapses) -> Section:
+def _projection(model: Model, synapses: Synapses, signs: Signs) -> Section:
     site, weights = synapses.site, synapses.connection.weights
     limits = [f"{synapses.normalize} norm 1"] if synapses.normalize else []
     limits += [_within(synapses.bounds, site.unit)] if synapses.bounds != UNBOUNDED else []
@@ -112,7 +113,7 @@ def _projection(model: Model, synapses: Synapses) -> Section:
     effect = delay = ""
     if synapses.target:
         source = "read from the equations" if synapses.given_effect is None else "as given"
-        sign, target = model.signs().effect(synapses), f"{site.post.name}.{synapses.target}"
+        sign, target = signs.effect(synapses), f"{site.post.name}.{synapses.target}"
         effect = (
             f"{sign:+d} through {target}, {source}" if sign else f"no one sign through {target}"
         )
@@ -129,7 +130,7 @@ def _projection(model: Model, synapses: Synapses) -> Section:
         "lesioned": _lesions(model, synapses),
     }
     lines = [line.line for line in (synapses.summed, *synapses.declared.values()) if line]
-    title = f"{synapses.name}: {site.pre!r} -> {site.post!r}, {model.action(synapses.name)}"
+    title = f"{synapses.name}: {site.pre!r} -> {site.post!r}, {signs.action(synapses)}"
     return Section(title, [line for line in lines if line != "w : 1"], facts)
 
 

@@ -6,10 +6,11 @@ filters its input stands for the value that it would settle to.
 
 import math
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ratesim.equations.expression import (
     UNITY,
+    ZERO,
     Call,
     Expression,
     Name,
@@ -45,7 +46,8 @@ class InputSum:
 class InputFinder:
     """`summed` are the variables that synapses set.
 
-    `driven` are the states and the run's inputs, and `varied` also holds each unit's own settings.
+    `driven` are the backgrounds and the declared inputs of the run. `varied` also holds its other
+    inputs, and each unit's own settings.
     """
 
     def __init__(
@@ -56,7 +58,13 @@ class InputFinder:
         varied: Collection[str],
         driven: Collection[str],
     ) -> None:
-        self._lines, self._cell, self._summed = lines, cell, summed
+        self._cell, self._summed = cell, summed
+        self._lines = {
+            name: replace(line, expression=_drift(line.expression))
+            if line.kind is Kind.STATE and line.expression
+            else line
+            for name, line in lines.items()
+        }
         self._varied, self._driven, self._internal = varied, driven, cell.downstream(summed)
 
     def find(
@@ -120,10 +128,12 @@ class InputFinder:
                 yield from ((line, node) for node in reversed(sums) if id(node) not in parts)
 
     def _is_external(self, term: Expression, line: Equation) -> bool:
-        read = names(term)
-        if line.kind is Kind.STATE and (line.name in read or any(map(is_noise, read))):
-            return False  # white noise has no value at an instant, and none on average
-        return self._internal.isdisjoint(read)
+        if self._internal.isdisjoint(names(term)):
+            return line.name not in names(term)
+        # An input that the cell's own state scales, as a homeostatic gain does.
+        read = self._cell.upstream(names(term), self._cell.definitions.__contains__)
+        is_later = self._distance(term) > self._distance(line.expression or term)
+        return is_later and not read.isdisjoint(self._driven)
 
     def _terms(self, node: Expression, line: Equation) -> Terms:
         match node:
@@ -210,8 +220,23 @@ class InputFinder:
     def _balance(self, state: Name) -> Terms:
         """What is zero once a state has settled."""
         line = self._lines[state.name]
-        terms = self._terms(line.expression or UNITY, line)
-        return {t: gain for t, gain in terms.items() if not any(map(is_noise, names(t)))}
+        return self._terms(line.expression or UNITY, line)
+
+
+def _drift(node: Expression) -> Expression:
+    """Without white noise, which has no value at an instant, and none on average."""
+    if not isinstance(node, Call):
+        return ZERO if isinstance(node, Name) and is_noise(node.name) else node
+    match node.function, arguments := tuple(map(_drift, node.arguments)):
+        case ("mul", _) if ZERO in arguments:
+            return ZERO
+        case ("div" | "neg", (Number(0.0), *_)):
+            return ZERO
+        case ("add" | "sub", (kept, Number(0.0))) | ("add", (Number(0.0), kept)):
+            return kept
+        case ("sub", (Number(0.0), kept)):
+            return call("neg", kept)
+    return Call(node.function, arguments)
 
 
 def _scaled(terms: Terms, gain: Expression) -> Terms:

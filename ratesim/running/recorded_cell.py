@@ -22,7 +22,7 @@ from ratesim.equations.parser import Kind
 from ratesim.equations.signs.effect import effect, possible_outputs
 from ratesim.equations.signs.intervals import ANY, Interval, hull
 from ratesim.errors import RatesimError, suggest
-from ratesim.units import Unit, conversion, parse_unit, unit_label, with_unit
+from ratesim.units import Unit, conversion, mV, parse_unit, unit_label, with_unit
 
 _ADVICE = "Choose the inputs with external=, such as external={'name': values} or external=[]."
 
@@ -95,7 +95,7 @@ class RecordedCell:
         name = self._population.known(name)
         if name in self._arriving:
             return self._arriving[name]
-        known = Conditions({self.name: self._population}, self._clock, self._range, False)
+        known = Conditions({self.name: self._population}, {}, self._clock, self._range, False)
         with np.errstate(all="ignore"):
             found = effect(known.bounds(self.name, {}), name, self._sends, self._population.shared)
         return found.sign or None
@@ -108,20 +108,26 @@ class RecordedCell:
         found = ([t for t in self._arriving if t in names] for names in (reaching, moving, read))
         return next(filter(None, found), list(self._arriving))
 
-    def is_stimulus(self, name: str) -> bool:
-        """Whether the run's inputs or time drive it, or else it alone can be the stimulus."""
-        sources = self._cell.upstream([name])
-        if self._is_closed:
-            set_per_unit = {n for n in self._population.declared if self._is_set(n)}
-            if len(set_per_unit) == 1 and set_per_unit <= sources:
-                return True
-        return "t" in sources or any(self._is_setting(n) for n in sources & self._given)
+    def is_stimulus(self, *variables: str) -> bool:
+        """Whether the run's inputs or time drive them, or else they alone can be the stimulus."""
+        sources, declared = self._cell.upstream(variables), self._population.declared
+        given = set(filter(self._is_setting, self._given))
+        if self._is_closed and len(per_unit := set(filter(self._is_set, declared))) == 1:
+            given = per_unit
+        if "t" in sources or sources & given & set(declared):
+            return True
+        # An entry of params is a setting, unless it changes or the run gave the cell nothing else.
+        is_direct = sources.isdisjoint(self._cell.updates) and given.isdisjoint(declared)
+        return any(is_direct or self._changes(name) for name in sources & given)
 
     def inputs(self, targets: Collection[str], external: bool = True) -> CellInputs | None:
         """The sum that holds these summed variables, or None if they meet in none."""
         lines, cell = self._population.declared, self._cell
-        driven = {"t", *cell.updates, *filter(self._is_setting, self._given)}
-        varied = driven | {name for name in lines if name not in driven and self._is_set(name)}
+        given = set(filter(self._is_setting, self._given))
+        driven = {"t", *given & set(lines), *set(cell.updates) - cell.downstream(self._arriving)}
+        varied = (
+            driven | given | {name for name in lines if name not in given and self._is_set(name)}
+        )
         finder = InputFinder(lines, cell, self._arriving, varied, driven)
         outputs = [name for name in self._sends if name in cell.downstream(targets)] or [
             name
@@ -149,15 +155,25 @@ class RecordedCell:
             as_text(term): rises * self._evaluated(times(gain, term), unit, term)
             for term, gain in found.external.items()
         }
+        if conversion(unit, mV):
+            constants = (
+                as_text(t) for t in found.external if varied.isdisjoint(cell.upstream(names(t)))
+            )
+            for name in [name for name in constants if _is_resting(terms[name], unit)]:
+                del terms[name]
         return CellInputs(
             {n: None if not g.ndim and abs(g) == 1 else rises * g for n, g in gains.items()},
             terms,
-            [as_text(term) for term in found.external if any(map(self.is_stimulus, names(term)))],
+            [as_text(term) for term in found.external if self.is_stimulus(*names(term))],
             unit_label(unit),
         )
 
     def _is_setting(self, name: str) -> bool:
         return self._population.kind(name) is Kind.PARAMETER and name not in self._arriving
+
+    def _changes(self, name: str) -> bool:
+        values = self.value(name)
+        return "time" in values.dims and bool((values.max("time") > values.min("time")).any())
 
     def _is_set(self, name: str) -> bool:
         return self._is_setting(name) and self._range(self.name, name) != (0, 0)
@@ -192,6 +208,11 @@ class RecordedCell:
             return xr.DataArray(evaluate(part, leaf, _on_labelled))
 
         return computed(strip_units(node, unit, self._unit_of))
+
+
+def _is_resting(values: xr.DataArray, unit: Unit) -> bool:
+    millivolts = values * (conversion(unit, mV) or 0)
+    return bool(((millivolts > -100) & (millivolts < -40)).all())
 
 
 def _on_labelled(function: Any, *arguments: Any) -> Any:

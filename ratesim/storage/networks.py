@@ -165,7 +165,7 @@ def restore_dales_law(model: Model, tree: xr.DataTree) -> None:
         weights, wiring = synapses.connection.weights, synapses.connection.wiring
         kept = [f for f in (1, -1) if (weights * synapses.weight_signs(wiring, f) >= 0).all()]
         with suppress(RatesimError):
-            if model.signs().dale_factor(synapses) in kept:
+            if model.signs().dale_factor(synapses) in (0, *kept):
                 continue
         if kept:
             model[synapses.name]._define(saved_polarity=kept[0])

@@ -13,13 +13,12 @@ from ratesim.description.constraints import Constraint
 from ratesim.description.model import Model
 from ratesim.description.signs import value_range
 from ratesim.description.synapses import Synapses
-from ratesim.equations.signs.intervals import half_line
 from ratesim.errors import RatesimError
 from ratesim.running.variables import Variable, find_variable
 from ratesim.units import with_unit
 from ratesim.wiring import Sparse
 
-_JUST_PAST_ZERO = 1e-12
+_TINY = 1e-12
 
 
 @dataclass
@@ -75,17 +74,27 @@ class Trainable:
 
 
 def _keeping_dales_law(model: Model, key: str, value: np.ndarray, limits: Constraint) -> Constraint:
-    """A gain that would turn excitation into inhibition stops at zero, as a weight does."""
-    side, factors = half_line(value_range(value)).sign, model.signs().dale_factors()
-    if side is None or not factors:
-        return limits
-    with suppress(RatesimError):
-        past_zero = np.append(value, -side * _JUST_PAST_ZERO)[:, None]
-        if model.signs({key: past_zero}).dale_factors() == factors:
-            return limits
-    if side > 0:
-        return Constraint(np.maximum(limits.low, 0), limits.high)
-    return Constraint(limits.low, np.minimum(limits.high, -_JUST_PAST_ZERO))  # 0 counts as positive
+    """A value stops where it would turn excitation into inhibition, as a weight stops at zero."""
+    present, factors = value_range(value), model.signs().dale_factors()
+
+    def is_lawful(other: float) -> bool:
+        with suppress(RatesimError):
+            return model.signs({key: np.array([[*present, other]]).T}).dale_factors() == factors
+        return False
+
+    def limit(inside: float, way: int) -> float:
+        outside = inside + way * 1e6 * (1 + abs(inside))
+        if not factors or is_lawful(outside):
+            return way * np.inf
+        if way * inside <= 0 and is_lawful(0) and not is_lawful(way * _TINY):
+            return min(0, -way * _TINY)  # a gain of 0 counts as positive
+        for _ in range(60):
+            middle = (inside + outside) / 2
+            inside, outside = (middle, outside) if is_lawful(middle) else (inside, middle)
+        return inside - way * 1e-6 * abs(inside)  # so that float32 does not round it past
+
+    low, high = min(limit(present.low, -1), present.low), max(limit(present.high, 1), present.high)
+    return Constraint(np.maximum(limits.low, low), np.minimum(limits.high, high))
 
 
 def find_trainables(model: Model) -> list[Trainable]:

@@ -42,6 +42,7 @@ def two_inputs(lines, steps=8, inputs=None, sends="r", **params):
         ("I - J + c * sin(2 * pi * t)", "", ["c * sin(2 * pi * t)"]),
         ("I - J + b", "db/dt = 2 - b + 0.3 * xi", ["b"]),
         ("I - J + c * b + x", "b = randn()", ["c * b", "x"]),
+        ("I - J + x / (2 + a)", "", ["x / (2 + a)"]),
         ("c * I - J / 4", "", []),
         ("c * (I - J) + x", "", ["x"]),
         ("synaptic + x", "synaptic = I - c * J", ["x"]),
@@ -97,8 +98,16 @@ def test_what_is_no_input(lines, expected):
     assert abs(drives.net.sel(source="S_to_P")) == 1
 
 
-def test_a_resting_potential_is_no_input_and_units_are_converted():
-    lines = "dv/dt = (E_L - v + I + mu) / (10*ms) : mV \n I : mV"
+@pytest.mark.parametrize("line", ["(I - J) / 2 + (x + xi) / 2", "I - J + x * (1 + xi)"])
+def test_an_input_with_white_noise_counts_by_its_mean(line):
+    rec = two_inputs(f"dr/dt = -r + {line}")
+    net = analyses.drive(rec, "C").net.sum("source") * (2 if "/" in line else 1)
+    np.testing.assert_allclose(net, rec["C"].I - rec["C"].J + X)
+
+
+@pytest.mark.parametrize("leak", ["E_L - v", "-v + E_L", "-(v + 70*mV)"])
+def test_a_resting_potential_is_no_input_and_units_are_converted(leak):
+    lines = f"dv/dt = ({leak} + I + mu) / (10*ms) : mV \n I : mV"
     cell = rs.Population(1, lines, name="C", params={"E_L": -70 * mV, "mu": (5 * mV).to("V")})
     loop = rs.Synapses(cell, cell, "I_post = w * v_pre : mV (summed)", w=0.1)
     drives = analyses.drive(rs.Network(cell, loop, dt=1 * ms).run(2 * ms, backend="numpy"), "C")
@@ -141,9 +150,9 @@ def test_balance():
     assert analyses.balance(drives, over=[]).balance.dims == ("time", "unit")
 
 
-@pytest.mark.parametrize("inputs", [{"C.x": X}, {"C.x": X, "C.bias": 9.0}])
+@pytest.mark.parametrize("inputs", [{"C.x": X}, {"C.x": X, "C.bias": 9.0}, {"C.x": X, "C.m": 4}])
 def test_a_bias_or_a_background_is_neither_stimulus_nor_feedback(inputs):
-    rec = two_inputs("r = relu(I + x + bias + b) \n db/dt = 5 - b", inputs=inputs, bias=9)
+    rec = two_inputs("r = relu(I + x + bias + b) \n db/dt = m - b", inputs=inputs, bias=9, m=5)
     drives = analyses.drive(rec, "C")
     for roles in (analyses.drive_roles(drives), analyses.drive_roles(drives, inputs="x")):
         np.testing.assert_allclose(roles.input, X.clip(min=0).mean(["trial", "time"]))

@@ -26,7 +26,7 @@ def test_inhibitory_weights_behind_a_filter_learn(backend):
         (PLAIN, "w * r_pre", -1),
         (GABA, "w * r_pre", 1),
         (PLAIN, "-w * r_pre", 1),
-        (PLAIN, "w * r_pre * (-1 - r_post)", 1),
+        (PLAIN, "w * r_pre * (-7.3 - r_post)", 1),
         ("dr/dt = -r + J * (-1 - r)", "w * r_pre", 1),
     ],
 )
@@ -35,9 +35,24 @@ def test_an_inhibitory_source_lowers_its_targets(cell, summand, right):
     net = driven(cell, sign="inhibitory", summand=summand, w=0.3 * right)
     final = net.run(1, inputs={"S.r": rates}, backend="numpy")["final/P"].r
     assert (final.diff("level") < 0).all()
-    if "r_post" not in summand:  # such weights leave the driving force with no one sign
-        with pytest.raises(rs.RatesimError, match=r"Dale|effect="):
-            driven(cell, sign="inhibitory", summand=summand, w=-0.3 * right)
+    with pytest.raises(rs.RatesimError, match=r"Dale|effect="):
+        driven(cell, sign="inhibitory", summand=summand, w=-0.3 * right)
+
+
+def test_a_line_that_ignores_the_weights_sign_must_have_the_right_one_itself():
+    for w in (1, -1):
+        assert (
+            driven(PLAIN, sign="inhibitory", summand="-abs(w) * r_pre", w=w)["S_to_P"].w[0, 0] == w
+        )
+        with pytest.raises(rs.RatesimError, match="Dale"):
+            driven(PLAIN, sign="inhibitory", summand="abs(w) * r_pre", w=w)
+
+
+def test_a_negative_gain_can_be_switched_off():
+    net = driven(GAINED, params={"g": -1.0}, sign="inhibitory")
+    assert (net.run(0.1, inputs={"P.g": 0.0}, backend="numpy")["S_to_P"].inh == -1).all()
+    net["P"].g = 0
+    assert not net.run(0.1, backend="numpy")["P"].r.any()
 
 
 @pytest.mark.parametrize("inputs", [{"S_to_P.w": WRONG}, {"P.g": -1.0}])
@@ -123,10 +138,16 @@ def test_a_trained_gain_of_the_synapses_stops_at_zero():
     assert pushed_down(rs.Network(cells, loop, dt=0.1))["P_to_P"].g == 0
 
 
-def test_a_trained_value_that_breaks_it_elsewhere_is_an_error():
-    net = driven("dr/dt = -r + (g - 1) * J", params={"g": 1.5}, learned=["g"], sign="excitatory")
+@pytest.mark.parametrize(("gain", "end"), [("g - 0.1", 0.1), ("1 + g", -1)])
+def test_a_trained_value_stops_where_its_gain_is_zero(gain, end):
+    net = driven(f"dr/dt = -r + ({gain}) * J", params={"g": 0.5}, learned=["g"], sign="excitatory")
+    assert pushed_down(net)["P"].g == pytest.approx(end, rel=1e-5)
+
+
+def test_values_that_only_break_it_together_are_an_error():
+    options = {"params": {"g": 1, "h": 1}, "learned": ["g", "h"], "sign": "excitatory"}
     with pytest.raises(rs.RatesimError, match="Dale"):
-        pushed_down(net)
+        pushed_down(driven("dr/dt = -r + (g + h) * J", **options))
 
 
 def test_without_the_law_the_split_follows_a_trained_gain():

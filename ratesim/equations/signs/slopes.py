@@ -32,13 +32,22 @@ _ONE = point(1.0)
 
 
 class Bounds:
-    """A cell in which `given` bounds every name that is not a definition."""
+    """A cell in which `given` bounds every name that is not a definition.
 
-    def __init__(self, cell: Cell, given: Callable[[str], Interval]) -> None:
-        self.cell, self._given = cell, given
+    `pins` hold names, or parts of an expression, within narrower bounds.
+    """
+
+    def __init__(self, cell: Cell, given: Callable[[str], Interval], pins: Kicks = ()) -> None:
+        self.cell, self._given, self._pins = cell, given, pins
         self._values: dict[str, Interval] = {}
 
+    def pin(self, node: Expression, within: Interval) -> "Bounds":
+        return Bounds(self.cell, self._given, [(node, within), *self._pins])
+
     def value(self, node: Expression) -> Interval:
+        for pinned, within in self._pins:
+            if node == pinned:
+                return within
         match node:
             case Number(value):
                 return point(value)
@@ -48,6 +57,12 @@ class Bounds:
                 return self._values[name]
             case Call("mul", (left, right)) if left == right:
                 return power(self.value(left), point(2.0))
+            case Call("where", (Call("gt" | "ge" | "lt" | "le" as test, (x, Number(at))), a, b)):
+                low, high = self.value(x)
+                above, below = (a, b) if test in ("gt", "ge") else (b, a)
+                if low < at < high and len(self._pins) < 4:  # each branch sees its own side only
+                    upper = self.pin(x, Interval(at, high)).value(above)
+                    return hull([*upper, *self.pin(x, Interval(low, at)).value(below)])
         assert isinstance(node, Call)
         return apply(node.function, *map(self.value, node.arguments))
 
@@ -80,6 +95,7 @@ class Response:
         self._linear: dict[int, bool] = {}
         self._seen: list[Expression] = []  # so that no identity is used twice
         self.gates: list[Call] = []  # the calls on the way that may be flat
+        self.switches: list[tuple[Expression, Interval]] = []  # factors and tests that may cut it
 
     def of(self, node: Expression) -> Interval:
         if node in self._kicked:
@@ -125,6 +141,7 @@ class Response:
         assert isinstance(node, Call)
         slopes = [self.of(argument) for argument in node.arguments]
         if node.function == "where" and slopes[0] == NOTHING:
+            self.switches += [(node.arguments[0], side) for side in (NOTHING, _ONE)]
             return apply("where", self._value(node.arguments[0]), *slopes[1:])
         terms = [times(s, self._partial(node, n)) for n, s in enumerate(slopes) if s != NOTHING]
         return reduce(plus, terms, NOTHING)
@@ -135,6 +152,7 @@ class Response:
         if function in _LINEAR:
             return _ONE if function == "add" or (function == "sub" and is_first) else negated(_ONE)
         if function == "mul":
+            self.switches.append((arguments[1 - position], NOTHING))
             return self._value(arguments[1 - position])
         if function == "div" and is_first:
             return inverse(self._value(arguments[1]))
