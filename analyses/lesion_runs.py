@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import xarray as xr
 
+from ratesim.analyses.labelled import as_names
 from ratesim.description.lesions import lesion_mask
 from ratesim.errors import RatesimError, suggest
 from ratesim.units import magnitude_in, unit_label
@@ -44,10 +45,13 @@ class LesionRunner:
         self.net, self.measure, self.duration = net, measure, duration
         self.onset = float(magnitude_in(0 if onset is None else onset, net.clock.unit, "onset"))
         span = net.clock.time(net.clock.count(duration, "The duration"))
-        if self.onset < 0 or (self.onset >= span and run_options.get("start") is None):
+        if self.onset < 0 or self.onset >= span:
             raise RatesimError(f"onset={onset} lies outside the run, so no lesion would act.")
         self.options = {"progress": False, **run_options}
         rec = net.run(duration, **self.options)
+        self.start = net.clock.time(rec["final"].attrs["step"]) - span
+        if (shared := self.options.get("shared_noise")) is not None:
+            self.options["shared_noise"] = [*as_names(shared), BATCH_DIM]
         self.intact = self._measured(rec)
         fitting = memory // (MEMORY_PER_RECORDED_BYTE * _bytes_held(rec))
         self.batch_size = int(np.clip(fitting, 1, LARGEST_BATCH))
@@ -95,7 +99,7 @@ class LesionRunner:
         if not self.onset:
             return mask
         attrs = {"units": unit_label(self.net.clock.unit)}
-        time = xr.DataArray([0.0, self.onset], dims="time", attrs=attrs)
+        time = xr.DataArray([0.0, self.start + self.onset], dims="time", attrs=attrs)
         return mask & xr.DataArray([False, True], coords={"time": time})
 
 

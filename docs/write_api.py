@@ -16,7 +16,7 @@ The units `ms`, `second`, `Hz` and `mV` are in `ratesim` too.
 """
 METHODS = {
     rs: {
-        rs.Network: "run settle lesion with_state copy effect action to_torch vector_field "
+        rs.Network: "run simulator settle lesion with_state copy effect action to_torch vector_field "
         "summary latex diagram source save",
         rs.Population: "get set",
         rs.Synapses: "T correlate",

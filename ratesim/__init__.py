@@ -4,13 +4,14 @@ import importlib
 from typing import Any
 
 from ratesim import connect, storage
-from ratesim.compare import compare_backends
+from ratesim.compare import check_step, compare_backends
 from ratesim.description.population import Population, Subgroup
 from ratesim.description.synapses import Synapses
 from ratesim.errors import DivergenceError, RatesimError
 from ratesim.network import Network, load
 from ratesim.running.libraries import load_libraries
 from ratesim.running.recorded_cell import RecordedCell
+from ratesim.running.simulator import Simulator
 from ratesim.storage.recordings import open_recording, save_recording
 from ratesim.sweeping.sweep import sweep
 from ratesim.training.loop import train
@@ -24,9 +25,11 @@ __all__ = [
     "Population",
     "RatesimError",
     "RecordedCell",
+    "Simulator",
     "Subgroup",
     "Synapses",
     "__version__",
+    "check_step",
     "compare_backends",
     "connect",
     "load",

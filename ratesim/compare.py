@@ -1,7 +1,8 @@
-"""Run one network on every backend, to see that they agree and how fast each is."""
+"""Run one network in several ways, to see that they agree: on each backend, or at half the step."""
 
 import time
 from collections.abc import Sequence
+from dataclasses import fields
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,10 @@ import xarray as xr
 from ratesim.backends import BACKENDS
 from ratesim.errors import RatesimError
 from ratesim.network import Network
+from ratesim.running.bind import Binding
+from ratesim.running.inputs import with_times
+from ratesim.running.options import Options
+from ratesim.running.tape import run_in_memory
 
 
 def compare_backends(
@@ -47,6 +52,40 @@ def compare_backends(
             "run_time": ("backend", running, {"units": "s"}),
         },
         {"backend": list(backends)},
+    )
+
+
+def check_step(network: Network, duration: Any, **options: Any) -> xr.Dataset:
+    """A dataset whose `error` is each recorded variable's relative change at half the step.
+
+    That is its largest change over the run, divided by its largest size. Both runs follow the same
+    path of the noise. Other options are those of `Network.run`.
+    """
+    for name in set(options) - {field.name for field in fields(Options)} | {"start"} & set(options):
+        hint = " To begin from a recording, check net.with_state(rec)." * (name == "start")
+        raise RatesimError(f"check_step does not take {name}=.{hint}")
+    clock, count = network.clock, network.clock.count(duration, "The duration")
+    options = {"record": None, "progress": True, **options}
+    coarse = Binding(network.copy(method=network.method), count, Options(**options))
+    for memory in coarse.plan.memories:
+        raise RatesimError(f"'{memory.name}' counts steps, so half the step is another model.")
+    inputs = {key: with_times(value, clock) for key, value in (options.get("inputs") or {}).items()}
+    options |= {"inputs": inputs, "every": coarse.every * network.dt}
+    halved = network.copy(dt=network.dt / 2, method=network.method)
+    fine = Binding(halved, 2 * count, Options(**options))
+    fine.noise.is_halved = True
+    one, other = run_in_memory(coarse), run_in_memory(fine)
+    errors = {}
+    for owner, node in other.children.items():
+        for name, exact in node.data_vars.items():
+            size, change = (
+                abs(exact.values).max(),
+                abs(one[owner][name].values - exact.values).max(),
+            )
+            errors[f"{owner}.{exact.attrs['variable']}"] = change / size if size else change
+    attrs = {key: one.attrs[key] for key in ("dt", "time_units", "method")}
+    return xr.Dataset(
+        {"error": ("variable", list(errors.values()))}, {"variable": list(errors)}, attrs
     )
 
 

@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Any, Self
 
 import xarray as xr
 
-from ratesim.backends import check_backend, check_dtype
+from ratesim.backends import check_dtype
+from ratesim.clock import Clock
 from ratesim.description.model import Model
 from ratesim.description.population import Population
 from ratesim.description.signs import ask_for_effect
@@ -13,18 +14,17 @@ from ratesim.description.synapses import Synapses
 from ratesim.display.latex import as_latex
 from ratesim.display.summary import as_html, as_text, evaluation_order
 from ratesim.errors import RatesimError
-from ratesim.plan.build import build_plan
-from ratesim.plan.lowering import lower
-from ratesim.plan.system import Variant
-from ratesim.running.in_memory import check_fits, run_in_memory
-from ratesim.running.job import Job, signs_for_inputs
-from ratesim.running.recording import Labeller
+from ratesim.running.bind import Binding
+from ratesim.running.inputs import with_times
+from ratesim.running.options import Options
 from ratesim.running.settle import settle
-from ratesim.running.simulation import Simulation
+from ratesim.running.simulator import Simulator
 from ratesim.running.start import take_state
 from ratesim.running.streaming import check_target, run_to_file
+from ratesim.running.tape import run_in_memory
 from ratesim.storage import networks
 from ratesim.storage.files import PathLike, as_path
+from ratesim.storage.format1 import as_begun
 from ratesim.storage.netcdf import reading, write_tree
 
 if TYPE_CHECKING:
@@ -47,7 +47,8 @@ class Network(Model):
     dt
         The step: a time, or a plain number for a model without units.
     method
-        "euler", "heun", "rk4" or "exponential_euler".
+        "euler", "heun", "rk4" or "exponential_euler". By default ratesim chooses one, and a run
+        raises an error if `dt` is so long that it visibly changes the dynamics.
     seed
         Fixes random wiring and noise.
 
@@ -61,12 +62,10 @@ class Network(Model):
     """
 
     def __init__(
-        self, *objects: Population | Synapses, dt: Any, method: str = "euler", seed: int = 0
+        self, *objects: Population | Synapses, dt: Any, method: str | None = None, seed: int = 0
     ) -> None:
         super().__init__(objects, dt, method, seed)
-        system = lower(self, Variant())
-        build_plan(system, method)
-        self._order = evaluation_order(system)
+        self._order = evaluation_order(Binding(self, 1, Options()).program.system)
 
     def run(
         self,
@@ -75,6 +74,7 @@ class Network(Model):
         inputs: Mapping[str, Any] | None = None,
         trials: int | Sequence[int] | None = None,
         seed: int | None = None,
+        shared_noise: str | Sequence[str] | None = None,
         record: Iterable[str] | None = None,
         every: Any = None,
         backend: str = "numba",
@@ -104,6 +104,9 @@ class Network(Model):
             numbers, as in ``range(100, 200)``.
         seed
             Changes the noise, and not the wiring.
+        shared_noise
+            The batch dimensions along which all elements get the same noise. By default those of
+            lesions, weights and one-number parameters.
         record
             Objects and variables, as in ``["E.r", "I_to_E"]``. By default all, but not weights.
         every
@@ -115,7 +118,7 @@ class Network(Model):
         plastic
             False freezes the weights.
         start
-            A recording, to go on exactly where it ended.
+            A recording, to go on exactly where it ended. A value in `inputs` wins over its state.
         to
             A netCDF4 file to stream to. The result is then that file, opened lazily.
         overwrite, resume
@@ -127,25 +130,57 @@ class Network(Model):
         progress
             Whether a run that takes seconds shows a bar.
         """
-        check_backend(backend, device, compile)
-        if to is not None:
-            check_target(as_path(to), overwrite, resume, checkpoint_seconds)
-        elif resume:
-            raise RatesimError("resume=True goes on with a file, so it needs to=.")
+        options = Options(
+            inputs, trials, seed, shared_noise, record, every, start, plastic, backend, device,
+            dtype, compile, strict, progress,
+        )  # fmt: skip
         count = self.clock.count(duration, "The duration")
-        interval = 1 if every is None else self.clock.count(every, "The interval every=")
-        job = Job(
-            self, count, check_dtype(dtype), inputs=inputs, trials=trials, seed=seed, start=start,
-            record=record, plastic=plastic,
-        )  # fmt: skip
-        check_fits(job, interval if to is None else None)
-        simulation = Simulation(job, backend, device, interval, strict, compile)
         if to is None:
-            return run_in_memory(simulation, Labeller(job, backend), progress)
-        return run_to_file(
-            simulation, Labeller(job, backend), as_path(to), overwrite=overwrite, resume=resume,
-            checkpoint_seconds=checkpoint_seconds, progress=progress,
+            if resume:
+                raise RatesimError("resume=True goes on with a file, so it needs to=.")
+            return run_in_memory(Binding(self, count, options))
+        check_target(path := as_path(to), overwrite, resume, checkpoint_seconds)
+        binding = Binding(as_begun(self, path) if resume else self, count, options)
+        return run_to_file(binding, path, overwrite, resume, checkpoint_seconds)
+
+    def simulator(
+        self,
+        *,
+        inputs: Mapping[str, Any] | None = None,
+        trials: int | Sequence[int] | None = None,
+        seed: int | None = None,
+        shared_noise: str | Sequence[str] | None = None,
+        record: Iterable[str] | None = (),
+        every: Any = None,
+        backend: str = "numba",
+        device: Any = None,
+        dtype: Any = "float64",
+        compile: bool = False,
+        plastic: bool = True,
+        start: xr.DataTree | None = None,
+        strict: bool = True,
+        progress: bool = True,
+    ) -> Simulator:
+        """A running copy of the network, to step by hand, read and write: for closed loops.
+
+        The arguments are those of `run`, but by default nothing is recorded.
+
+        Examples
+        --------
+        >>> import ratesim as rs
+        >>> cell = rs.Population(1, "dr/dt = drive - r \\n drive : 1", name="E")
+        >>> sim = rs.Network(cell, dt=0.5).simulator()
+        >>> for _ in range(2):
+        ...     sim["E.drive"] = 1 - sim["E.r"]
+        ...     sim.step()
+        >>> sim.t, sim["E.r"]
+        (1.0, array([0.5]))
+        """
+        options = Options(
+            inputs, trials, seed, shared_noise, record, every, start, plastic, backend, device,
+            dtype, compile, strict, progress,
         )  # fmt: skip
+        return Simulator(Binding(Model.copy(self), None, options))
 
     def settle(
         self,
@@ -186,12 +221,29 @@ class Network(Model):
         record
             What to return beside the variables, such as ``["I_to_E"]`` for its `exc` and `inh`.
         """
-        check_backend(backend, device)
-        return settle(
-            self, inputs=inputs, tol=tol, max_steps=max_steps, residual=residual, strict=strict,
-            check_every=check_every, record=record, start=start, plastic=plastic, backend=backend,
-            device=device, dtype=check_dtype(dtype), progress=progress,
+        options = Options(
+            inputs, record=record, start=start, plastic=plastic, backend=backend, device=device,
+            dtype=dtype, strict=strict, progress=progress,
         )  # fmt: skip
+        return settle(self, options, tol, max_steps, residual, check_every)
+
+    def copy(self, *, dt: Any = None, method: str | None = None) -> Self:
+        """A network whose objects can be changed without changing these.
+
+        It may have another step or method. Its weights, lesions and values stay the same.
+        """
+        twin = super().copy()
+        if dt is not None:
+            twin.clock, twin._answers = Clock.from_dt(dt), {}
+            twin.lesions = {
+                name: tuple(with_times(mask, self.clock) for mask in masks)
+                for name, masks in self.lesions.items()
+            }
+        if method is not None:
+            twin.method = method
+        if dt is not None or method is not None:
+            Binding(twin, None, Options())  # which checks them
+        return twin
 
     def effect(self, name: str, inputs: Mapping[str, Any] | None = None) -> int:
         """+1 or -1: the sign of the first change that a variable makes in its cell's output.
@@ -199,7 +251,7 @@ class Network(Model):
         `name` is a projection, for the variable that it sums into, or "population.variable". It
         is judged with the network's values and any `inputs`. If it has no one sign, this raises.
         """
-        signs = self.signs() if inputs is None else signs_for_inputs(self, inputs)
+        signs = self.signs() if inputs is None else Binding(self, None, Options(inputs)).signs
         if not isinstance(name, str) or "." not in name:
             if not isinstance(self[name], Synapses):
                 raise RatesimError(f"'{name}' is a population. Name a variable, as '{name}.drive'.")
@@ -216,7 +268,8 @@ class Network(Model):
     def with_state(self, recording: xr.DataTree) -> Self:
         """A new network whose initial state and plastic weights are a recording's final ones.
 
-        Its runs begin at t = 0. To keep the clock and the delayed signals too, use ``start=``.
+        Its runs begin at t = 0, with fresh noise. To keep the clock and the delayed signals too,
+        use ``start=``.
         """
         twin = self.copy()
         take_state(twin, recording)
@@ -275,16 +328,9 @@ class Network(Model):
         """The code that the numba backend compiles for a run with these arguments."""
         from ratesim.backends.compiled.engine import kernel_and_constants
 
-        unlabelled = [
-            value.sizes["time"]
-            for value in (inputs or {}).values()
-            if "time" in getattr(value, "dims", ()) and "time" not in value.coords
-        ]
-        job = Job(
-            self, max(unlabelled, default=2**60), check_dtype(dtype), inputs=inputs,
-            record=record, plastic=plastic,
-        )  # fmt: skip
-        return kernel_and_constants(job.plan, job.values, job.dtype)[0].source
+        options = Options(inputs, record=record, dtype=dtype, plastic=plastic)
+        binding = Binding(self, None, options)
+        return kernel_and_constants(binding.plan, binding.values, binding.dtype)[0].source
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write the network, with its weights and lesions, to a netCDF4 file for `ratesim.load`."""
@@ -296,6 +342,7 @@ def load(path: PathLike) -> Network:
     with reading(path, "network") as tree:
         objects, options = networks.from_tree(tree)
         network = Network(*objects, **options)
+        network.noise_seed = int(tree.attrs.get("noise_seed", network.seed))
         networks.restore_dales_law(network, tree)
         for name, mask in networks.stored_lesions(tree):
             network = network.lesion(name, mask)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ratesim.backends.arrays import Array, Arrays, Multiplier
-from ratesim.backends.protocol import Chunk, Feed, Values
+from ratesim.backends.protocol import Advance, Chunk, Feed, Mode, Values
 from ratesim.backends.synapse_views import View, sending_units, views
 from ratesim.equations.expression import Call, Expression, Number, leaves
 from ratesim.plan import program as ops
@@ -212,6 +212,8 @@ class Interpreter:
 class InterpretedEngine:
     """The numpy and torch backends."""
 
+    works_in_place = False
+
     def __init__(self, plan: Plan, values: Values, arrays: Arrays) -> None:
         self._arrays = arrays
         self._machine = Interpreter(plan, {}, arrays)
@@ -219,28 +221,35 @@ class InterpretedEngine:
         with arrays.simulating():
             self._machine.run(plan.setup)
 
-    def advance(self, chunk: Chunk) -> None:
+    def prepare(self, chunk: Chunk) -> Advance:
+        return lambda first, count, mode: self._advance(chunk.part(first, count), mode)
+
+    def _advance(self, chunk: Chunk, mode: int) -> None:
         machine, arrays = self._machine, self._arrays
         feeds = {s: Feed(arrays.convert(f.data), f.rows, f.samples) for s, f in chunk.feeds.items()}
-        machine.feed(feeds, chunk.first)
-        machine.step = chunk.first
+        machine.feed(feeds, chunk.steps.start)
+        machine.step = chunk.steps.start
         # Samples gather where the arrays live, and come back in one piece.
         buffers = {slot: arrays.full(out.shape, 0.0) for slot, out in chunk.out.items()}
         with arrays.simulating():
-            self._take_steps(chunk, buffers)
+            if mode == Mode.LOOK:
+                return machine.run(
+                    machine.plan.evaluate + machine.plan.observe + machine.plan.close
+                )
+            self._take_steps(chunk, buffers, mode == Mode.LAST)
         for slot, buffer in buffers.items():
             chunk.out[slot][...] = arrays.to_numpy(buffer)
 
-    def _take_steps(self, chunk: Chunk, buffers: dict[Slot, Array]) -> None:
+    def _take_steps(self, chunk: Chunk, buffers: dict[Slot, Array], closes: bool) -> None:
         """Those of the chunk's steps that are left."""
-        machine, first_sample = self._machine, -(-chunk.first // chunk.every)
+        machine, first_sample = self._machine, -(-chunk.steps.start // chunk.every)
 
         def record() -> None:
             for slot, buffer in buffers.items():
                 buffer[:, machine.step // chunk.every - first_sample] = machine.values[slot]
 
         for step in range(machine.step, chunk.steps.stop):
-            is_last = chunk.is_last and step == chunk.steps[-1]
+            is_last = closes and step == chunk.steps[-1]
             machine.take_step(None if step % chunk.every else record, is_last)
 
     def read(self, slot: Slot) -> np.ndarray:

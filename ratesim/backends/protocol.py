@@ -1,6 +1,6 @@
 """What the run layer hands to a backend, and what it gets back."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -19,28 +19,51 @@ class Feed:
     rows: np.ndarray | None  # None where data has one row for all, or one for each
     samples: np.ndarray
 
+    def part(self, steps: slice) -> "Feed":
+        """A lone sample is copied, since its owner may write the next value into it."""
+        samples = self.samples[steps]
+        data = self.data[:, samples[0] : samples[-1] + 1]
+        return Feed(data.copy() if data.shape[1] == 1 else data, self.rows, samples - samples[0])
+
 
 @dataclass(frozen=True)
 class Chunk:
     """A stretch of steps. Those whose number `every` divides are recorded."""
 
-    first: int
-    count: int
+    steps: range
     feeds: Mapping[Slot, Feed]
     every: int
     out: Mapping[Slot, np.ndarray]  # (batch, recorded steps, size) for each sampled slot
-    is_last: bool
 
-    @property
-    def steps(self) -> range:
-        return range(self.first, self.first + self.count)
+    def part(self, first: int, count: int) -> "Chunk":
+        done, before = first - self.steps.start, self._samples_before
+        feeds = {s: f.part(slice(done, done + count)) for s, f in self.feeds.items()}
+        out = {s: array[:, before(first) : before(first + count)] for s, array in self.out.items()}
+        return Chunk(range(first, first + count), feeds, self.every, out)
+
+    def _samples_before(self, step: int) -> int:
+        return -(-step // self.every) + self.steps.start // -self.every
+
+
+class Mode:
+    """How a call ends. Plain numbers, since a closed loop cannot afford an enum's lookup."""
+
+    PLAIN = 0
+    LAST = 1  # its last step also computes the results
+    LOOK = 2  # it computes the results of the present state, and takes no step
+
+
+Advance = Callable[[int, int, int], None]  # the first step, their number, and a `Mode`
 
 
 class Engine(Protocol):
-    def advance(self, chunk: Chunk) -> None: ...
+    works_in_place: bool  # whether `read` always gives the same array for a varying slot
+
+    def prepare(self, chunk: Chunk) -> Advance:
+        """A function that takes some of the chunk's steps. It is valid until the next call."""
 
     def read(self, slot: Slot) -> np.ndarray:
-        """A present value as (batch or 1, size or 1). It is valid until the next `advance`."""
+        """A present value as (batch or 1, size or 1). It is valid until the next step."""
 
     def release(self, slot: Slot) -> np.ndarray:
         """The same for the caller to keep, once the run is over."""

@@ -136,9 +136,9 @@ class BlockEngine(InterpretedEngine):
         super().__init__(plan, values, arrays)
         self._blocks = Blocks(plan)
 
-    def _take_steps(self, chunk: Chunk, buffers: dict[Slot, Tensor]) -> None:
-        machine, first_sample = self._machine, -(-chunk.first // chunk.every)
-        while machine.step + LONGEST_BLOCK <= chunk.steps.stop - chunk.is_last:
+    def _take_steps(self, chunk: Chunk, buffers: dict[Slot, Tensor], closes: bool) -> None:
+        machine, first_sample = self._machine, -(-chunk.steps.start // chunk.every)
+        while machine.step + LONGEST_BLOCK <= chunk.steps.stop - closes:
             offset, start = (
                 -machine.step % chunk.every,
                 -(-machine.step // chunk.every) - first_sample,
@@ -153,4 +153,4 @@ class BlockEngine(InterpretedEngine):
             for slot, block in zip(recorded, blocks, strict=True):
                 samples = block[:, offset :: chunk.every]
                 buffers[slot][:, start : start + samples.shape[1]] = samples
-        super()._take_steps(chunk, buffers)
+        super()._take_steps(chunk, buffers, closes)

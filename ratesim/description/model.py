@@ -1,7 +1,9 @@
 """A whole network as data: its objects, step size, method, seed and lesions."""
 
 import copy
+import hashlib
 from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
 from numbers import Integral
 from typing import Any, Self
 
@@ -10,6 +12,7 @@ import xarray as xr
 from ratesim.clock import Clock
 from ratesim.description.component import Component
 from ratesim.description.lesions import add_mask, lesion_layout, lesion_mask
+from ratesim.description.methods import choose_method
 from ratesim.description.population import Population
 from ratesim.description.signs import Answers, Signs
 from ratesim.description.synapses import Synapses
@@ -23,13 +26,19 @@ def check_seed(seed: Any) -> int:
     return int(seed)
 
 
+def derived_seed(*sources: int) -> int:
+    """A seed whose noise has nothing in common with that of any other."""
+    return int.from_bytes(hashlib.sha256(repr(sources).encode()).digest()[:8]) >> 1
+
+
 class Model:
     """The part of a `Network` that describes it, and that a plan is made from."""
 
-    def __init__(self, objects: Iterable[Any], dt: Any, method: str, seed: int) -> None:
+    def __init__(self, objects: Iterable[Any], dt: Any, method: str | None, seed: int) -> None:
         self.clock = Clock.from_dt(dt)
-        self.method = method
-        self._seed = check_seed(seed)
+        self._seed = self.noise_seed = check_seed(seed)
+        self.programs: dict[tuple, Any] = {}  # shared with copies, and kept by `running.programs`
+        self.follows_format1 = False  # in going on with a file that the first release began
         self.lesions: dict[str, tuple[xr.DataArray, ...]] = {}
         self._objects: dict[str, Population | Synapses] = {}
         self._answers: Answers = {}
@@ -45,6 +54,21 @@ class Model:
                 self._check_members(synapses)
                 synapses._define(_seed=self.seed)
                 synapses.within(self)
+        self.summed = {f"{s.post.name}.{s.target}" for s in self.synapses.values() if s.target}
+        self.unit_dims = {name for item in self.populations.values() for name in item.coords}
+        self.method = method
+
+    @property
+    def method(self) -> str:
+        """The integration method: the one that was named, or else the one chosen."""
+        return self._method
+
+    @method.setter
+    def method(self, name: str | None) -> None:
+        self._method, self.method_is_named = "euler" if name is None else name, name is not None
+        with suppress(RatesimError, RecursionError):  # the plan explains what is wrong
+            if name is None:
+                self._method = choose_method(self._objects.values(), self.clock.unit, self.summed)
 
     @property
     def dt(self) -> Any:
@@ -97,10 +121,6 @@ class Model:
     def signs(self, given: Mapping[str, Any] | None = None, late: Collection[str] = ()) -> Signs:
         return Signs(self.objects, self.clock, given, late, self._answers, self.fixed_effects)
 
-    def summed_into(self) -> set[str]:
-        """The variables that synapses set, as "object.variable"."""
-        return {f"{s.post.name}.{s.target}" for s in self.synapses.values() if s.target}
-
     def copy(self) -> Self:
         """A network whose objects can be changed without changing these."""
         twins: dict[str, Any] = {name: item._copy() for name, item in self.populations.items()}
@@ -127,6 +147,14 @@ class Model:
         mask, twin = lesion_mask(target, units), self.copy()
         earlier = self.lesions.get(target.name, ())
         twin.lesions[target.name] = add_mask(earlier, mask, lesion_layout(target))
+        return twin
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"programs": {}}
+
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        twin.__dict__.update(self.__dict__)
         return twin
 
     def _add(self, item: Any) -> None:

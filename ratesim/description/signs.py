@@ -1,5 +1,6 @@
 """The signs of a network's projections, judged with the values of a run."""
 
+from collections import ChainMap
 from collections.abc import Callable, Collection, Iterator, Mapping
 from enum import StrEnum
 from functools import partial
@@ -95,6 +96,11 @@ class Signs:
         if synapses.name in self._fixed:
             return self._fixed[synapses.name]
         return self.effect_of(*_target(synapses))
+
+    def but(self, values: Mapping[str, Any]) -> "Signs":
+        """Judged afresh, with some values replaced."""
+        given, late = ChainMap(values, self._given), set(self._late) - set(values)  # type: ignore[arg-type]
+        return Signs(self._objects, self._clock, given, late, self._answers)
 
     def effects(self) -> dict[str, int | None]:
         return {item.name: self.effect(item) for item in self._synapses}

@@ -149,7 +149,7 @@ def _schedule(model: Model, order: Sequence[str]) -> Section:
 
 def _variables(model: Model, owner: Population | Synapses) -> dict[str, str]:
     groups: dict[str, list[str]] = {"parameters": [], "initial": []}
-    summed = model.summed_into()
+    summed = model.summed
     for name, unit in owner.units.items():
         if name == "w" and isinstance(owner, Synapses):
             continue

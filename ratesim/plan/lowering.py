@@ -1,8 +1,7 @@
 """Turn a whole network into a `System`, checking everything that spans its objects."""
 
 from collections import defaultdict
-
-import numpy as np
+from collections.abc import Mapping
 
 from ratesim.description.constraints import Constraint
 from ratesim.description.model import Model
@@ -18,10 +17,11 @@ from ratesim.plan.system import System, Variant
 from ratesim.wiring import Convolution
 
 
-def lower(model: Model, variant: Variant, signs: Signs | None = None) -> System:
-    """`signs` are those under a run's values. By default they are those under the model's own."""
-    signs = signs or model.signs()
-    system = System(model.clock, variant, {*variant.timed, *model.summed_into()})
+def lower(
+    model: Model, variant: Variant, effects: Mapping[str, int | None], signs: Signs
+) -> System:
+    """Only the projections in `effects` are split. `signs` gives plastic weights their limits."""
+    system = System(model.clock, variant, {*variant.timed, *model.summed})
     lesions = {name: len(model.lesions.get(name, ())) for name in model.objects}
     populations = {
         name: PopulationScope(system, population, lesions[name])
@@ -44,13 +44,12 @@ def lower(model: Model, variant: Variant, signs: Signs | None = None) -> System:
         projection.lower_equations()
         if synapses.summed is not None:
             target = projection.scopes["post"].variables[str(synapses.target)]
-            arguments = projection, synapses.summed, signs.effect(synapses)
+            arguments = projection, synapses.summed, effects.get(name)
             arriving[target].append(projection.guarded(synapses.summed, lower_sum, *arguments))
     for target, terms in arriving.items():
         system.add(Assign(target, total(terms)))
         system.sum_targets.add(target)
-    _check_values_are_used(model, system)
-    signs.check_weights()  # at every run, as arrays can be changed in place
+    _check_trained_values_are_used(model, system)
     for name in sorted(projections):
         if projections[name].is_integrated("w"):
             _constrain(projections[name], signs.constraint(projections[name].owner))
@@ -99,11 +98,8 @@ def unsettable(system: System, slot: Slot) -> RatesimError:
     )
 
 
-def _check_values_are_used(model: Model, system: System) -> None:
+def _check_trained_values_are_used(model: Model, system: System) -> None:
     for owner in model.objects.values():
-        for name in owner.declared:
-            slot = system.slots.get(f"{owner.name}.{name}")
-            if slot is None or is_settable(system, slot):
-                continue
-            if name in owner.trainable or np.any(system.values[slot] != 0):
+        for slot in (system.slots[f"{owner.name}.{name}"] for name in owner.trainable):
+            if not is_settable(system, slot):
                 raise unsettable(system, slot)

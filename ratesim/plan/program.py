@@ -6,7 +6,7 @@ Every array is (batch, size). Either length may be 1, and then stands for all.
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 
@@ -86,6 +86,11 @@ class Operation:
     @cached_property
     def leaves(self) -> list[Expression]:
         return [] if self.operand is None else leaves(self.operand)
+
+    @property
+    def is_local(self) -> bool:
+        """Whether each unit's result depends on that unit alone."""
+        return isinstance(self, Assign | Load | Window)
 
     def reads(self) -> Iterator[Slot]:
         for leaf in self.leaves:
@@ -217,6 +222,7 @@ class Noise:
     stream: str
     shared: bool = False
     uniform: bool = False
+    is_white: bool = False
 
 
 Operations = tuple[Operation, ...]
@@ -252,25 +258,41 @@ class Plan:
     recorded: tuple[Slot, ...]
     results: tuple[Slot, ...]  # what is read after the last step
 
-    @property
+    @cached_property
     def step(self) -> Operations:
         return (*self.evaluate, *self.observe, *self.close, *self.derive, *self.advance)
 
-    @property
+    @cached_property
     def carried(self) -> tuple[Slot, ...]:
         """What one step hands to the next."""
         return (*self.rates, *self.memories, *(history.ring for history in self.histories))
 
-    @property
+    @cached_property
     def varying(self) -> set[Slot]:
         return {operation.target for operation in self.step}
 
-    @property
+    @cached_property
     def sampled(self) -> tuple[Slot, ...]:
         """The recorded arrays that can change from step to step."""
         varying = self.varying
         return tuple(slot for slot in self.recorded if slot in varying)
 
-    @property
+    @cached_property
     def loaded(self) -> tuple[Slot, ...]:
         return tuple(operation.target for operation in self.step if isinstance(operation, Load))
+
+    @cached_property
+    def momentary(self) -> tuple[Slot, ...]:
+        """The results that each step computes anew."""
+        return tuple(s for s in self.results if s in self.varying and s not in self.carried)
+
+    @cached_property
+    def work(self) -> int:
+        """Roughly how many values one step of one batch element computes."""
+        spaces = ((op.target, *op.reads()) for op in (*self.evaluate, *self.derive))
+        return 1 + sum(max(slot.space.size for slot in slots) for slots in spaces)
+
+    @cached_property
+    def compiled(self) -> dict[Any, Any]:
+        """Where a backend keeps what it has made of this plan."""
+        return {}

@@ -33,8 +33,9 @@ class Scope:
         self.lesions: list[Slot] = []
         self._equation: Equation | None = None
 
-    def declare(self, name: str, space: Space, value: np.ndarray) -> None:
-        slot = self.variables[name] = self.system.constant(self.key(name), space, value)
+    def declare(self, name: str, space: Space) -> None:
+        slot = self.variables[name] = self.system.constant(self.key(name), space, 0.0)
+        self.system.declared.append(slot)
         self._load_if_timed(slot)
 
     def declare_lesions(self, count: int, space: Space) -> None:
@@ -147,7 +148,7 @@ class Scope:
         shared = self._equation is not None and "shared" in self._equation.flags
         stream = self.key(f"shared({label})" if shared else label)
         slot = self.system.slot(stream, SCALAR if shared else self.space)
-        self.system.noises[slot] = Noise(slot, stream, shared, uniform)
+        self.system.noises[slot] = Noise(slot, stream, shared, uniform, is_noise(label))
         return self.system.add(Load(slot))
 
     def _white_noise(self, name: str) -> Expression:
@@ -196,7 +197,7 @@ class PopulationScope(Scope):
         super().__init__(system, population, Space(population.name, population.size))
         for name in population.units:
             space = SCALAR if name in population.shared else self.space
-            self.declare(name, space, population.stored.get(name, np.zeros(())))
+            self.declare(name, space)
         self.declare_lesions(lesions, self.space)
         self._reductions: dict[Expression, Slot] = {}
 

@@ -38,8 +38,7 @@ class SynapseScope(Scope):
         tied_to: "SynapseScope | None",
         lesions: int,
     ) -> None:
-        connection = synapses.connection
-        self.wiring = connection.wiring
+        self.wiring = synapses.connection.wiring
         space = tied_to.space if tied_to else Space(synapses.name, self.wiring.size, self.wiring)
         super().__init__(system, synapses, space)
         self.groups = {"pre": synapses.site.pre, "post": synapses.site.post}
@@ -51,7 +50,7 @@ class SynapseScope(Scope):
             self.sides = {"pre": "row", "post": "column"}
             self.variables["w"] = tied_to.variables["w"]
         else:
-            self.declare("w", self.space, connection.weights)
+            self.declare("w", self.space)
         for name in synapses.units:
             if name != "w":
                 self._declare_own(name)
@@ -181,11 +180,10 @@ class SynapseScope(Scope):
         return self.scopes[end].space if group.is_whole else Space(self.key(end), group.size)
 
     def _declare_own(self, name: str) -> None:
-        synapses, value = self.owner, self.owner.stored.get(name, np.zeros(()))
-        if not synapses.is_per_synapse(name):
-            return self.declare(name, SCALAR, value)
+        if not self.owner.is_per_synapse(name):
+            return self.declare(name, SCALAR)
         self._refuse_on_shared_weights(f"a value of '{name}' at each synapse")
-        return self.declare(name, self.space, per_synapse(value, self.wiring))
+        return self.declare(name, self.space)
 
     def _refuse_on_shared_weights(self, what: str) -> None:
         if self.tied_to or isinstance(self.wiring, Convolution):

@@ -27,6 +27,7 @@ class System:
     driven: Collection[str]  # the parameters that inputs or synapses set at every step
     slots: dict[str, Slot] = field(default_factory=dict)
     values: dict[Slot, np.ndarray] = field(default_factory=dict)
+    declared: list[Slot] = field(default_factory=list)  # whose values are bound for each call
     rules: dict[Slot, Operation] = field(default_factory=dict)  # true at every instant
     derivatives: dict[Slot, Assign] = field(default_factory=dict)
     memories: dict[Slot, Slot] = field(default_factory=dict)

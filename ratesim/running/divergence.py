@@ -7,7 +7,7 @@ from ratesim.backends.numpy_arrays import NumpyArrays
 from ratesim.backends.protocol import Feed, Values
 from ratesim.errors import DivergenceError
 from ratesim.plan.program import Plan, Slot
-from ratesim.running.job import Job
+from ratesim.running.bind import Binding
 
 
 def watched(plan: Plan) -> list[Slot]:
@@ -23,18 +23,23 @@ def first_non_finite(values: Values) -> tuple[Slot, int] | None:
     return None
 
 
-def divergence_error(job: Job, before: Values, after: Values, step: int) -> DivergenceError:
-    """`before` is the state at `step`, and `after` the state one step later."""
+def divergence_error(
+    binding: Binding, before: Values | None, after: Values, step: int
+) -> DivergenceError:
+    """`before` is the state at `step` if it was kept, and `after` the state one step later."""
     found = first_non_finite(after)
     assert found is not None
     slot, element = found
     values = after[slot][element]
     unit = int(np.argmin(np.isfinite(values)))
-    clock, source = job.model.clock, job.plan.memories.get(slot, slot)
-    was_so = not np.isfinite(before[slot]).all()
-    time = clock.time(step + (slot in job.plan.rates and not was_so))
-    places = [f"{'synapse' if slot.space.wiring else 'unit'} {unit}", job.batch.describe(element)]
-    cause = _first_cause(job, before, step, element)
+    clock, source = binding.model.clock, binding.plan.memories.get(slot, slot)
+    was_so = before is not None and not np.isfinite(before[slot]).all()
+    time = clock.time(step + (slot in binding.plan.rates and not was_so))
+    places = [
+        f"{'synapse' if slot.space.wiring else 'unit'} {unit}",
+        binding.batch.describe(element),
+    ]
+    cause = None if before is None else _first_cause(binding, before, step, element)
     started = f" It began in '{cause.name}'." if cause and cause != source else ""
     return DivergenceError(
         f"'{source.name}' became {'NaN' if np.isnan(values[unit]) else 'infinite'} at t = "
@@ -44,24 +49,24 @@ def divergence_error(job: Job, before: Values, after: Values, step: int) -> Dive
     )
 
 
-def _first_cause(job: Job, state: Values, step: int, element: int) -> Slot | None:
+def _first_cause(binding: Binding, state: Values, step: int, element: int) -> Slot | None:
     """Redo the fatal step for one element, and find the first named variable that is not finite."""
-    arrays, plan = NumpyArrays(job.dtype), job.plan
+    arrays, plan = NumpyArrays(binding.dtype), binding.plan
     values = {
         slot: arrays.convert(v[element % len(v)][None])
-        for slot, v in {**job.values, **state}.items()
+        for slot, v in {**binding.values, **state}.items()
     }
     machine = Interpreter(plan, values, arrays)
     feeds = {
         slot: Feed(feed.data, None if feed.rows is None else feed.rows[[element]], feed.samples)
-        for slot, feed in job.feeds(range(step, step + 1)).items()
+        for slot, feed in binding.feeds(range(step, step + 1)).items()
     }
     machine.step = step
     machine.feed(feeds, step)
     operations = (*plan.setup, *plan.evaluate)
     with arrays.simulating():
         machine.run(operations)
-    given = [s for op in (*operations, *plan.derive) for s in op.reads() if s in job.values]
+    given = [s for op in (*operations, *plan.derive) for s in op.reads() if s in binding.values]
     holds_nan = [s for s in given if s not in plan.varying and np.isnan(machine.values[s]).any()]
     computed = [
         op.target for op in plan.evaluate if not np.isfinite(machine.values[op.target]).all()

@@ -11,10 +11,10 @@ import xarray as xr
 from ratesim.backends.protocol import Feed
 from ratesim.clock import Clock
 from ratesim.description.connection import per_synapse
+from ratesim.description.variables import Variable
 from ratesim.errors import RatesimError
 from ratesim.running.batch import Batch
-from ratesim.running.variables import Variable
-from ratesim.units import as_numbers, magnitude_in, second, with_unit
+from ratesim.units import as_numbers, magnitude_in, second, unit_label, with_unit
 
 
 @dataclass(frozen=True)
@@ -112,3 +112,14 @@ def sample_steps(array: xr.DataArray, clock: Clock, steps: range, what: str) -> 
             f"{clock.describe(clock.dt)}. {hint}"
         )
     return np.ceil(np.clip(exact - slack, -(2**62), 2**62)).astype(np.int64)
+
+
+def with_times(value: Any, clock: Clock, first: int = 0) -> Any:
+    """An array whose times no longer depend on this clock, so that it suits another step."""
+    if not isinstance(value, xr.DataArray) or "time" not in value.dims:
+        return value
+    if "time" not in value.coords:
+        value = value.assign_coords(time=clock.times(range(first, first + value.sizes["time"])))
+    if value.time.dtype.kind == "m" or "units" in value.time.attrs:
+        return value
+    return value.assign_coords(time=value.time.assign_attrs(units=unit_label(clock.unit)))

@@ -5,8 +5,10 @@ Each level of the key is passed through the SplitMix64 finaliser.
 """
 
 import hashlib
+from functools import cached_property
 
 import numpy as np
+import pandas as pd
 from scipy.special import ndtri
 
 from ratesim.backends import for_each
@@ -26,11 +28,56 @@ def _mixed(keys: np.ndarray, counters: np.ndarray) -> np.ndarray:
     return bits
 
 
-def noise_feed(noise: Noise, seed: int, trials: np.ndarray, steps: range, dtype: np.dtype) -> Feed:
-    """Batch elements of the same trial read the same row."""
-    digest = hashlib.sha256(f"{seed} {noise.stream}".encode()).digest()
-    distinct, rows = np.unique(trials, return_inverse=True)
-    by_trial = _mixed(np.array(int.from_bytes(digest[:8]), np.uint64), distinct)
+class NoiseSource:
+    """Batch elements with the same one of `numbers` get the same noise.
+
+    With `is_halved`, two steps of white noise add up to one of a run at twice the step.
+    """
+
+    def __init__(self, seed: int, numbers: np.ndarray, is_halved: bool = False) -> None:
+        self.seed, self.numbers, self.is_halved = seed, numbers, is_halved
+
+    @cached_property
+    def _distinct(self) -> tuple[np.ndarray, np.ndarray]:
+        return np.unique(self.numbers, return_inverse=True)
+
+    @property
+    def count(self) -> int:
+        return len(self._distinct[0])
+
+    def feed(self, noise: Noise, steps: range, dtype: np.dtype) -> Feed:
+        (distinct, rows), order = self._distinct, np.arange(len(steps))
+        if not self.is_halved:
+            data = _draws(noise, self.seed, distinct, steps, dtype)
+        else:
+            numbers, whole = order + steps.start, range(steps.start // 2, (steps.stop + 1) // 2)
+            data, bridge = (
+                _draws(noise, seed, distinct, whole, dtype)[:, numbers // 2 - whole.start]
+                for seed in (self.seed, -1 - self.seed)
+            )
+            if noise.is_white:  # any other draw holds for both halves
+                data = (data + (1 - 2 * (numbers % 2))[:, None] * bridge) / np.sqrt(2)
+        return Feed(np.ascontiguousarray(data, dtype), rows if len(distinct) > 1 else None, order)
+
+
+def label_numbers(dim: str, labels: np.ndarray) -> np.ndarray:
+    """A number for each label along a dimension. A label that is repeated gets a new one."""
+    if labels.dtype.kind in "fiub":
+        plain = (labels.astype(np.float64) + 0.0).view(np.uint64)
+    else:
+        plain = np.array([_hashed(str(label)) for label in labels], np.uint64)
+    repeats = pd.Series(plain).groupby(plain).cumcount().to_numpy(np.uint64)
+    return _mixed(_mixed(np.array(_hashed(dim), np.uint64), plain) + repeats, np.zeros(1))[:, 0]
+
+
+def _hashed(text: str) -> int:
+    return int.from_bytes(hashlib.sha256(text.encode()).digest()[:8])
+
+
+def _draws(
+    noise: Noise, seed: int, trials: np.ndarray, steps: range, dtype: np.dtype
+) -> np.ndarray:
+    by_trial = _mixed(np.array(_hashed(f"{seed} {noise.stream}"), np.uint64), trials)
     by_step = _mixed(by_trial, np.arange(steps.start, steps.stop)).ravel()
     units = np.arange(noise.slot.space.size)
     draws = np.empty((len(by_step), len(units)), dtype)
@@ -42,5 +89,4 @@ def noise_feed(noise: Noise, seed: int, trials: np.ndarray, steps: range, dtype:
         draws[start : start + height] = uniform if noise.uniform else ndtri(uniform)
 
     for_each(draw, range(0, len(by_step), height))
-    data = draws.reshape(len(distinct), len(steps), len(units))
-    return Feed(data, rows if len(distinct) > 1 else None, np.arange(len(steps)))
+    return draws.reshape(len(trials), len(steps), len(units))

@@ -13,9 +13,10 @@ import xarray as xr
 
 from ratesim.description.population import Population
 from ratesim.description.synapses import Synapses
+from ratesim.description.variables import Variable
 from ratesim.plan.program import Slot
-from ratesim.running.job import Job
-from ratesim.running.variables import Variable
+from ratesim.running.bind import Binding
+from ratesim.running.start import stimulus_mark
 from ratesim.units import unit_label
 from ratesim.version import FORMAT_VERSION
 
@@ -36,25 +37,40 @@ def free_name(name: str, taken: Iterable[str]) -> str:
     return name
 
 
+def as_tree(attrs: dict[str, Any], children: Mapping[str, Any]) -> xr.DataTree:
+    """Attached in place, since the constructor would copy every node once for each level."""
+    tree = xr.DataTree()
+    tree.attrs = attrs
+    tree.children = {
+        name: child if isinstance(child, xr.DataTree) else xr.DataTree(child)
+        for name, child in children.items()
+    }
+    return tree
+
+
 class Labeller:
-    def __init__(self, job: Job, backend: str) -> None:
-        self.job, self.backend = job, backend
+    def __init__(self, binding: Binding, final: list[Variable] | None = None) -> None:
+        self.binding, self.final = binding, binding.program.final if final is None else final
 
     def times(self, steps: range) -> xr.Variable:
-        clock = self.job.model.clock
+        clock = self.binding.model.clock
         index = pd.Index(clock.times(steps), copy=False)  # one for all datasets
         return xr.Variable("time", index, {"units": unit_label(clock.unit)})
 
     def samples(
-        self, arrays: Mapping[Slot, np.ndarray], read: Reader, steps: range
+        self,
+        arrays: Mapping[Slot, np.ndarray],
+        read: Reader,
+        steps: range,
+        variables: Iterable[Variable] = (),
     ) -> dict[str, np.ndarray]:
         """Each recorded variable as (batch dims..., time, unit dims...).
 
         A constant takes no memory: it is a read-only view that repeats one sample.
         """
         samples = {}
-        for variable in self.job.recorded:
-            slot = self.job.slot(variable)
+        for variable in variables or self.binding.program.recorded:
+            slot = self.binding.slot(variable)
             flat = arrays[slot][:, : len(steps)] if slot in arrays else read(slot)[:, None].copy()
             samples[variable.key] = self._unflatten(variable, flat, (len(steps),))
         return samples
@@ -63,10 +79,10 @@ class Labeller:
         self, read: Reader, step: int, variables: Iterable[Variable] | None = None
     ) -> dict[str, np.ndarray]:
         """The results keep the arrays that `read` gives."""
-        histories = {history.ring: history for history in self.job.plan.histories}
-        values, varying = {}, self.job.plan.varying
-        for variable in self.job.final if variables is None else variables:
-            slot = self.job.slot(variable)
+        histories = {history.ring: history for history in self.binding.plan.histories}
+        values, varying = {}, self.binding.plan.varying
+        for variable in self.final if variables is None else variables:
+            slot = self.binding.slot(variable)
             flat = read(slot)
             if history := histories.get(slot):  # oldest first
                 flat = np.roll(flat, -(step % history.depth) * history.source.space.size, axis=1)
@@ -84,21 +100,19 @@ class Labeller:
         end: int,
     ) -> xr.DataTree:
         """The recording of a run that has reached the step `end`."""
-        attrs = self.attrs() | {"complete": int(end == self.job.steps.stop)}
-        nodes = {"/": xr.Dataset(attrs=attrs)}
-        nodes |= self.datasets(self.job.recorded, samples, {"time": self.times(steps)})
-        nodes["final"] = xr.Dataset(attrs=self.clock_attrs(end))
-        nodes |= {f"final/{name}": node for name, node in self.final_datasets(final, {}).items()}
-        return xr.DataTree.from_dict(nodes)
+        attrs = self.attrs() | {"complete": int(end == self.binding.steps.stop)}
+        sampled = self.datasets(self.binding.program.recorded, samples, {"time": self.times(steps)})
+        at_end = as_tree(self.clock_attrs(end), self.final_datasets(final, {}))
+        return as_tree(attrs, sampled | {"final": at_end})
 
     def final_datasets(
         self, values: Mapping[str, np.ndarray], coords: Mapping[str, xr.Variable]
     ) -> dict[str, xr.Dataset]:
         """One for every object, even if it has no values: its attributes describe the network."""
-        filled = self.datasets(self.job.final, values, coords)
+        filled = self.datasets(self.final, values, coords)
         return {
             name: filled[name] if name in filled else xr.Dataset(attrs=self._object_attrs(owner))
-            for name, owner in self.job.model.objects.items()
+            for name, owner in self.binding.model.objects.items()
         }
 
     def datasets(
@@ -108,7 +122,7 @@ class Labeller:
         coords: Mapping[str, xr.Variable],
     ) -> dict[str, xr.Dataset]:
         """One dataset for each object that has any of the variables."""
-        batch, by_owner = self.job.batch, dict[str, list[Variable]]()
+        batch, by_owner = self.binding.batch, dict[str, list[Variable]]()
         for variable in sorted(variables, key=lambda v: v.name.endswith("_sent")):  # renamed last
             by_owner.setdefault(variable.owner, []).append(variable)
         leading = (*batch.dims, "time") if "time" in coords else batch.dims
@@ -123,20 +137,27 @@ class Labeller:
                 own, array = dims[member.name], values[member.key]
                 all_dims = own if array.ndim == len(own) else (*leading, *own)
                 arrays[name] = all_dims, array, member.described()
-            datasets[owner] = xr.Dataset(arrays, labels, self._object_attrs(self.job.model[owner]))
+            datasets[owner] = xr.Dataset(
+                arrays, labels, self._object_attrs(self.binding.model[owner])
+            )
         return datasets
 
     def clock_attrs(self, step: int) -> dict[str, Any]:
-        clock = self.job.model.clock
+        """What a run needs, beside the state, to go on from this one."""
+        binding, clock = self.binding, self.binding.model.clock
+        timed = {key: s for key, s in binding.given.items() if s.starts is not None}
         return {
+            "stimuli": json.dumps({key: stimulus_mark(signal) for key, signal in timed.items()}),
+            "noise_dims": json.dumps(binding.noise_dims),
+            "shared_noise": json.dumps(binding.shared_noise),
             "step": step,
             "dt": clock.dt,
             "time_units": unit_label(clock.unit),
-            "seed": self.job.seed,
+            "seed": self.binding.seed,
         }
 
     def attrs(self) -> dict[str, Any]:
-        job, model = self.job, self.job.model
+        binding, model = self.binding, self.binding.model
         return {
             "format": "ratesim recording",
             "format_version": FORMAT_VERSION,
@@ -145,22 +166,22 @@ class Labeller:
             "parameters": json.dumps(
                 {name: self._params(item) for name, item in model.objects.items()}
             ),
-            "inputs": json.dumps(job.given),
+            "inputs": json.dumps(list(binding.given)),
             "lesioned": json.dumps(list(model.lesions)),
             "dt": model.clock.dt,
             "time_units": unit_label(model.clock.unit),
             "method": model.method,
-            "seed": job.seed,
+            "seed": binding.seed,
             "network_seed": model.seed,
-            "plastic": int(job.plastic),
-            "backend": self.backend,
-            "precision": job.dtype.name,
+            "plastic": int(binding.options.plastic),
+            "backend": binding.options.backend,
+            "precision": binding.dtype.name,
         }
 
     def _unflatten(
         self, variable: Variable, flat: np.ndarray, middle: tuple[int, ...]
     ) -> np.ndarray:
-        batch, shaped = self.job.batch, variable.shaped(flat)
+        batch, shaped = self.binding.batch, variable.shaped(flat)
         leading = batch.shape if len(flat) == batch.size else (1,) * len(batch.shape)
         shaped = shaped.reshape((*leading, *shaped.shape[1:]))
         full = (*batch.shape, *middle, *variable.stored_shape)
@@ -172,9 +193,10 @@ class Labeller:
             if name in owner.declared:
                 continue
             key, value = f"{owner.name}.{name}", owner.stored[name]
-            if key in self.job.given:
-                signal = self.job.signals[key]
-                value = signal.data.reshape(()) if signal.data.size == 1 else signal.data
+            if key in self.binding.given:
+                signal = self.binding.signals[key]
+                is_one = signal.data.size == 1 and signal.starts is None
+                value = signal.data.reshape(()) if is_one else signal.data
             shown = float(value) if value.ndim == 0 else "array"
             described[name] = {"value": shown, "units": unit_label(owner.units[name])}
         return described
@@ -182,10 +204,10 @@ class Labeller:
     def _object_attrs(self, owner: Population | Synapses) -> dict[str, Any]:
         attrs = {"equations": owner.equations, "parameters": json.dumps(self._params(owner))}
         if isinstance(owner, Population):
-            sent = " ".join(self.job.signs.outputs(owner.name))
+            sent = " ".join(self.binding.signs.outputs(owner.name))
             return attrs | {"dims": " ".join(owner.dims), "sends": sent}
         ends = {"pre": owner.pre.name, "post": owner.post.name, "target": owner.target or ""}
-        effect = self.job.signs.effect(owner)
+        effect = self.binding.signs.effect(owner)
         return attrs | ends | ({"effect": effect} if effect else {})
 
 

@@ -1,25 +1,30 @@
-"""Advance a job in chunks: short enough for Ctrl-C and a progress bar, and checked for NaN."""
+"""Advance a bound network: in chunks that allow Ctrl-C and a progress bar, and checked for NaN."""
 
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
+from math import isfinite
 from typing import Any
 
 import numpy as np
 from tqdm.auto import tqdm
 
 from ratesim.backends import start_engine
-from ratesim.backends.protocol import Chunk, Values
+from ratesim.backends.protocol import Advance, Chunk, Mode, Values
 from ratesim.buffers import allocate
 from ratesim.errors import DivergenceError
 from ratesim.plan.program import Slot
+from ratesim.running.bind import Binding
 from ratesim.running.divergence import divergence_error, first_non_finite, watched
-from ratesim.running.job import Job
+from ratesim.running.step_check import StepCheck
 
 CHUNK_SECONDS = 0.2
 LONGEST_CHUNK_SECONDS = 1.0  # for a state so large that checking it more often would show
 CHUNK_BYTES = 32 << 20  # of inputs, noise and samples on their way
 QUIET_SECONDS = 2.0  # shorter work shows no progress bar
+FIRST_CHUNK_WORK = 1 << 20  # values that are computed, which takes about a millisecond
+
+Buffers = Mapping[Slot, np.ndarray]
 
 
 def progress_bar(total: int | None, unit: str, wanted: bool, **options: Any) -> Any:
@@ -29,81 +34,114 @@ def progress_bar(total: int | None, unit: str, wanted: bool, **options: Any) -> 
 
 
 class Simulation:
-    def __init__(
-        self, job: Job, backend: str, device: Any, every: int, strict: bool, compile: bool = False
-    ) -> None:
-        self.job, self.every, self.strict = job, every, strict
-        self.engine = start_engine(
-            backend, job.plan, job.values, job.batch.size, job.dtype, device, compile
-        )
-        self.step = job.steps.start
-        self._before: dict[Slot, np.ndarray] = {}  # the state at the start of the last chunk
+    """An engine at a step. The caller says where samples go."""
+
+    def __init__(self, binding: Binding) -> None:
+        self.binding, self.now = binding, binding.steps.start
+        self.step_check = StepCheck(binding)
         self._seconds = self._checking_seconds = 0.0  # that the last chunk took
+        self.start_engine(binding.values)
+
+    def start_engine(self, values: Values) -> None:
+        binding, options = self.binding, self.binding.options
+        self.engine = start_engine(
+            options.backend, binding.plan, values, binding.batch.size, binding.dtype,
+            options.device, options.compile,
+        )  # fmt: skip
+        self._watched = watched(binding.plan) if options.strict else []
+        self._before: dict[Slot, np.ndarray] = {}  # the state at the start of the last chunk
 
     def sampled_steps(self, first: int, stop: int) -> range:
         """Samples lie on one grid from t = 0, so that joined runs equal one long run."""
-        return range(-(-first // self.every) * self.every, stop, self.every)
+        every = self.binding.every
+        return range(-(-first // every) * every, stop, every)
 
     def buffers(self, samples: int) -> dict[Slot, np.ndarray]:
-        batch, dtype = self.job.batch.size, self.job.dtype
-        return {s: allocate((batch, samples, s.space.size), dtype) for s in self.job.plan.sampled}
+        batch, dtype = self.binding.batch.size, self.binding.dtype
+        return {
+            s: allocate((batch, samples, s.space.size), dtype) for s in self.binding.plan.sampled
+        }
+
+    def longest_chunk(self, bytes_per_sample: int, most_bytes: int) -> int:
+        per_step = self.binding.fed_bytes_per_step() + bytes_per_sample / self.binding.every
+        return max(1, int(most_bytes / max(1, per_step)))
 
     def chunks(
-        self, progress: bool, bytes_per_sample: int, room: Callable[[], int] | None = None
+        self, steps: range, bytes_per_sample: int, room: Callable[[], int] | None = None
     ) -> Iterator[int]:
         """The length of each next chunk, which the caller then passes to `advance`."""
-        job = self.job
-        bytes_per_step = job.fed_bytes_per_step() + bytes_per_sample / self.every
-        longest, count = max(1, int(CHUNK_BYTES / max(1, bytes_per_step))), 1
-        done = self.step - job.steps.start
-        with progress_bar(len(job.steps), "step", progress, initial=done, unit_scale=True) as bar:
-            while self.step < job.steps.stop:
-                count = min(count, longest, job.steps.stop - self.step, room() if room else count)
-                yield count
+        longest = self.longest_chunk(bytes_per_sample, CHUNK_BYTES)
+        length = max(1, FIRST_CHUNK_WORK // (self.binding.plan.work * self.binding.batch.size))
+        is_wanted = self.binding.options.progress and steps.stop - self.now > length
+        done = self.now - steps.start
+        with progress_bar(len(steps), "step", is_wanted, initial=done, unit_scale=True) as bar:
+            while self.now < steps.stop:
+                self.step_check.if_due(self.engine, self.now)
+                limits = longest, steps.stop - self.now, self.step_check.due - self.now
+                yield (count := min(length, *limits, room() if room else length))
                 bar.update(count)
                 aim = min(max(CHUNK_SECONDS, 50 * self._checking_seconds), LONGEST_CHUNK_SECONDS)
-                count = max(1, int(count * min(100, aim / max(self._seconds, 1e-6))))
+                length = max(1, int(min(100 * length, count * aim / max(self._seconds, 1e-6))))
+        self.step_check.if_due(self.engine, self.now)
 
-    def advance(self, count: int, out: Mapping[Slot, np.ndarray], is_last: bool) -> None:
-        """Take `count` steps. After a `DivergenceError`, `step` is just past the fatal one."""
-        first, started = self.step, time.perf_counter()
-        for slot in self.job.plan.carried if self.strict else ():
+    def prepare(self, count: int, out: Buffers) -> Advance:
+        """A function that takes any of the next `count` steps."""
+        steps, every = range(self.now, self.now + count), self.binding.every
+        samples = len(self.sampled_steps(steps.start, steps.stop))
+        out = {slot: array[:, :samples] for slot, array in out.items()}
+        return self.engine.prepare(Chunk(steps, self.binding.feeds(steps), every, out))
+
+    def advance(self, count: int, out: Buffers, mode: Mode = Mode.LAST) -> None:
+        started = time.perf_counter()
+        prepared = self.prepare(count, out)
+        self.keep_state()
+        taking = time.perf_counter()
+        first, self.now = self.now, self.now + count
+        prepared(first, count, mode)
+        taken = time.perf_counter()
+        self.check_finite(prepared, first)
+        self._checking_seconds = time.perf_counter() - taken
+        self._seconds = max(taken - taking, taken - started - self._checking_seconds)
+
+    def keep_state(self) -> None:
+        """So that a step at which it stops being finite can be found."""
+        for slot in self.binding.plan.carried if self._watched else ():
             values = self.engine.read(slot)
             if slot not in self._before or self._before[slot].shape != values.shape:
                 self._before[slot] = allocate(values.shape, values.dtype)
             self._before[slot][...] = values
-        self._take(first, count, out, is_last)
-        if self.strict and first_non_finite(self._watched()):
-            raise self._locate(self._before, first, count, out)
-        self._checking_seconds = time.perf_counter() - started - self._seconds
 
-    def _take(self, first: int, count: int, out: Mapping[Slot, np.ndarray], is_last: bool) -> None:
-        started, samples = time.perf_counter(), len(self.sampled_steps(first, first + count))
-        out = {slot: array[:, :samples] for slot, array in out.items()}
-        feeds = self.job.feeds(range(first, first + count))
-        self.engine.advance(Chunk(first, count, feeds, self.every, out, is_last))
-        self.step, self._seconds = first + count, time.perf_counter() - started
+    def check_finite(self, prepared: Advance, first: int | None) -> None:
+        """`first` is the kept state's step. After an error, `now` is just past the fatal one."""
+        for slot in self._watched:
+            values = self.engine.read(slot)
+            # The quickest test there is. A sum of squares can also overflow, so it is confirmed.
+            is_suspect = values.size > 4096 or not isfinite(np.vdot(values, values))
+            if is_suspect and first_non_finite({slot: values}):
+                raise self._locate(prepared, first)
 
-    def _watched(self) -> Values:
-        return {slot: self.engine.read(slot) for slot in watched(self.job.plan)}
+    def _state(self) -> Values:
+        return {slot: self.engine.read(slot).copy() for slot in self.binding.plan.carried}
 
-    def _snapshot(self) -> Values:
-        return {slot: self.engine.read(slot).copy() for slot in self.job.plan.carried}
-
-    def _locate(
-        self, state: Values, first: int, count: int, out: Mapping[Slot, np.ndarray]
-    ) -> DivergenceError:
+    def _locate(self, prepared: Advance, first: int | None) -> DivergenceError:
         """Halve the chunk until the fatal step is left. Its samples are the same when redone."""
+
+        def watched_now() -> Values:
+            return {slot: self.engine.read(slot) for slot in self._watched}
+
+        if first is None:
+            return divergence_error(self.binding, None, watched_now(), self.now - 1)
+        state: Values = self._before
+        count = self.now - first
         while count > 1:
             half = count // 2
             self.engine.write(state)
-            self._take(first, half, out, is_last=False)
-            if first_non_finite(self._watched()):
+            prepared(first, half, Mode.PLAIN)
+            if first_non_finite(watched_now()):
                 count = half
             else:
-                taken = len(self.sampled_steps(first, first + half))
-                out = {slot: array[:, taken:] for slot, array in out.items()}
-                state, first, count = self._snapshot(), first + half, count - half
+                state, first, count = self._state(), first + half, count - half
         self.engine.write(state)
-        self._take(first, 1, out, is_last=True)
-        return divergence_error(self.job, state, self._watched(), first)
+        prepared(first, 1, Mode.LAST)
+        self.now = first + 1
+        return divergence_error(self.binding, state, watched_now(), first)

@@ -1,5 +1,7 @@
 """Take up a network's state from where a recording ended."""
 
+import json
+from collections.abc import Mapping
 from dataclasses import dataclass
 from math import prod
 from typing import Any
@@ -8,15 +10,15 @@ import numpy as np
 import xarray as xr
 
 from ratesim.description.connection import Connection
-from ratesim.description.model import Model
+from ratesim.description.model import Model, derived_seed
 from ratesim.description.synapses import Synapses
-from ratesim.equations.parser import Kind
+from ratesim.description.variables import Variable, find_variable
 from ratesim.errors import RatesimError
-from ratesim.plan.lowering import lower
 from ratesim.plan.system import Variant
 from ratesim.running.batch import Batch
 from ratesim.running.inputs import Signal
-from ratesim.running.variables import Variable, find_variable
+from ratesim.running.programs import program_for
+from ratesim.running.selection import declared_states
 from ratesim.storage.netcdf import check_format
 from ratesim.units import conversion, magnitude_in, parse_unit, with_unit
 from ratesim.wiring import Sparse
@@ -31,9 +33,11 @@ class Start:
     tree: xr.DataTree
     step: int
     seed: int
+    inputs: list[str]
 
     @classmethod
-    def read(cls, recording: Any) -> "Start":
+    def read(cls, recording: Any, model: Model | None = None) -> "Start":
+        """With a `model` that is to go on from it, their steps must be the same."""
         if not isinstance(recording, xr.DataTree):
             raise RatesimError(
                 f"A recording from run() or settle() is needed, not {type(recording).__name__}. "
@@ -44,9 +48,45 @@ class Start:
             raise RatesimError("The recording has no final state. Pass the whole of it.")
         if "format_version" in recording.attrs:
             check_format(recording.attrs, "recording", "The recording")
-        return cls(tree, int(tree.attrs["step"]), int(tree.attrs["seed"]))
+        inputs = json.loads(recording.attrs.get("inputs", "[]"))
+        start = cls(tree, int(tree.attrs["step"]), int(tree.attrs["seed"]), inputs)
+        if model:
+            start._check_clock(model)
+        return start
 
-    def check_clock(self, model: Model) -> None:
+    def attr(self, name: str) -> Any:
+        """One of the lists that a recording keeps for the next run. None if it has none."""
+        return json.loads(self.tree.attrs.get(name, "null"))
+
+    def selected(self) -> dict[str, xr.Variable]:
+        """The labels of the batch elements that were picked out of it."""
+        coords = (item for node in self.tree.subtree for item in node.coords.items())
+        return {str(name): label.variable for name, label in coords if not label.dims}
+
+    def batch_dims(self) -> set[str]:
+        return {str(dim) for node in self.tree.subtree for dim in node.dims}
+
+    def check_stimuli(self, given: Mapping[str, Signal]) -> None:
+        """Refuse a new stimulus that is over before the run begins."""
+        earlier = self.attr("stimuli")
+        for key, signal in given.items():
+            if signal.starts is None or signal.starts[0] >= self.step:
+                continue
+            changes = signal.starts[1:][
+                (signal.data[:, 1:] != signal.data[:, :-1]).any(axis=(0, 2))
+            ]
+            is_back = np.array_equal(signal.data[:, 0], signal.data[:, -1])
+            is_over = len(changes) > 0 and changes[-1] < self.step + is_back
+            own, had = stimulus_mark(signal), (earlier or {}).get(key)
+            is_same = had is not None and all(a == b for a, b in zip(own, had, strict=False))
+            if is_over and not (key in self.inputs if earlier is None else is_same):
+                raise RatesimError(
+                    f"The input '{key}' changes only before the start of this run, and the run of "
+                    "start= did not have it. Its times count from t = 0, so add the time at which "
+                    "that run ended, or use net.with_state(rec), whose clock starts afresh."
+                )
+
+    def _check_clock(self, model: Model) -> None:
         attrs, clock = self.tree.attrs, model.clock
         factor = conversion(parse_unit(attrs["time_units"]), clock.unit)
         if factor is None or not np.isclose(attrs["dt"] * factor, clock.dt, rtol=1e-12, atol=0):
@@ -90,19 +130,19 @@ class Start:
         raise RatesimError(f"The recording has no final '{variable.key}'. {_SAME_STRUCTURE}")
 
 
-def declared_states(model: Model) -> list[Variable]:
-    return [
-        find_variable(model, f"{name}.{key}")
-        for name, owner in model.objects.items()
-        for key in owner.declared
-        if owner.kind(key) is Kind.STATE
-    ]
+def stimulus_mark(signal: Signal) -> list[Any]:
+    """Enough to know a time course again. Without a batch, that includes its size."""
+    assert signal.starts is not None
+    times = [len(signal.starts), int(signal.starts[-1]), int(signal.starts.sum())]
+    return times if signal.dims else [*times, f"{signal.data.sum():.6g}"]
 
 
 def take_state(model: Model, recording: Any) -> None:
     """Make a recording's final state and plastic weights the model's initial values."""
     start, batch = Start.read(recording), Batch()
-    sources = [find_variable(model, s.name) for s in lower(model, Variant()).memories.values()]
+    model.noise_seed = derived_seed(start.seed, start.step)
+    memories = program_for(model, model.signs(), Variant(), (), ()).system.memories
+    sources = [find_variable(model, source.name) for source in memories.values()]
     computed = [v for v in sources if v.attrs["kind"] in ("definition", "summed")]
     for variable in declared_states(model) + computed:
         flat, owner = start.signal(variable, batch).data[0, 0], model[variable.owner]

@@ -10,7 +10,8 @@ import xarray as xr
 
 from ratesim.errors import DivergenceError, RatesimError
 from ratesim.plan.program import Slot
-from ratesim.running.in_memory import bytes_per_sample
+from ratesim.running.bind import Binding
+from ratesim.running.footprint import bytes_per_sample, check_fits
 from ratesim.running.recording import Labeller
 from ratesim.running.simulation import CHUNK_BYTES, Simulation
 from ratesim.running.start import Start
@@ -31,22 +32,16 @@ def check_target(path: Path, overwrite: bool, resume: bool, checkpoint_seconds: 
 
 
 def run_to_file(
-    simulation: Simulation,
-    labeller: Labeller,
-    path: Path,
-    *,
-    overwrite: bool,
-    resume: bool,
-    checkpoint_seconds: float,
-    progress: bool,
+    binding: Binding, path: Path, overwrite: bool, resume: bool, checkpoint_seconds: float
 ) -> xr.DataTree:
-    stream = _Stream(simulation, labeller, path, overwrite)
+    check_fits(binding)
+    stream = _Stream(Simulation(binding), path, overwrite)
     try:
         with exclusive(path):
             if resume and path.exists():
                 recover(path)
                 stream.resume()
-            stream.run(checkpoint_seconds, progress)
+            stream.run(checkpoint_seconds)
     except DivergenceError as error:
         error.recording = open_recording(path)
         raise
@@ -61,17 +56,18 @@ def run_to_file(
 class _Stream:
     """Samples gather in a buffer that is a whole number of the file's chunks long."""
 
-    def __init__(
-        self, simulation: Simulation, labeller: Labeller, path: Path, overwrite: bool
-    ) -> None:
-        self._simulation, self._labeller, self._job = simulation, labeller, simulation.job
+    def __init__(self, simulation: Simulation, path: Path, overwrite: bool) -> None:
+        self._simulation, self._binding = simulation, simulation.binding
+        self._labeller = Labeller(self._binding)
         self._path, self._overwrite = path, overwrite
-        lags = [history.depth for history in self._job.plan.histories]
-        self._store = Store(path, "run", _aspects(simulation, labeller.backend), lags)
+        lags = [history.depth for history in self._binding.plan.histories]
+        self._store = Store(path, "run", _aspects(self._binding), lags)
         self._file: GrowingFile | None = None
         self._exists = False
-        self._samples = simulation.sampled_steps(self._job.steps.start, self._job.steps.stop)
-        sizes = bytes_per_sample(self._job, constants=True)
+        self._samples = simulation.sampled_steps(
+            self._binding.steps.start, self._binding.steps.stop
+        )
+        sizes = bytes_per_sample(self._binding, constants=True)
         room = max(1, min(len(self._samples), CHUNK_BYTES // (8 + sum(sizes.values()))))
         self._chunk = recordings.samples_per_chunk(max(sizes.values(), default=8), room)
         self._length = room - room % self._chunk
@@ -92,28 +88,28 @@ class _Stream:
                     "cannot resume it. Repeat the original call, or choose another path."
                 )
             start = Start.read(recording)
-            if start.step > self._job.steps.stop:
+            if start.step > self._binding.steps.stop:
                 raise RatesimError(f"'{self._path}' already goes beyond this duration.")
-            self._simulation.engine.write(self._job.carried_values(start))
-        self._simulation.step, self._exists = start.step, True
+            self._simulation.engine.write(self._binding.carried_values(start))
+        self._simulation.now, self._exists = start.step, True
         self._written = self._taken()
 
-    def run(self, checkpoint_seconds: float, progress: bool) -> None:
-        simulation, steps = self._simulation, self._job.steps
+    def run(self, checkpoint_seconds: float) -> None:
+        simulation, steps = self._simulation, self._binding.steps
         started = saved_at = time.monotonic()
         try:
             with StopSignals() as signals:
-                for count in simulation.chunks(progress, 0, self._steps_that_fit):
+                for count in simulation.chunks(steps, 0, self._steps_that_fit):
                     try:
                         out = {
                             s: a[:, self._taken() % self._length :]
                             for s, a in self._buffers.items()
                         }
-                        simulation.advance(count, out, is_last=True)
+                        simulation.advance(count, out)
                     except DivergenceError:
                         self._commit(complete=False, durable=True)
                         raise
-                    now, complete = time.monotonic(), simulation.step == steps.stop
+                    now, complete = time.monotonic(), simulation.now == steps.stop
                     is_stopping = bool(signals.waiting)
                     is_due = not self._exists or now - saved_at >= checkpoint_seconds
                     if complete or is_stopping or is_due:
@@ -131,11 +127,11 @@ class _Stream:
                 self._file.close()
 
     def _taken(self) -> int:
-        return len(self._simulation.sampled_steps(self._job.steps.start, self._simulation.step))
+        return len(self._simulation.sampled_steps(self._binding.steps.start, self._simulation.now))
 
     def _steps_that_fit(self) -> int:
         end_of_buffer = (self._taken() // self._length + 1) * self._length
-        return self._samples.start + end_of_buffer * self._samples.step - self._simulation.step
+        return self._samples.start + end_of_buffer * self._samples.step - self._simulation.now
 
     def _pending(self) -> tuple[dict[str, np.ndarray], range]:
         steps = self._samples[self._written : self._taken()]
@@ -145,8 +141,8 @@ class _Stream:
         return self._labeller.samples(arrays, self._simulation.engine.read, steps), steps
 
     def _recording(self) -> xr.DataTree:
-        final = self._labeller.final_values(self._copy_of, self._simulation.step)
-        return self._labeller.tree(*self._pending(), final, self._simulation.step)
+        final = self._labeller.final_values(self._copy_of, self._simulation.now)
+        return self._labeller.tree(*self._pending(), final, self._simulation.now)
 
     def _copy_of(self, slot: Slot) -> np.ndarray:
         return np.array(self._simulation.engine.read(slot))
@@ -167,9 +163,11 @@ class _Stream:
 
     def _commit(self, complete: bool, durable: bool) -> None:
         if self._exists:
-            step, varying = self._simulation.step, self._job.plan.varying
+            step, varying = self._simulation.now, self._binding.plan.varying
             changing = [
-                variable for variable in self._job.final if self._job.slot(variable) in varying
+                variable
+                for variable in self._binding.program.final
+                if self._binding.slot(variable) in varying
             ]
             file, final = self._append(), self._labeller.final_values(self._copy_of, step, changing)
             self._finish_writing()
@@ -181,18 +179,18 @@ class _Stream:
         self._written, self._exists = self._taken(), True
 
 
-def _aspects(simulation: Simulation, backend: str) -> dict[str, Any]:
+def _aspects(binding: Binding) -> dict[str, Any]:
     """What a call must repeat to resume a file. Only the duration may grow."""
-    job, batch = simulation.job, simulation.job.batch
+    batch = binding.batch
     return {
-        "network": job.model,
-        "inputs": [(name, s.dims, s.data, s.starts) for name, s in sorted(job.signals.items())],
-        "batch": (batch.sizes, batch.coords, batch.trial_numbers()),
-        "record": sorted(variable.key for variable in job.recorded),
-        "every": simulation.every,
-        "start": job.steps.start,
-        "seed": job.seed,
-        "plastic": bool(job.plastic),
-        "dtype": job.dtype.name,
-        "backend": backend,
+        "network": binding.model,
+        "inputs": [(name, s.dims, s.data, s.starts) for name, s in sorted(binding.signals.items())],
+        "batch": (batch.sizes, batch.coords, binding.noise.numbers),
+        "record": sorted(variable.key for variable in binding.program.recorded),
+        "every": binding.every,
+        "start": binding.steps.start,
+        "seed": binding.seed,
+        "plastic": bool(binding.options.plastic),
+        "dtype": binding.dtype.name,
+        "backend": binding.options.backend,
     }

@@ -49,7 +49,7 @@ def digest_of(
 
 
 def _described(node: xr.DataTree) -> list[Any]:
-    attrs = {k: v for k, v in node.attrs.items() if not str(k).endswith("_version")}
+    attrs = {k: v for k, v in node.attrs.items() if not str(k).endswith(("_version", "_chosen"))}
     # Reading an unset variable stores its zeros.
     kept = {
         str(name): variable

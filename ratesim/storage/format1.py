@@ -3,20 +3,26 @@
 Those hashes left out units and the names of dimensions. `contradictions` checks what a file shows.
 """
 
+import copy
 import hashlib
 import json
 from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
+from pathlib import Path
 from types import FunctionType
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import xarray as xr
 
 from ratesim.description.component import Component
 from ratesim.description.model import Model
+from ratesim.errors import RatesimError
 from ratesim.storage.fingerprints import digest_of, members
 from ratesim.storage.networks import to_tree
 from ratesim.units import unit_label
+
+AnyModel = TypeVar("AnyModel", bound=Model)
 
 SUCCESSOR = "fingerprint"  # a key that only later identities have
 
@@ -28,6 +34,32 @@ def began(attrs: Mapping[Any, Any]) -> bool:
     """Whether the first release began the run, sweep or training that has these attributes."""
     identities = [attrs[label] for label in IDENTITIES if label in attrs]
     return bool(identities) and SUCCESSOR not in json.loads(identities[0])
+
+
+def as_begun(model: AnyModel, *paths: Path) -> AnyModel:
+    """The model, or if the first release began one of these files, the model as it ran then.
+
+    That release had one default method, shared more noise, and judged some effects otherwise.
+    """
+    for path in filter(Path.is_file, paths):
+        with suppress(RatesimError, OSError), xr.open_datatree(path, engine="netcdf4") as tree:
+            if began(tree.attrs):
+                names = json.loads(tree.attrs.get("paths", "[]"))  # those of a sweep's part
+                nodes = {n: tree[f"node {k}"] for k, n in enumerate(names)} or tree.to_dict()
+                return as_released(model, {n.split("/")[-1]: nodes[n].attrs for n in nodes})
+    return model
+
+
+def as_released(model: AnyModel, projections: Mapping[Any, Mapping[str, Any]]) -> AnyModel:
+    """`projections` are the attributes that a file shows for each."""
+    twin, effects = copy.copy(model), model.signs().effects()
+    twin.follows_format1, twin.noise_seed = True, model.seed
+    twin.method = model.method if model.method_is_named else "euler"
+    twin.fixed_effects = {
+        name: int(projections.get(name, {}).get("effect", effect or 1))
+        for name, effect in effects.items()
+    }
+    return twin
 
 
 def digest(*pieces: Any, dtype: Any = None) -> str:

@@ -33,6 +33,8 @@ def to_tree(model: Model) -> xr.DataTree:
         "method": model.method,
         "seed": model.seed,
     }
+    attrs |= {} if model.method_is_named else {"method_is_chosen": 1}
+    attrs |= {} if model.noise_seed == model.seed else {"noise_seed": model.noise_seed}
     nodes = {"/": xr.Dataset(attrs=attrs)}
     for name, item in model.objects.items():
         is_population = isinstance(item, Population)
@@ -146,7 +148,8 @@ def from_tree(tree: xr.DataTree) -> tuple[list[Population | Synapses], dict[str,
         trainable = json.loads(node.attrs["trainable"])
         item._declare_trainable({k: _bounds(b, item.units[k]) for k, b in trainable.items()})
     dt = with_unit(float(tree.attrs["dt"]), parse_unit(tree.attrs["time_units"]))
-    options = {"dt": dt, "method": tree.attrs["method"], "seed": tree.attrs["seed"]}
+    method = None if "method_is_chosen" in tree.attrs else tree.attrs["method"]
+    options = {"dt": dt, "method": method, "seed": tree.attrs["seed"]}
     return [objects[name] for name in order], options
 
 

@@ -14,13 +14,19 @@ import xarray as xr
 
 from ratesim.errors import RatesimError
 from ratesim.storage import fingerprint
-from ratesim.storage.files import PathLike
+from ratesim.storage.files import PathLike, as_path
 from ratesim.storage.netcdf import Damaged, format_attrs, reading, write_tree
 from ratesim.storage.store import Store
 from ratesim.sweeping.table import POINT, Results
 
 _PART_NAME = re.compile(r"[0-9a-f]{16}-\d+-\d+\.nc")
 _WAYS_OUT = "Choose another path for to=, or pass overwrite=True to replace it."
+
+
+def stored_files(path: PathLike) -> list[Path]:
+    """The result, and one of the parts."""
+    file = as_path(path)
+    return [file, *sorted(file.with_name(f"{file.name}.parts").glob("*.nc"))[:1]]
 
 
 class SweepStore(Store):

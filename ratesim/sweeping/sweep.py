@@ -11,12 +11,13 @@ import xarray as xr
 from ratesim.errors import RatesimError
 from ratesim.network import Network
 from ratesim.running.free_memory import available_memory, check_memory
+from ratesim.running.options import Options
 from ratesim.running.simulation import progress_bar
 from ratesim.storage import StopSignals
 from ratesim.storage.files import PathLike
 from ratesim.sweeping.experiment import Experiment
 from ratesim.sweeping.grid import parts_left
-from ratesim.sweeping.store import SweepStore
+from ratesim.sweeping.store import SweepStore, stored_files
 from ratesim.sweeping.table import Results, Table, labelled
 
 PART_BYTES = 128 << 20  # of recording
@@ -40,6 +41,7 @@ def sweep(
     to: PathLike | None = None,
     overwrite: bool = False,
     seed: int | None = None,
+    shared_noise: str | Iterable[str] | None = None,
     record: Iterable[str] | None = None,
     every: Any = None,
     backend: str = "numba",
@@ -93,18 +95,18 @@ def sweep(
         raise RatesimError("sweep needs Dask. Install it with: pip install 'dask[distributed]'")
     from ratesim.sweeping.cluster import compute, count_cores
 
-    options = {"record": record, "every": every, "backend": backend, "device": device}
+    options = Options(
+        inputs, trials, seed, shared_noise, record, every, start, plastic, backend, device, dtype
+    )
     experiment = Experiment(
-        network, duration, inputs or {}, start, options | {"dtype": dtype, "plastic": plastic},
-        trials=trials, seed=seed, seeds=seeds, reduce=reduce, together=whole, vectorized=vectorized,
+        network, duration, options, seeds=seeds, reduce=reduce, together=whole,
+        vectorized=vectorized, stored=() if to is None or overwrite else stored_files(to),
     )  # fmt: skip
     grid, cores = experiment.grid, count_cores(client, workers)
-    job = experiment.first_job()
-    point_bytes, lags = experiment.bytes_per_point(job), [h.depth for h in job.plan.histories]
-    del job
+    point_bytes = experiment.bytes_per_point()
     store = None
     if to is not None:
-        store = SweepStore(to, experiment.aspects(), lags, overwrite)
+        store = SweepStore(to, experiment.aspects(), experiment.lags, overwrite)
         if finished := store.finished():
             return _in_form(*finished)
     if reduce is None:

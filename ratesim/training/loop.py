@@ -10,7 +10,8 @@ import xarray as xr
 from ratesim.description.model import check_seed
 from ratesim.errors import RatesimError
 from ratesim.network import Network
-from ratesim.storage.files import PathLike
+from ratesim.storage.files import PathLike, as_path
+from ratesim.storage.format1 import as_begun
 
 if TYPE_CHECKING:
     from ratesim.training.module import NetworkModule
@@ -97,7 +98,8 @@ def train(
         raise RatesimError(f"schedule must be 'cosine', a function or None, not {schedule!r}.")
     factor = schedule if callable(schedule) else _SCHEDULES[schedule]
     factors = [float(factor(epoch / epochs)) for epoch in range(epochs)]
-    seed = network.seed if seed is None else check_seed(seed)
+    network = network if checkpoint is None else as_begun(network, as_path(checkpoint))
+    seed = network.noise_seed if seed is None else check_seed(seed)
     lr, clip = float(lr), None if clip is None else float(clip)
     stepper = Stepper(
         network, loss, optimizer=optimizer, lr=lr, clip=clip, recompute=recompute, seed=seed,

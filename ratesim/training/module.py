@@ -15,17 +15,16 @@ from ratesim.backends import check_dtype
 from ratesim.backends.interpreter import Interpreter
 from ratesim.backends.protocol import Feed
 from ratesim.backends.torch_arrays import TorchArrays
-from ratesim.description.model import check_seed
+from ratesim.description.model import check_seed, derived_seed
 from ratesim.description.synapses import Synapses
+from ratesim.description.variables import Variable, check_can_be_given, find_variable
 from ratesim.errors import RatesimError
-from ratesim.plan.build import build_plan
-from ratesim.plan.lowering import is_settable, lower, unsettable
 from ratesim.plan.program import Plan, Slot
 from ratesim.plan.system import System, Variant
 from ratesim.running.batch import Batch
-from ratesim.running.job import check_can_be_given, check_can_vary, lesion_signals
-from ratesim.running.noise import noise_feed
-from ratesim.running.variables import Variable, find_variable, recorded_variables
+from ratesim.running.bind import lesion_signals
+from ratesim.running.noise import NoiseSource
+from ratesim.running.programs import program_for, stored_values
 from ratesim.training.tensors import AsNumpy, FlatInputs, flat_input, shaped_output
 from ratesim.training.trainables import find_trainables
 
@@ -60,6 +59,7 @@ class NetworkModule(torch.nn.Module):
         super().__init__()
         arrays = TorchArrays(dtype, device)
         self._network = network.copy()
+        self._network.fixed_effects = {}
         self._trainables = {t.variable.key: t for t in find_trainables(self._network)}
         self._dale_factors = self._network.signs().dale_factors()
         self._variables: dict[str, Variable] = {}
@@ -87,6 +87,8 @@ class NetworkModule(torch.nn.Module):
         """A new network with the present parameters, which runs on any backend."""
         self.project()
         network = self._network.copy()
+        network.follows_format1 = False
+        network.method = network.method  # what was trained is this very map, at any step
         for key, trainable in self._trainables.items():
             trainable.write_back(network, self[key])
         return network
@@ -141,16 +143,15 @@ class NetworkModule(torch.nn.Module):
                 feeds[slots[key]] = Feed(_Steps(tensor), None, np.arange(steps))
             else:
                 values[slots[key]] = tensor
-        self._calls += seed is None
-        seed = (self._network.seed + self._calls - 1) % 2**63 if seed is None else check_seed(seed)
+        if seed is None:  # the first call draws what a run would
+            own, self._calls = self._network.noise_seed, self._calls + 1
+            seed = derived_seed(own, -self._calls) if self._calls > 1 else own
+        noise = NoiseSource(check_seed(seed), first_trial + np.arange(trials))
 
         def machine_at(state: dict[Slot, Tensor], span: range) -> Interpreter:
             machine = Interpreter(program.plan, state, arrays)
             machine.step = span.start
-            drawn = {
-                slot: noise_feed(noise, seed, first_trial + np.arange(trials), span, dtype)
-                for slot, noise in program.system.noises.items()
-            }
+            drawn = {s: noise.feed(n, span, dtype) for s, n in program.system.noises.items()}
             drawn = {s: Feed(arrays.convert(f.data), None, f.samples) for s, f in drawn.items()}
             fed = {s: Feed(f.data, None, f.samples[span.start :]) for s, f in feeds.items()}
             machine.feed(fed | drawn, span.start)
@@ -191,13 +192,10 @@ class NetworkModule(torch.nn.Module):
         arrays, flat = TorchArrays(check_dtype(self._like.dtype), self._like.device), FlatInputs()
         for key, value in inputs.items():
             if key not in self._variables:
-                self._network.find(key)
-                check_can_be_given(self._network, find_variable(self._network, key))
                 self._variables[key] = find_variable(self._network, key)
             variable = self._variables[key]
             flat[variable.key] = flat_input(value, variable, arrays, self._network.clock)
-            if flat[variable.key].ndim == 3:
-                check_can_vary(self._network, variable)
+            check_can_be_given(self._network, variable, is_timed=flat[variable.key].ndim == 3)
         return flat
 
     def _is_stored(self, key: str) -> bool:
@@ -247,14 +245,12 @@ class NetworkModule(torch.nn.Module):
         key: tuple = frozenset(given), timed, batched, record, plastic, arrays.dtype, arrays.device
         key = (*key, factors, effects)
         if key not in self._programs:
-            system = lower(self._network, Variant(timed, batched, plastic), signs)
-            for name in given:
-                if not is_settable(system, system.slots[name]):
-                    raise unsettable(system, system.slots[name])
-            recorded = recorded_variables(self._network, record, signs)
-            plan = build_plan(system, self._network.method, [system.slots[v.key] for v in recorded])
-            fixed = [slot for slot in plan.values if slot.name not in self._trainables]
-            values = {slot: arrays.convert(plan.values[slot]) for slot in fixed}
+            named = [name for name in given if "(" not in name]  # and not the lesions
+            variant = Variant(timed, batched, plastic)
+            program = program_for(self._network, signs, variant, named, record)
+            system, plan, recorded = program.system, program.plan, program.recorded
+            stored = stored_values(self._network, program).items()
+            values = {s: arrays.convert(v) for s, v in stored if s.name not in self._trainables}
             self._programs[key] = _Program(
                 system, plan, recorded, values, _blocks(plan) if self._compiles else None
             )

@@ -11,9 +11,9 @@ from torch import Tensor
 
 from ratesim.backends.torch_arrays import TorchArrays
 from ratesim.clock import Clock
+from ratesim.description.variables import Variable
 from ratesim.errors import RatesimError
 from ratesim.running.inputs import sample_steps
-from ratesim.running.variables import Variable
 from ratesim.units import magnitude_in
 from ratesim.wiring import Sparse
 

@@ -13,8 +13,8 @@ from ratesim.description.constraints import Constraint
 from ratesim.description.model import Model
 from ratesim.description.signs import value_range
 from ratesim.description.synapses import Synapses
+from ratesim.description.variables import Variable, find_variable
 from ratesim.errors import RatesimError
-from ratesim.running.variables import Variable, find_variable
 from ratesim.units import with_unit
 from ratesim.wiring import Sparse
 

@@ -1,6 +1,5 @@
 """A network's dynamics as one differentiable function of its state."""
 
-from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,15 +10,12 @@ from torch import Tensor
 from ratesim.backends.interpreter import Interpreter
 from ratesim.backends.torch_arrays import TorchArrays
 from ratesim.description.model import Model
+from ratesim.description.variables import check_can_be_given, find_variable
 from ratesim.errors import RatesimError, line_error
 from ratesim.plan.build import build_plan
-from ratesim.plan.lowering import is_settable, lower, unsettable
 from ratesim.plan.program import Slot, Time
-from ratesim.plan.system import Variant
-from ratesim.running.batch import Batch
-from ratesim.running.inputs import read_signal
-from ratesim.running.job import check_can_be_given, lesion_signals
-from ratesim.running.variables import find_variable
+from ratesim.running.bind import Binding
+from ratesim.running.options import Options
 from ratesim.training.tensors import AsNumpy
 
 
@@ -46,31 +42,25 @@ class VectorField:
         parameters: Sequence[str],
         ignore_delays: bool,
     ) -> None:
-        self._arrays, batch = TorchArrays(np.dtype(np.float64), "cpu"), Batch()
-        signals = lesion_signals(model, batch, range(2**62))
+        self._arrays = TorchArrays(np.dtype(np.float64), "cpu")
+        self._parameters = {key: find_variable(model, key) for key in parameters}
         for key, value in inputs.items():
             if "time" in getattr(value, "dims", ()):
                 raise RatesimError(f"A vector field needs constant inputs, but '{key}' has time.")
-            variable, what = find_variable(model, key), f"The input '{key}'"
-            signals[variable.key] = read_signal(value, variable, batch, model.clock, range(1), what)
-        if batch.size > 1 or any(signal.starts is not None for signal in signals.values()):
+        for variable in self._parameters.values():
+            check_can_be_given(model, variable, is_timed=False)
+        model, changing = model.copy(), [variable.key for variable in self._parameters.values()]
+        options = Options(inputs, plastic=False)
+        binding = Binding(model, None, options, changing=changing, delays=not ignore_delays)
+        system, self._signs = binding.program.system, binding.signs
+        if binding.batch.size > 1 or any(s.starts is not None for s in binding.signals.values()):
             raise RatesimError("A vector field needs inputs and lesions with no time or batch.")
-        self._parameters = {key: find_variable(model, key) for key in parameters}
-        for key in (*inputs, *parameters):
-            check_can_be_given(model, find_variable(model, key))
-        self._model = model.copy() if parameters else model
-        self._given = {name: signal.data for name, signal in signals.items()}
-        variant = Variant(batched=set(parameters), plastic=False, delays=not ignore_delays)
-        system = lower(model, variant, model.signs(self._given))
         if system.histories:
             raise RatesimError(
                 f"'{system.histories[0].ring.name.partition('.')[0]}' has a delay, so the present "
                 "state does not determine the dynamics. Fixed points do not depend on delays, but "
                 "their stability does: pass ignore_delays=True to go on without them."
             )
-        for key in (*inputs, *parameters):
-            if not is_settable(system, slot := system.slots[find_variable(model, key).key]):
-                raise unsettable(system, slot)
         self.discrete = bool(system.memories)
         self._slots = system.slots
         self._plan = plan = build_plan(system, model.method if self.discrete else "euler")
@@ -81,8 +71,10 @@ class VectorField:
                 owner = rule.target.name.partition(".")[0]
                 problem = "A vector field cannot depend on t. Make that term a parameter."
                 raise line_error(owner, rule.line, problem)
-        values = dict(plan.values) | {system.slots[k]: s.data[:, 0] for k, s in signals.items()}
-        self._values = {slot: self._arrays.convert(value.copy()) for slot, value in values.items()}
+        values = binding.values
+        self._values = {
+            slot: self._arrays.convert(np.array(value)) for slot, value in values.items()
+        }
 
         self.variables: dict[str, slice] = {}
         self._places: dict[Slot, slice] = {}
@@ -116,9 +108,8 @@ class VectorField:
         return torch.cat([part.expand(len(rows), -1) for part in results], 1).reshape(state.shape)
 
     def _check_limits(self, changed: Mapping[str, Tensor]) -> None:
-        signs = self._model.signs(ChainMap(AsNumpy(changed), self._given))  # type: ignore[arg-type]
-        is_as_built = signs.dale_factors() == self._model.signs(self._given).dale_factors()
-        signs.check_weights(changed if is_as_built else None)
+        signs = self._signs.but(AsNumpy(changed))
+        signs.check_weights(changed if signs.dale_factors() == self._signs.dale_factors() else None)
 
     def _prepared(self, changed: Mapping[Slot, Tensor]) -> Interpreter:
         machine = Interpreter(self._plan, {**self._values, **changed}, self._arrays)

@@ -101,7 +101,7 @@ def sigterm_in_third_chunk(monkeypatch):
         if len(reached) == 2:
             signal.raise_signal(signal.SIGTERM)
         advance(self, count, *arguments, **options)
-        reached.append(self.step)
+        reached.append(self.now)
 
     monkeypatch.setattr(Simulation, "advance", advance_one)
     monkeypatch.setattr(rs.running.simulation, "CHUNK_BYTES", 1000)

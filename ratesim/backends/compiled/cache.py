@@ -58,6 +58,7 @@ def cache_folder() -> Path:
     return folder if os.access(folder, os.W_OK) else Path(_temporary_folder().name)
 
 
+@cache
 def compile_source(source: str) -> Any:
     """The compiled `main` of a module's source."""
     name = f"ratesim_{hashlib.sha256(_toolchain() + source.encode()).hexdigest()[:24]}"
@@ -77,6 +78,7 @@ def compile_source(source: str) -> Any:
         return sys.modules[name].main
 
 
+@cache
 def operator_address(operator: Callable[..., None], dtype: np.dtype) -> int:
     source = _OPERATOR.format(dtype=dtype.name, module=operator.__module__, name=operator.__name__)
     return compile_source(source).address

@@ -8,7 +8,7 @@ from ratesim.backends.compiled.maths import maximum
 from ratesim.backends.compiled.primitives import (
     ELEMENTS,
     HAS_NEGATIVE,
-    POSITION,
+    ORIGIN,
     STEP,
     array,
     compiled,
@@ -22,7 +22,7 @@ from ratesim.backends.compiled.team import share
 @compiled
 def load(a: Any, run: Any, zero: Any) -> None:
     """data, row of each element, samples, samples in a row, size of a sample, target, size"""
-    sample, width = pointer(a[3], int64)[run[POSITION]], a[5]
+    sample, width = pointer(a[3], int64)[run[STEP] - run[ORIGIN]], a[5]
     first, last = share(a[8], run)
     for b in range(run[ELEMENTS]):
         row = array(a, 1, b, int64)[0]

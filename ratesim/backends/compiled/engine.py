@@ -14,6 +14,7 @@ from ratesim.backends.compiled.delays import ring_offsets
 from ratesim.backends.compiled.fusion import Products, Stage
 from ratesim.backends.compiled.loops import LoopSource
 from ratesim.backends.compiled.memory import LONGEST_FLAT, Memory
+from ratesim.backends.compiled.primitives import COUNT, FIRST, MODE
 from ratesim.backends.compiled.products import SMALLEST_BLAS_TILE, ProductBuilder
 from ratesim.backends.compiled.rewrites import BLOCK, Total, with_scalars
 from ratesim.backends.compiled.source import STORES, Kernel, write_kernel
@@ -21,7 +22,7 @@ from ratesim.backends.compiled.table import Invocation, Rows, Table, aligned_zer
 from ratesim.backends.compiled.threads import YIELD_ADDRESS, Crowding, divide, run_together
 from ratesim.backends.interpreter import Interpreter
 from ratesim.backends.numpy_arrays import NumpyArrays
-from ratesim.backends.protocol import Chunk, Values
+from ratesim.backends.protocol import Advance, Chunk, Values
 from ratesim.buffers import allocate
 from ratesim.plan import program as ops
 from ratesim.plan.program import Plan, Slot
@@ -33,6 +34,8 @@ _NO_ROWS = Rows([np.zeros((1, 1), np.int64)])
 
 
 class CompiledEngine:
+    works_in_place = True
+
     def __init__(self, plan: Plan, values: Values, batch: int, dtype: np.dtype) -> None:
         self._plan, self._dtype, self._batch = plan, dtype, batch
         self._kernel, self._constants = kernel_and_constants(plan, values, dtype)
@@ -76,7 +79,7 @@ class CompiledEngine:
         self._batch = len(rows)
         self._bind()
 
-    def advance(self, chunk: Chunk) -> None:
+    def prepare(self, chunk: Chunk) -> Advance:
         for slot, position in self._loads.items():
             feed = chunk.feeds[slot]
             rows = (
@@ -89,7 +92,23 @@ class CompiledEngine:
             if slot in chunk.out:
                 self._table.put(position, Rows([chunk.out[slot]], whole_batch=True))
         division, table_for = self._division, self._table.frozen()
-        work = division.nanoseconds * self._batch * chunk.count
+        run = _new_run(chunk, self._batch)
+        table, entries = table_for(0, 0), run.data
+        main, addresses = self._main, (table.ctypes.data, run.ctypes.data)
+        is_simple = division.tile == self._batch and not self._uses_blas
+        most_alone = _WORTH_THREADS / (division.nanoseconds * self._batch) if is_simple else 0
+
+        def advance(first: int, count: int, mode: int, kept: Any = table) -> None:
+            if count > most_alone:
+                return self._share_out(chunk, table_for, first, count, mode)
+            entries[FIRST], entries[COUNT], entries[MODE] = first, count, mode
+            return main(*addresses)
+
+        return advance
+
+    def _share_out(self, chunk: Chunk, table_for: Any, step: int, count: int, mode: int) -> None:
+        division = self._division
+        work = division.nanoseconds * self._batch * count
         alone = work <= _WORTH_THREADS or (division.is_team and self._crowding.is_crowded)
         workers = 1 if alone else division.workers
         team = workers if division.is_team else 1
@@ -99,14 +118,9 @@ class CompiledEngine:
         queue, aborted = iter(firsts), list[bool]()
 
         def work_on_tiles(worker: int) -> None:
-            run = aligned_zeros((primitives.RUN_SIZE,), np.int64)
+            run = _new_run(chunk, 0)
             run[[primitives.THREAD, primitives.THREADS]] = worker % team, team
-            run[primitives.FIRST : primitives.IS_LAST + 1] = (
-                chunk.first,
-                chunk.count,
-                chunk.every,
-                chunk.is_last,
-            )
+            run[[FIRST, COUNT, MODE]] = step, count, mode
             run[[primitives.BARRIER, primitives.YIELD]] = barrier.ctypes.data, YIELD_ADDRESS
             for first in firsts if division.is_team else queue:
                 if aborted:
@@ -222,6 +236,13 @@ class CompiledEngine:
         return entries + [wiring.columns] * (loop.walk == "scatter")
 
 
+def _new_run(chunk: Chunk, elements: int) -> np.ndarray:
+    run = aligned_zeros((primitives.RUN_SIZE,), np.int64)
+    run[primitives.THREADS], run[primitives.ELEMENTS] = 1, elements
+    run[primitives.EVERY], run[primitives.ORIGIN] = chunk.every, chunk.steps.start
+    return run
+
+
 def kernel_and_constants(
     plan: Plan, values: Values, dtype: np.dtype
 ) -> tuple[Kernel, dict[Slot, np.ndarray]]:
@@ -232,5 +253,7 @@ def kernel_and_constants(
     with arrays.simulating():
         machine.run(plan.setup)
     constants = {s: v for s, v in {**values, **machine.values}.items() if s not in varying}
-    plan, scalars = with_scalars(plan, constants)
-    return write_kernel(plan, dtype), constants | scalars
+    rewritten, scalars = with_scalars(plan, constants)
+    if (key := (dtype, *scalars)) not in plan.compiled:
+        plan.compiled[key] = write_kernel(rewritten, dtype)
+    return plan.compiled[key], constants | scalars

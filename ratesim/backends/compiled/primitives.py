@@ -16,7 +16,7 @@ from numba.extending import intrinsic
 
 # The entries of `run`, which each thread has for itself.
 THREAD, THREADS, ELEMENTS, STEP, POSITION, OBSERVED, HAS_NEGATIVE = range(7)
-FIRST, COUNT, EVERY, IS_LAST, PASSED, BARRIER, YIELD = range(8, 15)
+FIRST, COUNT, MODE, EVERY, ORIGIN, PASSED, BARRIER, YIELD = range(8, 16)
 RUN_SIZE = 16
 
 # When an operator in a list of calls is run.

@@ -8,6 +8,7 @@ from ratesim.backends.compiled import maths, primitives
 from ratesim.backends.compiled.expressions import Names, Printer, comment
 from ratesim.backends.compiled.fusion import Loop, Schedule, Stage, schedule
 from ratesim.backends.compiled.loops import LoopSource
+from ratesim.backends.protocol import Mode
 from ratesim.plan.program import Plan
 
 STORES = 0  # the table begins with the start and the end of its list of recorded values
@@ -35,9 +36,9 @@ from ratesim.backends.compiled.walks import in_ring, list_synapses
 def main(table, run):
     mode, stop = flush_denormals(-1), run[FIRST] + run[COUNT]
     next_sample = (run[FIRST] + run[EVERY] - 1) // run[EVERY] * run[EVERY]
-    sample = 0
+    sample = (next_sample - run[ORIGIN]) // run[EVERY]
     for step in range(run[FIRST], stop):
-        is_last = run[IS_LAST] != 0 and step == stop - 1
+        is_last = run[MODE] != 0 and step == stop - 1
         run[STEP], run[POSITION] = step, step - run[FIRST]
         run[OBSERVED] = step == next_sample or is_last
 {evaluate}
@@ -54,6 +55,8 @@ def main(table, run):
                 sample, next_sample = sample + 1, next_sample + run[EVERY]
             if is_last:
 {close}
+                if run[MODE] == {look}:
+                    break
 {advance}
     flush_denormals(mode)
 '''
@@ -88,7 +91,7 @@ def write_kernel(plan: Plan, dtype: np.dtype) -> Kernel:
     functions = ", ".join(sorted(writer.printer.functions | {"where"}))
     writer.kernel.source = _MODULE.format(
         dtype=dtype.name, functions=functions, loops="".join(writer.functions),
-        stores=STORES, stores_end=STORES + 1, **blocks,
+        look=Mode.LOOK, stores=STORES, stores_end=STORES + 1, **blocks,
     )  # fmt: skip
     return writer.kernel
 

@@ -1,7 +1,6 @@
-"""A network's variables as users see them: named, with dimensions and a unit."""
+"""Which variables a run records, carries from step to step, and keeps at its end."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 from math import prod
 from typing import Any
 
@@ -13,91 +12,19 @@ from ratesim.description.model import Model
 from ratesim.description.population import Population
 from ratesim.description.signs import Signs, ask_for_effect
 from ratesim.description.synapses import SPLITS, Synapses
+from ratesim.description.variables import LARGEST_MATRIX, Variable, find_variable
 from ratesim.equations.parser import Kind
 from ratesim.errors import RatesimError
 from ratesim.plan.system import System
-from ratesim.units import ONE, Unit, unit_label
-from ratesim.wiring import Sparse, Wiring
-
-# Sparse values with more pairs than this are listed by synapse, and fixed weights are left out of
-# a recording's final state.
-LARGEST_MATRIX = 1 << 22
 
 
-@dataclass(frozen=True, eq=False)
-class Variable:
-    owner: str
-    name: str
-    layout: Layout
-    unit: Unit = ONE
-    wiring: Wiring | None = None  # for a value at each synapse
-    attrs: dict[str, Any] = field(default_factory=dict)
-
-    @property
-    def key(self) -> str:
-        return f"{self.owner}.{self.name}"
-
-    @property
-    def is_listed(self) -> bool:
-        return isinstance(self.wiring, Sparse) and prod(self.layout.shape) > LARGEST_MATRIX
-
-    @property
-    def stored_layout(self) -> Layout:
-        """The dimensions that it has in a recording."""
-        if not (self.is_listed and isinstance(self.wiring, Sparse)):
-            return self.layout
-        ends = {"post": self.wiring.row_of, "pre": self.wiring.column_of}
-        labels = {
-            dim: xr.Variable("synapse", self.layout.coords[dim].values[units])
-            for dim, units in ends.items()
-        }
-        return Layout(("synapse",), (self.wiring.size,), labels)
-
-    @property
-    def stored_shape(self) -> tuple[int, ...]:
-        return (self.wiring.size,) if self.wiring and self.is_listed else self.layout.shape
-
-    def shaped(self, flat: np.ndarray) -> np.ndarray:
-        """(..., size or 1) as (..., *stored_shape). An absent synapse reads 0."""
-        size = self.wiring.size if self.wiring else prod(self.layout.shape)
-        if flat.shape[-1] != size:
-            flat = np.broadcast_to(flat, (*flat.shape[:-1], size))
-        if self.wiring and not self.is_listed:
-            return self.wiring.expand(flat)
-        return flat.reshape((*flat.shape[:-1], *self.stored_shape))
-
-    def flat(self, values: np.ndarray) -> np.ndarray:
-        """(..., *layout.shape) as (..., size). Dimensions of length 1 stand for all."""
-        split = values.ndim - len(self.layout.shape)
-        leading = values.shape[:split]
-        if prod(values.shape[split:]) == 1:
-            return values.reshape(*leading, 1)
-        values = np.broadcast_to(values, (*leading, *self.layout.shape))
-        return self.wiring.flatten(values) if self.wiring else values.reshape(*leading, -1)
-
-    def described(self) -> dict[str, Any]:
-        return {"units": unit_label(self.unit), "variable": self.name, **self.attrs}
-
-
-def find_variable(model: Model, key: str) -> Variable:
-    """What "object.variable" names, the E/I parts of synapses included."""
-    name, _, part = str(key).partition(".")
-    if part in SPLITS and name in model and isinstance(synapses := model[name], Synapses):
-        if synapses.target is None:
-            raise RatesimError(f"'{name}' has no (summed) line, so it has no '{part}'.")
-        site = synapses.site
-        population = (site.pre if part.endswith("_sent") else site.post).population
-        return Variable(name, part, population.layout, site.post.population.units[synapses.target])
-    owner, part = model.find(key)
-    attrs: dict[str, Any] = {"kind": str(owner.kind(part))}
-    wiring = None
-    if isinstance(owner, Synapses):
-        if owner.tied_to is not None and part == "w":
-            raise RatesimError(f"The weights of '{name}' belong to '{owner.tied_to.name}.w'.")
-        wiring = owner.connection.wiring if owner.is_per_synapse(part) else None
-    elif f"{name}.{part}" in model.summed_into():
-        attrs["kind"] = "summed"
-    return Variable(name, part, owner.layout_of(part), owner.units[part], wiring, attrs)
+def declared_states(model: Model) -> list[Variable]:
+    return [
+        find_variable(model, f"{name}.{key}")
+        for name, owner in model.objects.items()
+        for key in owner.declared
+        if owner.kind(key) is Kind.STATE
+    ]
 
 
 def carried_variables(model: Model, system: System) -> list[Variable]:
@@ -161,9 +88,8 @@ def recorded_variables(
             model[key]  # raises, with the nearest object's name
     variables = [find_variable(model, key) for key in keys]
     for variable in variables:
-        owner = model[variable.owner]
-        if variable.name in SPLITS and isinstance(owner, Synapses) and not signs.effect(owner):
-            raise ask_for_effect(owner, f", which '{variable.key}' needs")
+        if variable.is_split and not signs.effect(model[variable.owner]):
+            raise ask_for_effect(model[variable.owner], f", which '{variable.key}' needs")
     return list({variable.key: variable for variable in variables}.values())
 
 

@@ -1,0 +1,252 @@
+"""The one place where a user's values, labels, units, stimuli and lesions meet a plan's slots."""
+
+import copy
+from collections.abc import Collection, Mapping, Sequence
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from ratesim.backends.interpreter import Interpreter
+from ratesim.backends.numpy_arrays import NumpyArrays
+from ratesim.backends.protocol import Feed, Values
+from ratesim.description.lesions import lesion_layout
+from ratesim.description.model import Model, check_seed
+from ratesim.description.variables import Variable, check_can_be_given, find_variable
+from ratesim.errors import RatesimError, suggest
+from ratesim.plan.program import Load, Slot
+from ratesim.plan.system import Variant, lesion_name
+from ratesim.running.batch import Batch
+from ratesim.running.inputs import Signal, read_signal
+from ratesim.running.noise import NoiseSource, label_numbers
+from ratesim.running.options import Options
+from ratesim.running.programs import Rules, program_for, stored_values
+from ratesim.running.selection import declared_states
+from ratesim.running.start import Start
+
+ENDLESS = 2**60  # steps
+
+
+class Binding:
+    """A model with all that a call gives it: the batch, the signs, the plan and its values.
+
+    `count` is the number of steps. With None, they last as long as the inputs allow.
+    `batch` may already have some dimensions. `changing` names values that the caller will replace.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        count: int | None,
+        options: Options,
+        *,
+        at_end: Any = (),
+        more_results: Rules | None = None,
+        batch: Batch | None = None,
+        changing: Collection[str] = (),
+        delays: bool = True,
+    ) -> None:
+        self.model, self.options, self.dtype = model, options, options.dtype
+        self.at_end, self._more_results = at_end, more_results
+        self._changing, self._delays = tuple(changing), delays
+        if not isinstance(options.inputs, Mapping | None):
+            raise RatesimError("inputs must be a dict, as in inputs={'E.drive': 1.0}.")
+        inputs = options.inputs or {}
+        self.origin = origin = None if options.start is None else Start.read(options.start, model)
+        first = origin.step if origin else 0
+        self.steps = range(first, first + (count or _steps_allowed(model, inputs)))
+        every = options.every
+        self.every = 1 if every is None else model.clock.count(every, "The interval every=")
+        self.batch = batch = batch or Batch(model.unit_dims)
+
+        states = {v.key: origin.signal(v, batch) for v in declared_states(model)} if origin else {}
+        self.given = dict(self.read(key, value) for key, value in inputs.items())
+        if origin and not model.follows_format1:
+            origin.check_stimuli(self.given)
+        winners = states if model.follows_format1 else {}
+        self.signals = states | self.given | winners | lesion_signals(model, batch, self.steps)
+        self._plan_for_signals()
+        if origin:
+            self.signals |= {v.key: origin.signal(v, batch) for v in self.program.hidden}
+        if options.trials is not None:
+            batch.add_trials(options.trials)
+        self._check_batch_names()
+        seed = (
+            (origin.seed if origin else model.noise_seed) if options.seed is None else options.seed
+        )
+        self.seed, self.shared_noise = check_seed(seed), options.shared_noise
+        if self.shared_noise is None and origin:
+            self.shared_noise = origin.attr("shared_noise")
+        self.noise_dims = self._noise_dims(inputs)
+
+    @cached_property
+    def noise(self) -> NoiseSource:
+        """An element's trial and labels choose its noise, so that it is the same in any batch."""
+        numbers = self.batch.trial_numbers().astype(np.uint64) * ("trial" in self.noise_dims)
+        for dim, keys in self.noise_keys().items():
+            numbers = numbers + (keys[self.batch.rows([dim])] if dim in self.batch.dims else keys)
+        return NoiseSource(self.seed, numbers)
+
+    def noise_keys(self) -> Mapping[str, np.ndarray]:
+        if self.options.noise_keys is not None:
+            return self.options.noise_keys
+        labels = (self.origin.selected() if self.origin else {}) | self.batch.coords
+        dims = (dim for dim in self.noise_dims if dim != "trial" and dim in labels)
+        return {dim: label_numbers(dim, np.atleast_1d(labels[dim].values)) for dim in dims}
+
+    def read(self, key: str, value: Any, batch: Batch | None = None) -> tuple[str, Signal]:
+        """A value for "object.name", checked and in plain numbers."""
+        variable = find_variable(self.model, key)
+        what, clock = f"The input '{variable.key}'", self.model.clock
+        signal = read_signal(value, variable, batch or self.batch, clock, self.steps, what)
+        check_can_be_given(self.model, variable, is_timed=signal.starts is not None)
+        return variable.key, signal
+
+    def changed(self, given: Mapping[str, Signal], at_end: Sequence[str] = ()) -> Self:
+        """The same run with more inputs, or with more in its final state."""
+        twin = copy.copy(self)
+        twin.given, twin.signals = {**self.given, **given}, {**self.signals, **given}
+        twin.at_end = [*self.at_end, *at_end]
+        for cached in ("values", "_timed"):
+            twin.__dict__.pop(cached, None)
+        twin._plan_for_signals()
+        return twin
+
+    def slot(self, variable: Variable) -> Slot:
+        return self.program.slot(variable)
+
+    @cached_property
+    def values(self) -> dict[Slot, np.ndarray]:
+        """Every value that does not come step by step, at the start of the run."""
+        values, slots = dict(self._stored), self.program.system.slots
+        for name, signal in self.signals.items():
+            if signal.starts is None:
+                values[slots[name]] = signal.fixed(self.batch)
+        if self.origin is None:
+            return self.primed(values)
+        for memory, source in self.plan.memories.items():
+            is_set = source.name in self.given and self.signals[source.name].starts is None
+            if is_set and source not in self.plan.rates and not self.model.follows_format1:
+                values[memory] = values[source]
+        return self._with_rings_aligned(values, self.steps.start)
+
+    def primed(self, values: Values) -> dict[Slot, np.ndarray]:
+        """With the memories and histories that follow from the initial values."""
+        arrays, plan = NumpyArrays(self.dtype), self.plan
+        read = {slot for operation in plan.prime for slot in operation.reads() if slot in values}
+        machine = Interpreter(plan, {slot: arrays.convert(values[slot]) for slot in read}, arrays)
+        loads = [operation.target for operation in plan.prime if isinstance(operation, Load)]
+        machine.feed(self.feeds(range(1), loads), 0)
+        with arrays.simulating():
+            machine.run(plan.prime)
+        return {**values, **{s: machine.values[s] for s in plan.carried if s not in plan.rates}}
+
+    def carried_values(self, checkpoint: Start) -> dict[Slot, np.ndarray]:
+        """The state in a checkpoint of this same run."""
+        values = {
+            self.slot(variable): checkpoint.signal(variable, self.batch).fixed(self.batch)
+            for variable in self.program.final
+            if self.slot(variable) in self.plan.carried
+        }
+        return self._with_rings_aligned(values, checkpoint.step)
+
+    def feeds(self, steps: range, slots: Sequence[Slot] | None = None) -> dict[Slot, Feed]:
+        feeds = {}
+        for slot in self.plan.loaded if slots is None else slots:
+            if slot in self._timed:
+                signal, rows = self._timed[slot]
+                feeds[slot] = signal.feed(steps, rows, self.dtype)
+            else:
+                feeds[slot] = self.noise.feed(self.program.system.noises[slot], steps, self.dtype)
+        return feeds
+
+    def fed_bytes_per_step(self) -> int:
+        total = 0
+        for slot in self.plan.loaded:
+            shape = self._timed[slot][0].data.shape if slot in self._timed else None
+            fed = shape[0] * shape[2] * (shape[1] > 1) if shape else None
+            total += 24 + (self.noise.count * slot.space.size if fed is None else fed)
+        return total * self.dtype.itemsize
+
+    @cached_property
+    def _timed(self) -> dict[Slot, tuple[Signal, np.ndarray | None]]:
+        timed, slots = {}, self.program.system.slots
+        for name, signal in self.signals.items():
+            if signal.starts is not None:
+                whole = signal.preceded_by(self._stored[slots[name]], self.steps.start)
+                timed[slots[name]] = whole, self.batch.rows(signal.dims) if signal.dims else None
+        return timed
+
+    def _plan_for_signals(self) -> None:
+        model, signals, first = self.model, self.signals, self.steps.start
+        timed = {name: s.starts[0] for name, s in signals.items() if s.starts is not None}
+        late = [name for name, start in timed.items() if start > first]
+        self.signs = model.signs({name: signal.data for name, signal in signals.items()}, late)
+        batched = frozenset([*self._changing, *(name for name, s in signals.items() if s.dims)])
+        variant = Variant(frozenset(timed), batched, bool(self.options.plastic), self._delays)
+        self.program = program_for(
+            model, self.signs, variant, [*self.given, *self._changing], self.options.record,
+            self.at_end, self._more_results,
+        )  # fmt: skip
+        self.plan, self._stored = self.program.plan, stored_values(model, self.program)
+        self.signs.check_weights()  # at every call, as arrays can be changed in place
+
+    def _noise_dims(self, inputs: Mapping[str, Any]) -> list[str]:
+        """Those along which the noise differs: trials, and other patterns or courses of input."""
+        batch, origin = self.batch, self.origin
+        earlier = origin.attr("noise_dims") if origin else []
+        if self.shared_noise is not None:
+            shared = (
+                [self.shared_noise] if isinstance(self.shared_noise, str) else self.shared_noise
+            )
+            self.shared_noise = list(shared)
+            for dim in () if self.options.shared_noise is None else set(shared) - set(batch.dims):
+                raise RatesimError(f"shared_noise names '{dim}'. {suggest(str(dim), batch.dims)}")
+            return sorted({"trial", *batch.dims, *(earlier or ())} - set(shared))
+        found = {"trial", *(earlier or ())}
+        for value, (key, signal) in zip(inputs.values(), self.given.items(), strict=False):
+            if signal.dims and not self.model.follows_format1:
+                variable = find_variable(self.model, key)
+                is_pattern = set(getattr(value, "dims", ())) & {"time", *variable.layout.dims}
+                found |= set(signal.dims) if is_pattern and not variable.wiring else set()
+        # A recording of the first release shared them, and is continued as it was begun.
+        return sorted(
+            found - (set(origin.batch_dims()) - {"trial"} if origin and earlier is None else set())
+        )
+
+    def _check_batch_names(self) -> None:
+        labels = set(self.batch.coords)
+        for variable in (*self.program.final, *self.program.recorded) if labels else ():
+            own = ("synapse", *variable.layout.dims) if variable.is_listed else variable.layout.dims
+            for dim in labels.intersection(own):
+                raise RatesimError(
+                    f"'{dim}' is a dimension of '{variable.key}', so it cannot also be a batch "
+                    "dimension or label. Rename it in the inputs."
+                )
+
+    def _with_rings_aligned(self, values: dict[Slot, np.ndarray], step: int) -> dict[Slot, Any]:
+        """A recording holds a history oldest first, and a ring by step number."""
+        for history in self.plan.histories:
+            shift = step % history.depth * history.source.space.size
+            values[history.ring] = np.roll(values[history.ring], shift, axis=1)
+        return values
+
+
+def lesion_signals(model: Model, batch: Batch, steps: range) -> dict[str, Signal]:
+    signals = {}
+    for name, masks in model.lesions.items():
+        variable, what = (
+            Variable(name, "lesion", lesion_layout(model[name])),
+            f"The lesion of '{name}'",
+        )
+        for position, mask in enumerate(masks):
+            signal = read_signal(mask, variable, batch, model.clock, steps, what)
+            signals[lesion_name(name, position)] = signal
+    return signals
+
+
+def _steps_allowed(model: Model, inputs: Mapping[str, Any]) -> int:
+    """An array with no time coordinate has one sample for each step."""
+    arrays = [*inputs.values(), *(mask for masks in model.lesions.values() for mask in masks)]
+    timed = (array for array in arrays if "time" in getattr(array, "dims", ()))
+    return max((a.sizes["time"] for a in timed if "time" not in a.coords), default=ENDLESS)

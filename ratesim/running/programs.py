@@ -1,0 +1,97 @@
+"""Plans, kept from call to call. A plan holds no value of the model, so editing one is safe."""
+
+import zlib
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from ratesim.description.model import Model
+from ratesim.description.signs import Signs
+from ratesim.description.synapses import Synapses
+from ratesim.description.variables import Variable, find_variable
+from ratesim.plan.build import build_plan
+from ratesim.plan.lowering import is_settable, lower, unsettable
+from ratesim.plan.program import Plan, Slot
+from ratesim.plan.system import System, Variant
+from ratesim.running.selection import carried_variables, final_variables, recorded_variables
+from ratesim.units import split_unit
+
+_MOST_KEPT = 16
+
+Rules = Callable[[System], Sequence[Slot]]
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    system: System
+    plan: Plan
+    recorded: list[Variable]
+    hidden: list[Variable]  # memories and histories
+    final: list[Variable]
+
+    def slot(self, variable: Variable) -> Slot:
+        return self.system.slots[variable.key]
+
+
+def program_for(
+    model: Model,
+    signs: Signs,
+    variant: Variant,
+    given: Collection[str],
+    record: Any,
+    at_end: Any = None,
+    more_results: Rules | None = None,
+) -> Program:
+    """`at_end` lists what the final state holds beside the variables. With None there is none."""
+    recorded = recorded_variables(model, record, signs, given)
+    extra = None if at_end is None else recorded_variables(model, at_end, signs)
+    split = {variable.owner for variable in (*recorded, *(extra or ())) if variable.is_split}
+    effects = {name: signs.effect(model[name]) for name in sorted(split)}
+    key = (
+        _structure(model), variant, tuple(given), tuple(effects.items()), signs.dale_factors(),
+        tuple(v.key for v in recorded), None if extra is None else tuple(v.key for v in extra),
+    )  # fmt: skip
+    program = None if more_results else model.programs.pop(key, None)
+    if program is None:
+        system = lower(model, variant, effects, signs)
+        for name in given:
+            if not is_settable(system, system.slots[name]):
+                raise unsettable(system, system.slots[name])
+        hidden = carried_variables(model, system)
+        listed = [] if extra is None else [*final_variables(model), *extra, *hidden]
+        final = list({variable.key: variable for variable in listed}.values())
+        results = [system.slots[variable.key] for variable in final]
+        results += more_results(system) if more_results else ()
+        plan = build_plan(system, model.method, [system.slots[v.key] for v in recorded], results)
+        program = Program(system, plan, recorded, hidden, final)
+    if not more_results:
+        model.programs[key] = program
+        for stale in list(model.programs)[:-_MOST_KEPT]:
+            model.programs.pop(stale, None)
+    return program
+
+
+def stored_values(model: Model, program: Program) -> dict[Slot, np.ndarray]:
+    """The plan's own constants, and the model's values as they are now."""
+    values = dict(program.system.values)
+    for slot in program.system.declared:
+        values[slot] = find_variable(model, slot.name).stored(model)
+        if not is_settable(program.system, slot) and values[slot].any():
+            raise unsettable(program.system, slot)
+    return values
+
+
+def _structure(model: Model) -> tuple:
+    """All that a plan depends on and that can change once a network is made."""
+    lesions = tuple((name, len(masks)) for name, masks in model.lesions.items())
+    return model.clock, model.method, lesions, *map(_form, model.synapses.values())
+
+
+def _form(synapses: Synapses) -> tuple:
+    delay = split_unit(synapses.delay)[0]
+    delay = delay.tocsr().data if scipy.sparse.issparse(delay) else delay
+    lags = zlib.crc32(np.ascontiguousarray(delay).data) if np.ndim(delay) else delay
+    return synapses.connection.wiring, lags, *map(synapses.is_per_synapse, synapses.units)
