@@ -42,6 +42,9 @@ class Arrays(Protocol):
     def has_no_negative(self, values: Array) -> bool:
         """May say False where looking would cost more than it saves."""
 
+    def too_large(self, values: Array) -> Array | None:
+        """Where a divisor is too large for its gradient to be taken. None for nowhere."""
+
     def guard(self, values: Array, used: Array) -> Array:
         """The same values, through which no gradient flows where `used` is False."""
 

@@ -8,9 +8,11 @@ import numpy as np
 from ratesim.backends.arrays import Array, Arrays, Multiplier
 from ratesim.backends.protocol import Chunk, Feed, Values
 from ratesim.backends.synapse_views import View, sending_units, views
-from ratesim.equations.expression import Call, Expression, Number, leaves
+from ratesim.equations.expression import ZERO, Call, Expression, Number, leaves
 from ratesim.plan import program as ops
 from ratesim.plan.program import At, Delayed, Operation, Plan, Slot, Space, StepSize, Time
+
+Leaf = Callable[[Expression], Array]
 
 
 class Interpreter:
@@ -101,23 +103,35 @@ class Interpreter:
                 return self._push(operation)
         raise NotImplementedError(operation)
 
-    def _evaluate(self, expression: Expression, leaf: Callable[[Expression], Array]) -> Array:
+    def _evaluate(self, expression: Expression, leaf: Leaf) -> Array:
         if not isinstance(expression, Call):
             return leaf(expression)
         function, arguments = self.arrays.functions[expression.function], expression.arguments
         if expression.function == "where":
-            # The branch not taken may be NaN, and must not leak into a gradient.
             chosen = self._evaluate(arguments[0], leaf) != 0
-            branches = [
-                self._evaluate(branch, lambda node, used=used: self.arrays.guard(leaf(node), used))  # type: ignore[misc]
-                if isinstance(branch, Call)
-                else leaf(branch)
-                for branch, used in ((arguments[1], chosen), (arguments[2], ~chosen))
-            ]
-            return function(chosen, *branches)
+            yes = self._branch(arguments[1], chosen, leaf)
+            return function(chosen, yes, self._branch(arguments[2], ~chosen, leaf))
+        if expression.function == "reciprocal":
+            return self._reciprocal(arguments[0], arguments[1], leaf)
         if expression.function == "pow" and isinstance(arguments[1], Number):
             return function(self._evaluate(arguments[0], leaf), arguments[1].value)
         return function(*[self._evaluate(argument, leaf) for argument in arguments])
+
+    def _branch(self, branch: Expression, used: Array, leaf: Leaf) -> Array:
+        """Where it is not used it may be NaN, and must not leak into a gradient."""
+        if not isinstance(branch, Call):
+            return leaf(branch)
+        return self._evaluate(branch, lambda node: self.arrays.guard(leaf(node), used))
+
+    def _reciprocal(self, divisor: Expression, limit: Expression, leaf: Leaf) -> Array:
+        """1 / divisor. Where that overflows, the gradient is that of `limit`."""
+        values, functions = self._evaluate(divisor, leaf), self.arrays.functions
+        if (large := self.arrays.too_large(values)) is None:
+            return functions["reciprocal"](values)
+        inverse = functions["reciprocal"](self._branch(divisor, ~large, leaf))
+        if limit == ZERO:
+            return inverse
+        return functions["where"](large, self._branch(limit, large, leaf), inverse)
 
     def _leaf(self, leaf: Expression) -> Array:
         if isinstance(leaf, Slot):

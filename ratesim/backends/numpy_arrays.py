@@ -37,6 +37,7 @@ FUNCTIONS: dict[str, Callable[..., np.ndarray]] = {
     "exprel": scipy.special.exprel,
     "sigmoid": scipy.special.expit,
     "softplus": lambda x: np.logaddexp(x, 0),
+    "reciprocal": np.reciprocal,
     "relu": lambda x: np.maximum(x, 0),
     "clip": lambda x, low, high: np.minimum(np.maximum(x, low), high),
     "where": np.where,
@@ -81,6 +82,9 @@ class NumpyArrays:
 
     def has_no_negative(self, values: np.ndarray) -> bool:
         return bool(values.min() >= 0)
+
+    def too_large(self, values: np.ndarray) -> None:
+        return None
 
     def guard(self, values: np.ndarray, used: np.ndarray) -> np.ndarray:
         return values

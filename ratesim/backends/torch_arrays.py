@@ -1,9 +1,8 @@
 """The interpreter's operations in torch: differentiable, and on any device."""
 
 import copy
-import operator
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -12,40 +11,10 @@ import torch
 from torch import Tensor
 
 from ratesim.backends.arrays import Multiplier
+from ratesim.backends.torch_functions import Functions
 from ratesim.backends.torch_products import convolution, dense_product, sparse_product
 from ratesim.errors import RatesimError
 from ratesim.wiring import Convolution, Sparse, Wiring
-
-
-def _as_float(test: Callable[[Tensor, Tensor], Tensor]) -> Callable[[Tensor, Tensor], Tensor]:
-    return lambda left, right: test(left, right).to(left.dtype)
-
-
-def _exprel(x: Tensor) -> Tensor:
-    """Near zero the series keeps the gradient exact, where the quotient's would cancel."""
-    small = x.abs() < (1e-3 if x.dtype == torch.float64 else 0.05)
-    near, far = torch.where(small, x, 0), torch.where(small, 1, x)
-    series = 1 + near / 2 * (1 + near / 3 * (1 + near / 4 * (1 + near / 5)))
-    return torch.where(small, series, torch.where(x == torch.inf, x, torch.expm1(far) / far))
-
-
-def _clip(x: Tensor, low: Tensor, high: Tensor) -> Tensor:
-    return torch.clamp(x, low, high)
-
-
-_SAME_NAME = """abs exp expm1 log log10 log1p sqrt sin cos tan sinh cosh tanh arcsin arccos arctan
-    arctan2 floor ceil minimum maximum add sub mul div neg pow erf sigmoid relu where"""
-
-FUNCTIONS: dict[str, Callable[..., Tensor]] = {
-    **{name: getattr(torch, name) for name in _SAME_NAME.split()},
-    **{name: _as_float(getattr(operator, name)) for name in ("lt", "le", "gt", "ge", "eq", "ne")},
-    "mod": torch.remainder,
-    "int": torch.trunc,
-    "sign": lambda x: torch.where(x.isnan(), x, x.sign()),
-    "exprel": _exprel,
-    "softplus": lambda x: torch.nn.functional.softplus(x, threshold=40),
-    "clip": _clip,
-}
 
 
 def find_device(device: Any) -> torch.device:
@@ -67,23 +36,27 @@ def find_device(device: Any) -> torch.device:
 
 
 class TorchArrays:
-    functions = FUNCTIONS
-
     def __init__(self, dtype: np.dtype, device: Any, pool_gradients: bool = False) -> None:
         self.dtype = getattr(torch, dtype.name)
         self.device = find_device(device)
         self.pool_gradients = pool_gradients
         self._is_traced = False
+        self._maths = Functions(may_look=self.device.type == "cpu")
         try:
             self.full((1,), 0.0)
         except (RuntimeError, TypeError, AssertionError, ImportError) as error:
             reason = str(error).partition("\n")[0][:200]
             raise RatesimError(f"torch cannot use {dtype} on '{device}': {reason}") from error
 
+    @property
+    def functions(self) -> Mapping[str, Callable[..., Tensor]]:
+        return self._maths.by_name
+
     def for_tracing(self) -> "TorchArrays":
         """A version whose choices depend on no tensor's values, and that uses plain operations."""
         traced = copy.copy(self)
         traced.pool_gradients, traced._is_traced = False, True
+        traced._maths = Functions(may_look=False)
         return traced
 
     def convert(self, values: Any) -> Tensor:
@@ -126,6 +99,12 @@ class TorchArrays:
     def has_no_negative(self, values: Tensor) -> bool:
         # On an accelerator, the host would have to wait for the answer.
         return values.is_cpu and not self._is_traced and bool(values.detach().min() >= 0)
+
+    def too_large(self, values: Tensor) -> Tensor | None:
+        limit = torch.finfo(self.dtype).max ** 0.5
+        if not values.requires_grad or self._maths.all_within(values, -limit, limit):
+            return None
+        return values.abs() > limit
 
     def guard(self, values: Tensor, used: Tensor) -> Tensor:
         return torch.where(used, values, values.detach()) if values.requires_grad else values

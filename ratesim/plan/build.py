@@ -11,6 +11,7 @@ from ratesim.equations.linearity import linear_coefficient
 from ratesim.errors import line_error
 from ratesim.plan.integrators import Method, find_method
 from ratesim.plan.ordering import in_order, needed
+from ratesim.plan.passes.stable_forms import with_stable_forms
 from ratesim.plan.program import (
     Assign,
     Load,
@@ -29,7 +30,7 @@ def build_plan(
     system: System, method: str, recorded: Sequence[Slot] = (), results: Sequence[Slot] = ()
 ) -> Plan:
     """The program that advances `system`, and computes the slots that are asked for."""
-    integrator = find_method(method)
+    integrator, system = find_method(method), with_stable_forms(system)
     if system.white_noise and not integrator.takes_noise:
         raise line_error(
             *system.white_noise,
@@ -198,7 +199,7 @@ class _Hoister:
         if not isinstance(expression, Call):
             return expression
         # A branch is left whole, since only there is its gradient guarded.
-        if expression.function == "where":
+        if expression.function in ("where", "reciprocal"):
             return expression
         inputs = [leaf for leaf in leaves(expression) if leaf != StepSize()]
         if not inputs or not self._constant.issuperset(inputs):

@@ -169,6 +169,7 @@ exprel = _elementwise(1, lambda x: x.pick("==", 0.0, 1.0, _exp(x, True) / x.at_m
 tanh = _elementwise(1, _tanh)
 sigmoid = _elementwise(1, lambda x: x.number(1.0) / (_exp(x * -1.0) + 1.0))
 softplus = _elementwise(1, _softplus)
+reciprocal = _elementwise(2, lambda x, limit: x.number(1.0) / x)
 relu = _elementwise(1, lambda x: x.at_least(0.0))
 sign = _elementwise(1, lambda x: x.pick(">", 0.0, 1.0, x.pick("<", 0.0, -1.0, x)))
 minimum = _elementwise(2, _minimum)

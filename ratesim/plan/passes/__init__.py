@@ -1,0 +1,1 @@
+"""Rewrites of a system or a plan, which serve every backend."""
