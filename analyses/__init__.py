@@ -16,13 +16,15 @@ from ratesim.analyses.dynamics.equilibria import (
     jacobian,
     stability,
 )
-from ratesim.analyses.dynamics.flows import lyapunov_exponent, phase_plane
+from ratesim.analyses.dynamics.lyapunov import lyapunov_exponent
+from ratesim.analyses.dynamics.plane import phase_plane
 from ratesim.analyses.dynamics.plots import (
     plot_branch,
     plot_eigenvalues,
     plot_lyapunov,
     plot_phase_plane,
 )
+from ratesim.analyses.dynamics.slow import slow_points
 from ratesim.analyses.ei import balance, drive, ei_correlation, energy
 from ratesim.analyses.ei_plots import (
     plot_balance,
@@ -92,6 +94,7 @@ __all__ = [
     "plot_sent_map",
     "sent",
     "sent_map",
+    "slow_points",
     "ssim",
     "stability",
     "summarize_ratios",

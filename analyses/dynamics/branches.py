@@ -11,7 +11,11 @@ import numpy as np
 import xarray as xr
 from scipy import linalg
 
-from ratesim.analyses.dynamics.equilibria import described, growing, reached_from, solve
+from ratesim.analyses.dynamics.modes import described, growing
+from ratesim.analyses.dynamics.scales import Scales
+from ratesim.analyses.dynamics.search import reached_from
+from ratesim.analyses.dynamics.solving import fixed_from
+from ratesim.analyses.dynamics.states import one_state
 from ratesim.analyses.dynamics.system import System
 from ratesim.errors import RatesimError
 
@@ -50,6 +54,7 @@ def fixed_point_branch(
     inputs: Mapping[str, Any] | None = None,
     step: float = 0.02,
     max_points: int = 2000,
+    stepped: bool = False,
     ignore_delays: bool = False,
 ) -> xr.Dataset:
     """Follow one branch of fixed points by pseudo-arclength continuation.
@@ -66,6 +71,9 @@ def fixed_point_branch(
     step
         The longest step, as a fraction of the range. Two bifurcations within one step that undo
         each other are missed.
+    stepped
+        Take the network as the map that `run` iterates. Otherwise stability and bifurcations are
+        those of the equations, and `step_matters` marks the points at which `run` disagrees.
 
     Returns
     -------
@@ -79,9 +87,13 @@ def fixed_point_branch(
     first, last = (float(system.number(parameter, end)) for end in (start, stop))
     if first == last or not np.isfinite(last - first) or not 0 < step <= 1:
         raise RatesimError("A branch needs distinct, finite start and stop, and 0 < step <= 1.")
-    guess = system.state(state)
-    origin = None if state is None else solve(system, guess, first)
-    origin = reached_from(system, guess, first) if origin is None else origin
+    ends = system.at(first).scales, system.at(last).scales
+    system.scales = Scales(*np.maximum(*ends))
+    guess = one_state(system, state)
+    (origin,), (found,) = fixed_from(system.at(first), guess[None])
+    if state is None or not found:
+        origin = reached_from(system.at(first), guess)
+    system = system.stepped() if stepped else system
     curve = Curve(system, origin, first, last)
     path, problem = curve.trace(step, max_points)
     if problem:
@@ -109,12 +121,13 @@ def fixed_point_branch(
 class Curve:
     """The fixed points as a curve through scaled (state, parameter) space.
 
-    The parameter runs from 0 to 1, and the state is scaled to a length near 1.
+    The parameter runs from 0 to 1, and the state, by each variable's own size, to a length near 1.
     """
 
     def __init__(self, system: System, origin: np.ndarray, first: float, last: float) -> None:
         self.system, self.first, self.span = system, first, last - first
-        self.scale = max(float(linalg.norm(origin)), np.sqrt(system.size))
+        self.scale = np.maximum(system.by_variable(np.abs(origin)), system.scales.size)
+        self.scale *= np.sqrt(system.size)
         self.along_parameter = np.eye(1, system.size + 1, system.size)[0]
         self.origin = self._point(np.append(origin / self.scale, 0.0), self.along_parameter)
         self.first_rate = np.abs(self.origin.rates).max()
@@ -167,7 +180,7 @@ class Curve:
         rates = max(low, high, key=lambda point: point.unstable).rates
         critical = min(rates[growing(rates)], key=lambda rate: rate.real)
         # All rates may vanish at a bifurcation, so they cannot set the scale themselves.
-        slope = np.abs(self._slopes(high.place)).max() / self.scale
+        slope = np.abs(self._slopes(high.place)).max()
         scale = 1 / self.system.dt if self.system.discrete else max(slope, self.first_rate)
         frequency = abs(critical.imag)
         if critical.real > 1e-4 * scale:
@@ -180,22 +193,26 @@ class Curve:
 
     def _slopes(self, place: np.ndarray) -> np.ndarray:
         state, value = self.unscaled(place)
-        by_state = self.system.motion_jacobian(state, value) * self.scale
-        return np.column_stack([by_state, self.system.sensitivity(state, value) * self.span])
+        system = self.system.at(value)
+        by_state = system.motion_jacobian(state) * self.scale
+        slopes = np.column_stack([by_state, system.sensitivity(state) * self.span])
+        return slopes / self.scale[:, None]
 
     def _point(self, place: np.ndarray, onwards: np.ndarray) -> Point:
         slopes = self._slopes(place)
         tangent = _least_squares(np.vstack([slopes, onwards]), self.along_parameter)
-        eigenvalues = linalg.eigvals(slopes[:, :-1] / self.scale) + self.system.discrete
+        eigenvalues = linalg.eigvals(slopes[:, :-1]) + self.system.discrete
         return Point(place, tangent / linalg.norm(tangent), self.system.rates(eigenvalues))
 
     def _corrected(self, place: np.ndarray, normal: np.ndarray) -> np.ndarray | None:
         """Newton's method within the plane through `place` that lies across `normal`."""
         for _ in range(NEWTON_STEPS):
-            motion, slopes = self.system.motion(*self.unscaled(place)), self._slopes(place)
+            state, value = self.unscaled(place)
+            motion, slopes = self.system.at(value).motion(state) / self.scale, self._slopes(place)
             if not (np.isfinite(motion).all() and np.isfinite(slopes).all()):
                 return None
-            if (np.abs(motion) <= 1e-13 * np.abs(slopes) @ (1 + np.abs(place))).all():
+            rounding = 1e-15 * np.abs(place[:-1]) * self.system.discrete
+            if (np.abs(motion) <= rounding + 1e-13 * np.abs(slopes) @ (1 + np.abs(place))).all():
                 return place
             place = place - _least_squares(np.vstack([slopes, normal]), np.append(motion, 0))
         return None

@@ -7,22 +7,18 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xarray as xr
-from scipy import integrate, linalg, optimize, stats
 
-from ratesim.analyses.dynamics.system import System
+from ratesim.analyses.dynamics.modes import described, linearised, modes_of
+from ratesim.analyses.dynamics.search import reached_from, search
+from ratesim.analyses.dynamics.solving import fixed_from
+from ratesim.analyses.dynamics.states import one_state
+from ratesim.analyses.dynamics.system import System, check_count
 from ratesim.analyses.labelled import as_names
 from ratesim.analyses.sending import signed_matrix
 from ratesim.errors import RatesimError, suggest
 
 if TYPE_CHECKING:
     from ratesim import Network
-
-# Relative to the size of the state: a fixed point's error, and the distance between distinct ones.
-TOLERANCE = 1e-10
-DISTINCT = 1e-6
-# Growth below this fraction of the fastest rate cannot be told from none.
-NEUTRAL = 1e-8
-RELAXATION_STEPS = 200
 
 
 def fixed_points(
@@ -37,8 +33,8 @@ def fixed_points(
 ) -> xr.Dataset:
     """Search for fixed points, stable or not. No search can promise to find them all.
 
-    It starts from the initial state, from where the dynamics lead, from `guesses`, and from
-    random states.
+    It starts from the initial state, from where the dynamics lead, from `guesses`, from random
+    states, and from mixtures of the points found so far.
 
     Parameters
     ----------
@@ -46,11 +42,11 @@ def fixed_points(
         Constant inputs, as for `Network.run`.
     bounds
         (low, high) for variables such as "E.r". Random starts lie within them, and fixed points
-        outside are dropped. Other variables start at sizes from 0.1 to 100, of either sign.
+        outside are dropped. Other variables start at the sizes that their equations suggest.
     guesses
         States: mappings such as ``{"E.r": 1.0}``, recordings, fixed points or flat arrays.
     samples
-        The number of random starts: 64 by default, or 4 with over 20 state variables.
+        The number of random starts. By default it doubles until the new ones find nothing new.
 
     Returns
     -------
@@ -61,11 +57,15 @@ def fixed_points(
     system = System(net, inputs, ignore_delays)
     low, high = np.full((2, system.size), [[-np.inf], [np.inf]])
     for key, pair in (bounds or {}).items():
-        low[system.place(key)], high[system.place(key)] = limits(system, key, pair)
-    if isinstance(guesses, Mapping):
+        low[system.place(key)], high[system.place(key)] = system.limits(key, pair)
+    if samples is not None:
+        check_count("samples", samples, 0)
+    if isinstance(guesses, xr.Dataset) and "state" in guesses:
+        guesses = list(np.atleast_2d(guesses["state"].values))
+    elif isinstance(guesses, Mapping):
         guesses = [guesses]
-    states = search(system, low, high, [system.state(guess) for guess in guesses], samples, seed)
-    return described(system, states)
+    starts = [one_state(system, guess) for guess in guesses]
+    return described(system, search(system, low, high, starts, samples, seed))
 
 
 def jacobian(
@@ -73,9 +73,15 @@ def jacobian(
     state: Any = None,
     *,
     inputs: Mapping[str, Any] | None = None,
+    stepped: bool = False,
     ignore_delays: bool = False,
 ) -> xr.DataArray:
     """The Jacobian at any state, by default the initial one.
+
+    Parameters
+    ----------
+    stepped
+        Take the network as the map that `run` iterates, with its `dt` and method.
 
     Returns
     -------
@@ -84,8 +90,9 @@ def jacobian(
         value, depends on another.
     """
     system = System(net, inputs, ignore_delays)
+    system = system.stepped() if stepped else system
     coords = {"of": system.components, "by": system.components}
-    return xr.DataArray(system.jacobian(system.state(state)), coords=coords, name="jacobian")
+    return xr.DataArray(system.jacobian(one_state(system, state)), coords=coords, name="jacobian")
 
 
 def stability(
@@ -108,6 +115,8 @@ def stability(
     xarray.Dataset
         The fixed point; its `eigenvalues`, most unstable first; the `growth_rate` and
         `angular_frequency` of that first mode; `stable`; and `kind`, such as "stable focus".
+        `multipliers` and `run_growth_rate` are those of one step of `run`, and `step_matters` says
+        whether they disagree with the equations. Where the step changes the verdict, it is `run`'s.
     """
     system = System(net, inputs, ignore_delays)
     return described(system, _fixed_point_at(system, state)[None]).isel(point=0)
@@ -141,142 +150,23 @@ def inhibition_stabilization(
     system = System(net, inputs, ignore_delays)
     clamped = _inhibitory_components(system, inhibitory)
     point = _fixed_point_at(system, state)
-    free = system.jacobian(point)[np.ix_(~clamped, ~clamped)]
-    rates = system.rates(linalg.eigvals(free))
+    rest = modes_of(system, linearised(system, point), ~clamped)
     result = described(system, point[None]).isel(point=0)
     return result.assign(
         clamped=("component", clamped),
-        clamped_growth_rate=((), rates.real.max(), system.rate_attrs),
-        inhibition_stabilized=result.stable & bool(growing(rates).any()),
+        clamped_growth_rate=((), rest.leading.real, system.rate_attrs),
+        inhibition_stabilized=result.stable & rest.grows,
+        step_matters=result.step_matters | rest.step_matters,
     )
-
-
-def limits(system: System, key: str, pair: Any) -> tuple[float, float]:
-    """A variable's (low, high) as numbers."""
-    if not hasattr(pair, "__len__") or len(pair) != 2:
-        raise RatesimError(f"Give the range of '{key}' as (low, high); got {pair}.")
-    low, high = (float(system.number(key, end)) for end in pair)
-    if not -np.inf < low < high < np.inf:
-        raise RatesimError(f"The range of '{key}' must be finite, with low < high; got {pair}.")
-    return low, high
-
-
-def search(
-    system: System,
-    low: np.ndarray,
-    high: np.ndarray,
-    guesses: list[np.ndarray],
-    samples: int | None,
-    seed: int,
-) -> np.ndarray:
-    """The distinct fixed points found between `low` and `high`."""
-    count = (64 if system.size <= 20 else 4) if samples is None else samples
-    rng = np.random.default_rng(seed)
-    uniform = stats.qmc.LatinHypercube(system.size, rng=rng).random(count)
-    # Rates are mostly positive, so every other start is.
-    signed = np.where(np.arange(count)[:, None] % 2, 2 * uniform - 1, uniform)
-    random = system.initial + signed * np.geomspace(0.1, 100, count)[:, None]
-    bounded = np.isfinite(low)
-    random[:, bounded] = low[bounded] + uniform[:, bounded] * (high - low)[bounded]
-    found: list[np.ndarray] = []
-    # From a symmetric initial state the dynamics may lead only to saddles.
-    led_to = [relaxed(system, start) for start in (system.initial, *random[:2])]
-    for start in [system.initial, *led_to, *guesses, *random]:
-        point = solve(system, start)
-        if point is None:
-            continue
-        slack = DISTINCT * (1 + np.abs(point))
-        inside = ((point >= low - slack) & (point <= high + slack)).all()
-        if inside and not any((np.abs(point - other) <= slack).all() for other in found):
-            found.append(point)
-    return np.reshape(sorted(found, key=lambda x: (x.mean().round(8), x[0])), (-1, system.size))
-
-
-def solve(system: System, start: np.ndarray, value: float = 0.0) -> np.ndarray | None:
-    """The fixed point that Powell's method finds from `start`, if it finds one."""
-    if not np.isfinite(system.motion(start, value)).all():
-        return None
-    options = {"xtol": 1e-12, "maxfev": 300}
-    state = optimize.root(
-        system.motion, start, args=(value,), jac=system.motion_jacobian, options=options
-    ).x
-    motion, matrix = system.motion(state, value), system.motion_jacobian(state, value)
-    if not (np.isfinite(motion).all() and np.isfinite(matrix).all()):
-        return None
-    # Judged against each row's own slope, so that a slow variable does not pass as a still one.
-    allowed = TOLERANCE * np.abs(matrix) @ (1 + np.abs(state))
-    return state if (np.abs(motion) <= allowed).all() else None
-
-
-def relaxed(system: System, state: np.ndarray, value: float = 0.0) -> np.ndarray:
-    """Where the dynamics lead after a while, which is a good guess at a stable fixed point."""
-    with np.errstate(all="ignore"):
-        if system.discrete:
-            for _ in range(RELAXATION_STEPS):
-                state = system(state, value)
-            return state
-        if not np.isfinite(system(state, value)).all():
-            return state
-        solver = integrate.RK23(lambda _, x: system(x, value), 0, state, 1e9 * system.dt)
-        for _ in range(RELAXATION_STEPS):
-            if solver.status == "running":
-                solver.step()
-        return solver.y
-
-
-def reached_from(system: System, state: np.ndarray, value: float = 0.0) -> np.ndarray:
-    """The fixed point that the dynamics lead to from `state`, or else one near it."""
-    for start in (relaxed(system, state, value), state):
-        point = solve(system, start, value)
-        if point is not None:
-            return point
-    raise RatesimError("No fixed point was found from this state. Give one from fixed_points.")
-
-
-def growing(rates: np.ndarray) -> np.ndarray:
-    """Which modes grow by more than rounding error."""
-    return rates.real > _neutral_band(rates)
-
-
-def described(system: System, states: np.ndarray, values: np.ndarray | None = None) -> xr.Dataset:
-    """Fixed points with their stability; `values` are the parameter's at each."""
-    eigenvalues = np.empty(states.shape, complex)
-    for k, state in enumerate(states):
-        found = linalg.eigvals(system.jacobian(state, 0.0 if values is None else values[k]))
-        eigenvalues[k] = found[np.lexsort((-found.imag, -system.rates(found).real))]
-    rates = system.rates(eigenvalues)
-    kinds = np.array([_kind(row) for row in rates], str)
-    result = system.labelled(states).assign(
-        eigenvalues=(("point", "mode"), eigenvalues, {} if system.discrete else system.rate_attrs),
-        growth_rate=("point", rates[:, 0].real, system.rate_attrs),
-        angular_frequency=("point", np.abs(rates[:, 0].imag), system.rate_attrs),
-        stable=("point", np.char.startswith(kinds, "stable")),
-        kind=("point", kinds),
-    )
-    return result.assign_attrs(dynamics="discrete" if system.discrete else "continuous")
-
-
-def _neutral_band(rates: np.ndarray) -> float:
-    return NEUTRAL * np.abs(rates[np.isfinite(rates)]).max(initial=0)
-
-
-def _kind(rates: np.ndarray) -> str:
-    band, leading = _neutral_band(rates), rates[0]
-    if abs(leading.real) <= band:
-        return "marginal"
-    # A repeated real eigenvalue splits by the square root of the rounding error.
-    shape = "focus" if abs(leading.imag) > 100 * band else "node"
-    if leading.real < 0:
-        return f"stable {shape}"
-    return "saddle" if (rates.real < -band).any() else f"unstable {shape}"
 
 
 def _fixed_point_at(system: System, state: Any) -> np.ndarray:
     if state is None:
         return reached_from(system, system.initial)
-    given = system.state(state)
-    point = solve(system, given)
-    if point is None or np.abs(point - given).max() > 0.01 * np.abs(point).max() + 1e-4:
+    given = one_state(system, state)
+    (point,), (found,) = fixed_from(system, given[None])
+    sizes = system.by_variable(np.maximum(np.abs(point), system.scales.size))
+    if not found or (np.abs(point - given) > 0.01 * sizes).any():
         raise RatesimError(
             "The state is not a fixed point, so it has no stability. Give the inputs= under which "
             "it is one, or take a state from fixed_points."

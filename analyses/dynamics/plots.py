@@ -35,9 +35,11 @@ def plot_phase_plane(
         ax.plot(*columns, color="black", linewidth=1)
     for stable, fill in ((True, "black"), (False, "white")):
         if "stable" in plane and (plane.stable == stable).any():
-            points = [plane[name][plane.stable == stable] for name in names]
+            points = [plane.state.sel(component=name)[plane.stable == stable] for name in names]
             label = "stable" if stable else "not stable"
             ax.scatter(*points, color=fill, edgecolor="black", zorder=3, label=label)
+    if others := plane.attrs.get("others"):
+        ax.set_title(f"other variables {others}", fontsize="small")
     ax.set(xlim=x[[0, -1]], ylim=y[[0, -1]])
     ax.set(xlabel=axis_label(names[0], plane.x), ylabel=axis_label(names[1], plane.y))
     ax.legend(fontsize="small")
@@ -45,18 +47,21 @@ def plot_phase_plane(
 
 
 def plot_eigenvalues(result: xr.Dataset, *, ax: Axes | None = None) -> Axes:
-    """The eigenvalues of `stability` or `fixed_points`, with the border of stability."""
+    """The eigenvalues, or where the step matters the multipliers, with the border of stability."""
     ax = axes(ax)
-    for values in np.atleast_2d(result.eigenvalues.values):
+    # Where the step matters, the equations' eigenvalues would show another verdict.
+    is_map = result.attrs["dynamics"] == "discrete" or bool(np.any(result.get("step_matters")))
+    shown = result.get("multipliers", result.eigenvalues) if is_map else result.eigenvalues
+    for values in np.atleast_2d(shown.values):
         ax.scatter(values.real, values.imag, s=14)
-    if result.attrs["dynamics"] == "discrete":
+    if is_map:
         circle = np.exp(1j * np.linspace(0, 2 * np.pi, 200))
         ax.plot(circle.real, circle.imag, color=GREY, linewidth=0.8)
         ax.set_aspect("equal")
     else:
         ax.axvline(0, color=GREY, linewidth=0.8)
-    ax.set_xlabel(axis_label("real part", result.eigenvalues))
-    ax.set_ylabel(axis_label("imaginary part", result.eigenvalues))
+    ax.set_xlabel(axis_label("real part", shown))
+    ax.set_ylabel(axis_label("imaginary part", shown))
     return ax
 
 

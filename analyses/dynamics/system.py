@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Mapping
+from functools import cached_property
+from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pint
 import xarray as xr
 
+from ratesim.analyses.dynamics.scales import Scales, find_scales
 from ratesim.equations.expression import names
 from ratesim.equations.parser import parse_equations
 from ratesim.errors import RatesimError, line_error, suggest
@@ -17,13 +21,13 @@ from ratesim.units import ONE, magnitude_in, parse_unit, unit_label
 if TYPE_CHECKING:
     from ratesim import Network
 
-JACOBIAN_ROWS_AT_ONCE = 128
+JACOBIAN_ENTRIES_AT_ONCE = 2**19  # these stay in the cache
 
 
 class System:
     """The noise-free dynamics of a network under constant inputs.
 
-    With `parameter`, every call takes that parameter's value as well.
+    States are (..., size). With `parameter`, `at` gives the system at one value of it.
     """
 
     def __init__(
@@ -40,6 +44,8 @@ class System:
             parameters=[parameter] if parameter else [],
             ignore_delays=ignore_delays,
         )
+        self._values: dict[str, float] = {}
+        self._fields: dict[str, Any] = {}
         self.variables: dict[str, slice] = self.field.variables
         self.initial = np.array(self.field.initial, float)
         self.discrete = bool(self.field.discrete)
@@ -51,45 +57,72 @@ class System:
             count = place.stop - place.start
             self.components[place] = [f"{name}[{k}]" for k in range(count)] if count > 1 else [name]
 
-    def __call__(self, state: np.ndarray, value: float = 0.0) -> np.ndarray:
+    def at(self, value: float) -> System:
+        """The system at this value of its parameter."""
+        assert self.parameter
+        twin = copy.copy(self)
+        twin._values = {self.parameter: float(value)}
+        return twin
+
+    def stepped(self) -> System:
+        """The map that `run` iterates."""
+        return self if self.discrete else self._variant("stepped")
+
+    def unsaturated(self) -> System:
+        """The system with no smooth gate quite closed."""
+        return self._variant("unsaturated")
+
+    @cached_property
+    def scales(self) -> Scales:
+        """How large each component is, whatever unit it was declared in."""
+        return find_scales(self)
+
+    def reach(self, states: np.ndarray) -> np.ndarray:
+        """What an error in each component is measured against."""
+        return self.scales.size + np.abs(states)
+
+    def by_variable(self, sizes: np.ndarray) -> np.ndarray:
+        """For each component, the largest among the units of its variable."""
+        parts = [np.full(len(sizes[p]), sizes[p].max()) for p in self.variables.values()]
+        return np.concatenate(parts)
+
+    def __call__(self, states: np.ndarray) -> np.ndarray:
         """The derivative, or for a discrete model the next state."""
         import torch
 
+        rows, limit = states.reshape(-1, self.size), self.field.batch_limit
+        result = np.empty(rows.shape)
         with torch.no_grad():
-            return self._evaluate(torch.tensor(state), torch.tensor(np.float64(value))).numpy()
+            for first in range(0, len(rows), limit):
+                part = slice(first, first + limit)
+                result[part] = self.field(rows[part], self._values).numpy()
+        return result.reshape(states.shape)
 
-    def jacobian(self, state: np.ndarray, value: float = 0.0) -> np.ndarray:
+    def jacobian(self, states: np.ndarray) -> np.ndarray:
         """The derivative of a call with respect to the state."""
-        import torch
+        return self.field.jacobian(states, self._values).numpy()
 
-        matrix = np.zeros((self.size, self.size))
-        # Each row gets its own copy of the state, so that one backward pass gives many rows.
-        for first in range(0, self.size, JACOBIAN_ROWS_AT_ONCE):
-            count = min(JACOBIAN_ROWS_AT_ONCE, self.size - first)
-            with torch.enable_grad():
-                copies = torch.tensor(np.tile(state, (count, 1)), requires_grad=True)
-                result = self._evaluate(copies, torch.tensor(np.float64(value)))
-                if result.requires_grad:
-                    (rows,) = torch.autograd.grad(result.diagonal(first).sum(), copies)
-                    matrix[first : first + count] = rows.numpy()
-        return matrix
-
-    def sensitivity(self, state: np.ndarray, value: float) -> np.ndarray:
+    def sensitivity(self, state: np.ndarray) -> np.ndarray:
         """The derivative of a call with respect to the parameter."""
         import torch
 
-        fixed, at = torch.tensor(state), torch.tensor(np.float64(value))
-        _, slope = torch.autograd.functional.jvp(lambda p: self._evaluate(fixed, p), at)
-        return slope.numpy()
+        ((key, value),) = self._values.items()
+        at = torch.tensor(value, dtype=torch.float64)
+        return torch.autograd.functional.jvp(lambda p: self.field(state, {key: p}), at)[1].numpy()
 
-    def motion(self, state: np.ndarray, value: float = 0.0) -> np.ndarray:
+    def motion(self, states: np.ndarray) -> np.ndarray:
         """What is zero at a fixed point: the derivative, or the change in one step."""
-        return self(state, value) - state if self.discrete else self(state, value)
+        return self(states) - states if self.discrete else self(states)
 
-    def motion_jacobian(self, state: np.ndarray, value: float = 0.0) -> np.ndarray:
+    def motion_jacobian(self, states: np.ndarray) -> np.ndarray:
         """The Jacobian of `motion`."""
-        matrix = self.jacobian(state, value)
+        matrix = self.jacobian(states)
         return matrix - np.eye(self.size) if self.discrete else matrix
+
+    def pieces(self, count: int) -> list[slice]:
+        """Parts of a batch whose Jacobians are best taken together."""
+        length = 1 + JACOBIAN_ENTRIES_AT_ONCE // self.size**2
+        return [slice(first, first + length) for first in range(0, count, length)]
 
     def rates(self, eigenvalues: np.ndarray) -> np.ndarray:
         """Eigenvalues as exponents: the real part is growth, the imaginary an angular frequency."""
@@ -112,13 +145,22 @@ class System:
 
     def number(self, key: str, value: Any) -> np.ndarray:
         """A value of `key` in its declared unit, which plain numbers are taken to be in."""
-        if not isinstance(value, pint.Quantity):
-            return np.asarray(value, float)
+        if not isinstance(value, pint.Quantity) and "units" not in getattr(value, "attrs", ()):
+            return as_array(value, f"'{key}'")
         return magnitude_in(value, parse_unit(self.unit_attrs(key)["units"]), f"'{key}'")
 
     def duration(self, value: Any, name: str) -> float:
         """A time in the unit of dt."""
         return float(magnitude_in(value, self.net.clock.unit, f"{name}, like dt,"))
+
+    def limits(self, key: str, pair: Any) -> tuple[float, float]:
+        """A variable's (low, high) as numbers."""
+        if not hasattr(pair, "__len__") or len(pair) != 2:
+            raise RatesimError(f"Give the range of '{key}' as (low, high); got {pair}.")
+        low, high = (float(self.number(key, end)) for end in pair)
+        if not -np.inf < low < high < np.inf:
+            raise RatesimError(f"The range of '{key}' must be finite, with low < high; got {pair}.")
+        return low, high
 
     def place(self, key: str) -> slice:
         """Where a variable ("E.r") or one unit of it ("E.r[3]") lies in the flat state."""
@@ -129,33 +171,6 @@ class System:
             raise RatesimError(f"'{key}' is no state variable. {suggest(key, known)}")
         index = self.components.index(key)
         return slice(index, index + 1)
-
-    def state(self, given: Any) -> np.ndarray:
-        """A flat state from a fixed point, a recording's end, a mapping by name, or an array."""
-        if isinstance(given, xr.DataTree):
-            given = {key: _final_value(given, key) for key in self.variables}
-        elif isinstance(given, xr.Dataset) and "state" in given:
-            given = given["state"]
-        flat = self.initial.copy()
-        if isinstance(given, Mapping):
-            for key, value in given.items():
-                part, numbers = flat[self.place(key)], self.number(key, value).ravel()
-                if numbers.size not in (1, part.size):
-                    raise RatesimError(
-                        f"'{key}' has {part.size} values, not {numbers.size}. From a batch, "
-                        "select one element."
-                    )
-                part[:] = numbers
-        elif given is not None:
-            flat = np.array(given, float).ravel()
-            if flat.size != self.size:
-                raise RatesimError(
-                    f"A state has {self.size} values, not {flat.size}. From several fixed points, "
-                    "select one, as in points.isel(point=0)."
-                )
-        if not np.isfinite(flat).all():
-            raise RatesimError("The state holds NaN or infinite values.")
-        return flat
 
     def labelled(self, states: np.ndarray) -> xr.Dataset:
         """States over `point`: flat as `state`, and each variable under its own name."""
@@ -170,8 +185,27 @@ class System:
                 result[key] = (("point", key.partition(".")[0] + "_unit"), values, attrs)
         return result
 
-    def _evaluate(self, state: Any, value: Any) -> Any:
-        return self.field(state, {self.parameter: value} if self.parameter else None)
+    def _variant(self, name: str) -> System:
+        if name not in self._fields:
+            self._fields[name] = getattr(self.field, name)()
+        twin = copy.copy(self)
+        twin.field, twin._fields = self._fields[name], {}
+        twin.discrete = bool(twin.field.discrete)
+        return twin
+
+
+def check_count(name: str, value: Any, least: int) -> None:
+    """Raise unless it is an integer of at least `least`."""
+    if not isinstance(value, Integral) or int(value) < least:
+        raise RatesimError(f"{name} must be an integer of at least {least}, not {value!r}.")
+
+
+def as_array(value: Any, what: str) -> np.ndarray:
+    """Plain numbers, also from a tensor."""
+    try:
+        return np.array(value.detach().cpu().numpy() if hasattr(value, "detach") else value, float)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise RatesimError(f"{what} must be an array of numbers: {error}") from None
 
 
 def _require_autonomous(net: Network) -> None:
@@ -184,15 +218,3 @@ def _require_autonomous(net: Network) -> None:
                     "This depends on time, and the analysis needs constant inputs. Make the term "
                     "a parameter.",
                 )
-
-
-def _final_value(rec: xr.DataTree, key: str) -> xr.DataArray:
-    """From a run's `final`, or from the result of `settle`."""
-    owner, _, name = key.partition(".")
-    end = rec.children.get("final", rec)
-    if owner in end.children:
-        dataset = end.children[owner].to_dataset()
-        for stored in (name, f"{name}_"):
-            if stored in dataset.data_vars:
-                return dataset[stored]
-    raise RatesimError(f"The recording holds no final value of '{key}'.")

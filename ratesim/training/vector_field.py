@@ -1,6 +1,8 @@
 """A network's dynamics as one differentiable function of its state."""
 
+import copy
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,16 +11,19 @@ from torch import Tensor
 
 from ratesim.backends.interpreter import Interpreter
 from ratesim.backends.torch_arrays import TorchArrays
+from ratesim.backends.torch_jacobian import Chain, by_rows, can_chain
 from ratesim.description.model import Model
 from ratesim.errors import RatesimError, line_error
 from ratesim.plan.build import build_plan
 from ratesim.plan.lowering import is_settable, lower, unsettable
-from ratesim.plan.program import Slot, Time
+from ratesim.plan.passes.unsaturated import unsaturated
+from ratesim.plan.program import Operations, Plan, Slot, Time
 from ratesim.plan.system import Variant
 from ratesim.running.batch import Batch
 from ratesim.running.inputs import read_signal
 from ratesim.running.job import lesion_signals
 from ratesim.running.variables import find_variable
+from ratesim.training.stretching import Stretching
 
 
 class VectorField:
@@ -89,24 +94,78 @@ class VectorField:
             self.variables[slot.name if source in plan.rates else source.name] = self._places[slot]
             initial.append(np.broadcast_to(values[source][0], slot.space.size))
         self.initial = np.concatenate(initial).astype(np.float64)
+        self._system, self._method = system, model.method
         self._fixed = self._prepared({})
+        self._chain = Chain(self._fixed)
 
     def __call__(self, state: Any, values: Mapping[str, Any] | None = None) -> Tensor:
         """`state` is (..., n). Each of `values` is a number, per unit, or one for each state."""
-        state, plan = self._arrays.convert(state), self._plan
+        state = self._checked(state)
+        machine = self._machine(state, values)
+        rows = state.reshape(-1, len(self.initial))
+        machine.values |= {slot: rows[:, place] for slot, place in self._places.items()}
+        machine.run(self._operations)
+        results = [machine.whole(slot).expand(len(rows), -1) for slot in self._results]
+        return torch.cat(results, 1).reshape(state.shape)
+
+    def jacobian(self, state: Any, values: Mapping[str, Any] | None = None) -> Tensor:
+        """The derivative of a call, as (..., of, by). `values` are the same for all states."""
+        state, size = self._checked(state).detach(), len(self.initial)
+        rows, operations = state.reshape(-1, size), self._operations
+        if can_chain(operations):
+            chain = Chain(self._machine(rows[0], values)) if values else self._chain
+            with torch.no_grad():
+                matrices = chain.jacobian(operations, self._places, self._results, rows)
+        else:
+            matrices = by_rows(lambda copies: self(copies, values), rows, self.batch_limit)
+        return matrices.reshape(*state.shape, size)
+
+    @cached_property
+    def batch_limit(self) -> int:
+        """How many states a call can take with no array of more than a few million values."""
+        spaces = (getattr(op, "over", op.target.space) for op in self._operations)
+        return 1 + 2**22 // max(space.size for space in spaces)
+
+    def stepped(self) -> "VectorField":
+        """The map that `run` iterates: one step of the network's `method` and `dt`."""
+        return self._with(build_plan(self._system, self._method), discrete=True)
+
+    def unsaturated(self) -> "VectorField":
+        """The same with no smooth gate quite closed, to tell true rest from rounding."""
+        return self._with(unsaturated(self._plan), self.discrete)
+
+    def stretching(self, sizes: np.ndarray) -> Stretching:
+        """A compiled function that carries a displacement along a run, relative to `sizes`."""
+        values = {slot: self._arrays.to_numpy(value) for slot, value in self._values.items()}
+        return Stretching(build_plan(self._system, self._method), values, self._places, sizes)
+
+    @property
+    def _operations(self) -> Operations:
+        plan = self._plan
+        return plan.evaluate + plan.derive + (plan.advance if self.discrete else ())
+
+    @property
+    def _results(self) -> list[Slot]:
+        return [slot if self.discrete else self._plan.rates[slot] for slot in self._places]
+
+    def _with(self, plan: Plan, discrete: bool) -> "VectorField":
+        twin = copy.copy(self)
+        twin._plan, twin.discrete = plan, discrete
+        twin._fixed = twin._prepared({})
+        twin._chain = Chain(twin._fixed)
+        return twin
+
+    def _checked(self, state: Any) -> Tensor:
+        state = self._arrays.convert(state)
         if state.shape[-1:] != self.initial.shape:
             raise RatesimError(
                 f"The state must end in {self.initial.shape}, not {tuple(state.shape)}."
             )
+        return state
+
+    def _machine(self, state: Tensor, values: Mapping[str, Any] | None) -> Interpreter:
         changed = {self._slots[key]: self._flat(key, v, state) for key, v in (values or {}).items()}
-        machine = self._prepared(changed) if changed else self._fixed
-        rows = state.reshape(-1, len(self.initial))
-        machine.values |= {slot: rows[:, place] for slot, place in self._places.items()}
-        machine.run(plan.evaluate + plan.derive + (plan.advance if self.discrete else ()))
-        results = [
-            machine.whole(slot if self.discrete else plan.rates[slot]) for slot in self._places
-        ]
-        return torch.cat([part.expand(len(rows), -1) for part in results], 1).reshape(state.shape)
+        return self._prepared(changed) if changed else self._fixed
 
     def _prepared(self, changed: Mapping[Slot, Tensor]) -> Interpreter:
         machine = Interpreter(self._plan, {**self._values, **changed}, self._arrays)

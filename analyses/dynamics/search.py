@@ -1,0 +1,154 @@
+"""Choose starts for the solver, until new ones find nothing new."""
+
+from __future__ import annotations
+
+import warnings
+
+import numpy as np
+from scipy import integrate
+from scipy.spatial.distance import cdist
+
+from ratesim.analyses.dynamics.solving import fixed_from, isolated, solve, verified
+from ratesim.analyses.dynamics.system import System
+from ratesim.errors import RatesimError
+
+# The distance between distinct points, relative to each variable's size. That of a point which is
+# not isolated is larger, as rounding blurs it.
+DISTINCT = 1e-7
+BLURRED = 1e-3
+
+
+def search(
+    system: System,
+    low: np.ndarray,
+    high: np.ndarray,
+    guesses: list[np.ndarray],
+    samples: int | None,
+    seed: int,
+) -> np.ndarray:
+    """The distinct fixed points found between `low` and `high`."""
+    rng, found = np.random.default_rng(seed), _Found(system, low, high)
+    # A start costs more in a larger network.
+    first = int(np.clip(1600 // system.size, 4, 256))
+    most = int(np.clip(2**17 / system.size**1.3, 16, 2**15)) if samples is None else samples
+    # From a symmetric initial state the dynamics may lead only to saddles.
+    origins = np.vstack([system.initial, _random_starts(system, low, high, 2, rng)])
+    used = min(first, most)
+    starts = [system.initial, *guesses, relaxed(system, origins, 60)]
+    found.add(np.vstack([*starts, _random_starts(system, low, high, used, rng)]))
+    while used < most:
+        count = min(used, most - used)
+        mixed = _mixtures(system, found.states, count // 2, rng)
+        random = _random_starts(system, low, high, count - len(mixed), rng)
+        is_growing, used = found.add(np.vstack([mixed, random])), used + count
+        if samples is None and not is_growing:
+            break
+        if samples is None and used == most:
+            warnings.warn(
+                f"After {used} starts the search was still finding new fixed points, so there are "
+                "probably more. Narrow it with bounds=, or give more samples=.",
+                stacklevel=3,
+            )
+    return in_order(system, found.states)
+
+
+def reached_from(system: System, state: np.ndarray) -> np.ndarray:
+    """The fixed point that the dynamics lead to from `state`, or else one near it."""
+    points, found = fixed_from(system, np.vstack([relaxed(system, state[None], 200), state]))
+    if not found.any():
+        raise RatesimError("No fixed point was found from this state. Give one from fixed_points.")
+    return points[found][0]
+
+
+def relaxed(system: System, states: np.ndarray, steps: int) -> np.ndarray:
+    """Where the dynamics lead after a while, which is a good guess at a stable fixed point."""
+    with np.errstate(all="ignore"):
+        if system.discrete:
+            for _ in range(3 * steps):
+                states = system(states)
+            return states
+        if not len(states := states[np.isfinite(system(states)).all(1)]):
+            return states
+        solver = integrate.RK23(
+            lambda _, flat: system(flat.reshape(states.shape)).ravel(),
+            0, states.ravel(), 1e12 * system.dt,
+            rtol=1e-2, atol=np.tile(1e-4 * system.scales.size, len(states)),
+        )  # fmt: skip
+        for _ in range(steps):
+            if solver.status == "running":
+                solver.step()
+        return solver.y.reshape(states.shape)
+
+
+def distinct(system: System, states: np.ndarray, known: np.ndarray, radius: float) -> np.ndarray:
+    """The indices of those states that lie near no known one, and no earlier one."""
+    places, taken = (np.arcsinh(x / system.scales.size) for x in (states, known))
+    left, kept = np.arange(len(states)), []
+    for first in range(0, len(taken), 256):
+        left = left[cdist(places[left], taken[first : first + 256], "chebyshev").min(1) > radius]
+    while left.size:
+        kept.append(left[0])
+        left = left[np.abs(places[left] - places[left[0]]).max(1) > radius]
+    return np.array(kept, int)
+
+
+def in_order(system: System, states: np.ndarray) -> np.ndarray:
+    """By their mean, and then by each component."""
+    keys = (states / system.scales.size.max()).round(8)
+    return states[np.lexsort((*keys.T[::-1], keys.mean(1).round(7)))]
+
+
+class _Found:
+    def __init__(self, system: System, low: np.ndarray, high: np.ndarray) -> None:
+        self._system, self._low, self._high = system, low, high
+        self.states = np.empty((0, system.size))
+
+    def add(self, starts: np.ndarray) -> bool:
+        """Whether they lead to a new isolated point. On a continuum, every start finds another."""
+        system = self._system
+        states, found = solve(system, starts)
+        states, found = verified(system, self._new(states[found], DISTINCT))
+        states = self._new(states[found], DISTINCT)
+        alone = isolated(system, states)
+        self.states = np.vstack([self.states, states[alone]])
+        self.states = np.vstack([self.states, self._new(states[~alone], BLURRED)])
+        return bool(alone.any())
+
+    def _new(self, states: np.ndarray, radius: float) -> np.ndarray:
+        slack = DISTINCT * self._system.reach(states)
+        states = states[((states >= self._low - slack) & (states <= self._high + slack)).all(1)]
+        return states[distinct(self._system, states, self.states, radius)]
+
+
+def _random_starts(
+    system: System, low: np.ndarray, high: np.ndarray, count: int, rng: np.random.Generator
+) -> np.ndarray:
+    shape, (_, fine, coarse) = (count, system.size), system.scales
+    kind = np.arange(count)[:, None]
+    # Rates are mostly positive, so every other start is.
+    signed = rng.uniform(np.where(kind % 2, -1, 0), 1, shape)
+    decade = np.where(kind % 8 < 6, rng.random((count, 1)), rng.random(shape))
+    starts = signed * fine * (10 * coarse / fine) ** decade + system.initial * (kind % 3 > 0)
+    redrawn = np.isfinite(low) & ((kind % 4 < 2) | (starts < low) | (starts > high))
+    starts[redrawn] = rng.uniform(*(np.broadcast_to(end, shape)[redrawn] for end in (low, high)))
+    return starts
+
+
+def _mixtures(
+    system: System, points: np.ndarray, count: int, rng: np.random.Generator
+) -> np.ndarray:
+    """Parts of a network combine their states, and between two attractors lies a saddle."""
+    if len(points) < 2 or not count:
+        return points[:0]
+    pairs = rng.integers(len(points), size=count)
+    near, far = points[pairs], points[pairs - rng.integers(1, len(points), size=count)]
+    crossed = np.where(rng.random(near.shape) < 0.5, near, far)
+    half = count // 2
+    far = np.where(np.arange(count)[:, None] % 2, far, crossed)[:half]
+    near, along = near[:half], (far - near[:half]) / system.scales.size**2
+    # Bisect for where the motion turns from one end to the other, however narrow that place is.
+    for halving in range(16):
+        middle = near + (far - near) * (0.5 if halving else rng.uniform(0.1, 0.9, (half, 1)))
+        onwards = (system.motion(middle) * along).sum(1, keepdims=True) > 0
+        near, far = np.where(onwards, near, middle), np.where(onwards, middle, far)
+    return np.vstack([near, crossed[half:]])
