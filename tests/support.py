@@ -19,6 +19,14 @@ def recurrent(n=5, *, w=None, cell=CELL, dt=0.1, method="euler", line=CURRENT, *
     return rs.Network(cells, synapses, dt=dt, method=method)
 
 
+def system(lines, dt=0.01, initial=None, size=1, method="euler", **params):
+    """A network of one unwired population `P`."""
+    cell = rs.Population(size, lines, name="P", params=params)
+    for name, value in (initial or {}).items():
+        cell.set(name, value)
+    return rs.Network(cell, dt=dt, method=method)
+
+
 def evaluate(equations, backend, size=1, dtype="float64", params=None, **values):
     """One step of a lone population, as a dataset without time."""
     cells = rs.Population(size, equations, name="P", params=params)

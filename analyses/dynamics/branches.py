@@ -17,6 +17,7 @@ from ratesim.analyses.dynamics.search import reached_from
 from ratesim.analyses.dynamics.solving import fixed_from
 from ratesim.analyses.dynamics.states import one_state
 from ratesim.analyses.dynamics.system import System
+from ratesim.analyses.dynamics.threads import with_one_pool
 from ratesim.errors import RatesimError
 
 if TYPE_CHECKING:
@@ -44,6 +45,7 @@ class Point(NamedTuple):
         return int(growing(self.rates).sum())
 
 
+@with_one_pool
 def fixed_point_branch(
     net: Network,
     parameter: str,
@@ -98,7 +100,7 @@ def fixed_point_branch(
     path, problem = curve.trace(step, max_points)
     if problem:
         at = curve.unscaled(path[-1].place)[1]
-        warnings.warn(f"The branch ends early, at {parameter} = {at:g}: {problem}.", stacklevel=2)
+        warnings.warn(f"The branch ends early, at {parameter} = {at:g}: {problem}.", stacklevel=3)
     places, events = [path[0].place], []
     for before, after in pairwise(path):
         for point, kind, frequency in curve.bifurcations(before, after):

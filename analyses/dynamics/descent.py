@@ -5,9 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from ratesim.analyses.dynamics.search import distinct
-from ratesim.analyses.dynamics.solving import RUNAWAY, damped_step, solved
+from ratesim.analyses.dynamics.solving import damped_step, solved
 from ratesim.analyses.dynamics.system import System
 
+RUNAWAY = 1e3
 APPROACH = 40  # damped steps
 EVALUATIONS = 4000
 SETTLED = 1e-10  # a step, relative to each variable's size

@@ -13,6 +13,7 @@ from ratesim.analyses.dynamics.search import reached_from, search
 from ratesim.analyses.dynamics.solving import fixed_from
 from ratesim.analyses.dynamics.states import one_state
 from ratesim.analyses.dynamics.system import System, check_count
+from ratesim.analyses.dynamics.threads import with_one_pool
 from ratesim.analyses.labelled import as_names
 from ratesim.analyses.sending import signed_matrix
 from ratesim.errors import RatesimError, suggest
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from ratesim import Network
 
 
+@with_one_pool
 def fixed_points(
     net: Network,
     *,
@@ -95,6 +97,7 @@ def jacobian(
     return xr.DataArray(system.jacobian(one_state(system, state)), coords=coords, name="jacobian")
 
 
+@with_one_pool
 def stability(
     net: Network,
     state: Any = None,
@@ -122,6 +125,7 @@ def stability(
     return described(system, _fixed_point_at(system, state)[None]).isel(point=0)
 
 
+@with_one_pool
 def inhibition_stabilization(
     net: Network,
     state: Any = None,

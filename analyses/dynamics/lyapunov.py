@@ -14,6 +14,7 @@ from scipy import integrate
 from ratesim.analyses.dynamics.modes import VISIBLE
 from ratesim.analyses.dynamics.states import one_state
 from ratesim.analyses.dynamics.system import System
+from ratesim.analyses.dynamics.threads import with_one_pool
 from ratesim.analyses.statistics import mean_interval
 from ratesim.errors import RatesimError
 
@@ -29,6 +30,7 @@ DIVERGED = 1e100
 Stretching = Callable[[np.ndarray, np.ndarray, int], tuple[np.ndarray, np.ndarray, float]]
 
 
+@with_one_pool
 def lyapunov_exponent(
     net: Network,
     duration: Any,
@@ -99,7 +101,7 @@ def lyapunov_exponent(
         warnings.warn(
             f"This is the exponent of the equations, but with dt = {net.dt} a run "
             + ("diverges." if run is None else f"has {exponent:.3g}. Leave out rtol for that."),
-            stacklevel=2,
+            stacklevel=3,
         )
     return result.assign(run_exponent=((), exponent, system.rate_attrs), step_matters=matters)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -79,7 +80,7 @@ def described(
             f"At {count} of {len(states)} points, steps of dt = {system.net.dt} by "
             f"'{system.net.method}' do not behave like the equations: see step_matters and "
             f"run_growth_rate. {advice}.",
-            stacklevel=3,
+            stacklevel=4,
         )
     return result.assign_attrs(dynamics="discrete" if system.discrete else "continuous")
 
@@ -113,7 +114,7 @@ def modes_of(
     run = system.stepped()
     if not system.discrete:
         step = run.jacobian(linear.state)
-        order = _taylor_order(system, linear.matrix, step)
+        order = _taylor_order(system, system.jacobian(linear.state), step)
         multipliers = _sorted(
             run,
             _taylor(system.dt * eigenvalues, order) if order else np.linalg.eigvals(step[part]),
@@ -190,19 +191,23 @@ def _at_kink(system: System, linear: Linear) -> Linear:
         return (system.motion(state + gap * directions) - resting) / gap
 
     with np.errstate(all="ignore"):
-        there, back = motion(directions), motion(-directions)
-        if not np.abs(there + back).max() > 1e-3 * np.abs(there).max() + 100 * linear.blur:
+        moved = motion(directions)
+        smooth = (gap * directions) @ linear.matrix.T / gap - directions * system.discrete
+        if not np.abs(moved - smooth).max() > 1e-3 * np.abs(moved).max() + 100 * linear.blur:
             return linear
-        step = 1 if system.discrete else 0.1 / np.abs([there, back]).max()
+        step = 1 if system.discrete else 0.1 / np.abs(moved).max()
         growth = np.zeros((400, len(directions)))
         for grown in growth:
             directions /= np.linalg.norm(directions, axis=1, keepdims=True).clip(1e-300)
             directions += step * motion(directions)
             grown[:] = np.log(np.linalg.norm(directions, axis=1))
     late = growth[200:].mean(0)
-    for side in (state, *(state + gap * directions[np.argsort(-late)])):
-        matrix = system.jacobian(side)
-        rates = system.rates(np.linalg.eigvals(matrix))
-        if growing(rates).any() == (late.max() > 1e-6):
+    across = (system(state + np.diag(gap)) - system(state - np.diag(gap))).T / (2 * gap)
+    sides = (state, *(state + gap * directions[np.argsort(-late)]))
+    # Across a jump, as of sign(x), only a difference shows the growth.
+    for side, matrix in chain(((side, system.jacobian(side)) for side in sides), [(state, across)]):
+        if not np.isfinite(matrix).all():
+            continue
+        if growing(system.rates(np.linalg.eigvals(matrix))).any() == (np.nanmax([*late, 0]) > 1e-6):
             return linear._replace(state=side, matrix=matrix)
     return linear

@@ -13,12 +13,14 @@ from ratesim.analyses.dynamics.search import search
 from ratesim.analyses.dynamics.solving import solve
 from ratesim.analyses.dynamics.states import one_state
 from ratesim.analyses.dynamics.system import System, check_count
+from ratesim.analyses.dynamics.threads import with_one_pool
 from ratesim.errors import RatesimError
 
 if TYPE_CHECKING:
     from ratesim import Network
 
 
+@with_one_pool
 def phase_plane(
     net: Network,
     ranges: Mapping[str, tuple[Any, Any]],

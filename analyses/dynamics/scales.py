@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from ratesim.analyses.dynamics.system import System
 
 DISTANCES = np.logspace(-20, 15, 71) * 1.0123  # off the round numbers at which kinks lie
-NUDGES = (1e-4, -np.pi * 1e-6)
+NUDGE = 1e-5
 MOST_PROBED_ALONE = 32
 BEND = 0.1  # a change in the power with which the answer grows
 
@@ -29,49 +29,64 @@ class Scales(NamedTuple):
 
 def find_scales(system: System) -> Scales:
     """Units are probed one by one in a small network, and else each variable's all at once."""
-    groups = list(system.variables.values())
-    if system.size <= MOST_PROBED_ALONE:
-        groups = [slice(k, k + 1) for k in range(system.size)]
-    rng = np.random.default_rng(0)
-    pattern = rng.uniform(0.5, 1, system.size)
-    size, fine, coarse = np.zeros((3, system.size))
-    base = system.initial
-    # A variable that enters linearly gets its size from the others, once they have been displaced.
+    groups = np.eye(system.size, dtype=bool)
+    if system.size > MOST_PROBED_ALONE:
+        groups = np.array([groups[place].any(0) for place in system.variables.values()])
+    pattern = np.random.default_rng(0).uniform(0.5, 1, system.size)
+    fine, coarse, rest, *_ = _probe(system, system.initial, groups * pattern)
+    least = np.maximum(rest, np.abs(groups * system.initial).max(1))
+    size, linear = np.maximum(fine, least), fine == 0
+    if not size.any():  # as with a product of two variables that both start at 0
+        size[:] = _probe(system, system.initial, pattern[None])[0]
+    # What shows no bend is measured against the others, once they have been displaced.
     for _ in range(3):
-        for group in (group for group in groups if not fine[group].any()):
-            fine[group], coarse[group], rest = _probe(system, base, group, pattern)
-            found = max(fine[group].max(), rest, np.abs(system.initial[group]).max())
-            size[group] = np.maximum(size[group], found)
-        if fine.all():
+        if not (linear.any() and size.any()):
             break
-        if not size.any():  # as with a product of two variables that both start at 0
-            size[:] = _probe(system, base, slice(None), pattern)[0]
-        base = system.initial + 0.3 * size * pattern
+        base = system.initial + 0.3 * (size @ groups) * pattern
+        first, last, rest, nearest, farthest = _probe(system, base, groups[linear] * pattern)
+        fine[linear] = np.where(first > 0, first, nearest)
+        coarse[linear] = np.max([coarse[linear], last, farthest], axis=0)
+        size[linear] = np.maximum(
+            least[linear], np.where(first > 0, first, rest.clip(0, 100 * nearest))
+        )
+        linear[linear] = first == 0
     size[size == 0] = size.max() or 1
-    return Scales(size, np.where(fine > 0, fine, size), np.maximum(coarse, size))
+    fine, coarse = np.where(fine > 0, fine, size), np.maximum(coarse, size)
+    return Scales(size @ groups, fine @ groups, coarse @ groups)
 
 
-def _probe(
-    system: System, base: np.ndarray, group: slice, pattern: np.ndarray
-) -> tuple[float, float, float]:
-    """The first and last bend, and how far the group is from its own rest. 0 where there is none."""
-    direction = np.zeros(system.size)
-    direction[group] = pattern[group]
-    steps = np.multiply.outer(np.outer(1 + np.array([0, *NUDGES]), [1, -1]), DISTANCES)
+def _probe(system: System, base: np.ndarray, directions: np.ndarray) -> np.ndarray:
+    """Five distances along each direction, or 0 where there is none.
+
+    They are those of the first and the last bend, that which undoes its own motion, and the nearest
+    and farthest that undo any one component's.
+    """
+    # Over direction, sign, distance and component.
+    steps = directions[:, None, None] * np.outer([1, -1], DISTANCES)[..., None]
     with np.errstate(all="ignore"):
         resting = system.motion(base)
-        answer, *nudged = system.motion(base + steps[..., None] * direction) - resting
-        power, again = (
-            np.log(a / answer) / np.log1p(n) for a, n in zip(nudged, NUDGES, strict=True)
+        motion, slope = system.motion_along(base + steps, steps)
+        answer, nudged = motion - resting, system.motion(base + (1 + NUDGE) * steps) - motion
+        # Rounding makes false bends, but where it does, the derivative disagrees with a nudge.
+        is_real = (np.abs(nudged / NUDGE - slope) < 0.01 * np.abs(slope)) & (abs(slope) > 1e-200)
+        power = np.where(slope == 0, 0, np.where(is_real, slope / answer, np.nan))
+        bends = (np.abs(np.diff(power, axis=2)) > BEND).any(axis=(1, 3))
+        own, answer = directions != 0, np.abs(answer).max(1)
+        own_rest = _first(
+            np.where(own[:, None], answer, 0).max(2)
+            >= np.where(own, abs(resting), 0).max(1)[:, None]
         )
-        # Rounding makes steps, whose slopes disagree between two nudges or are 0.
-        power[~(np.abs(power - again) < 0.01 * np.abs(power))] = np.nan
-        changes = np.abs(np.diff(power, axis=1)) > BEND
-        # Past a threshold, or short of a ceiling, the power is known on one side only.
-        known, moved = np.isfinite(power), np.abs(np.diff(answer, axis=1))
-        changes |= known[:, :-1] & ~known[:, 1:] & (moved < 10 * np.abs(answer[:, :-1]))
-        changes |= known[:, 1:] & (answer[:, :-1] == 0)
-        undone = np.abs(answer[..., group]).max(axis=(0, 2)) >= np.abs(resting[group]).max()
-    bends = DISTANCES[1:][changes.any(axis=(0, 2))]
-    rest = DISTANCES[undone.argmax()] if undone.any() and not undone[0] else 0.0
-    return (bends[0], bends[bends < 300 * bends[0]][-1], rest) if bends.size else (0.0, 0.0, rest)
+        rests = _first(answer >= np.abs(resting))
+    found = np.zeros((5, len(directions)))
+    found[2] = own_rest
+    for k, (row, undone) in enumerate(zip(bends, rests, strict=True)):
+        if (places := DISTANCES[1:][row]).size:
+            found[:2, k] = places[0], places[places < 1e8 * places[0]][-1]
+        if undone.any():
+            found[3:, k] = undone[undone > 0].min(), undone.max()
+    return found
+
+
+def _first(reached: np.ndarray) -> np.ndarray:
+    """The distance, along the second axis, at which it turns true."""
+    return np.where(reached.any(1) & ~reached[:, 0], DISTANCES[reached.argmax(1)], 0)

@@ -29,7 +29,7 @@ def search(
     """The distinct fixed points found between `low` and `high`."""
     rng, found = np.random.default_rng(seed), _Found(system, low, high)
     # A start costs more in a larger network.
-    first = int(np.clip(1600 // system.size, 4, 256))
+    first = int(np.clip(3200 // system.size, 4, 256))
     most = int(np.clip(2**17 / system.size**1.3, 16, 2**15)) if samples is None else samples
     # From a symmetric initial state the dynamics may lead only to saddles.
     origins = np.vstack([system.initial, _random_starts(system, low, high, 2, rng)])
@@ -47,7 +47,7 @@ def search(
             warnings.warn(
                 f"After {used} starts the search was still finding new fixed points, so there are "
                 "probably more. Narrow it with bounds=, or give more samples=.",
-                stacklevel=3,
+                stacklevel=4,
             )
     return in_order(system, found.states)
 
@@ -128,7 +128,7 @@ def _random_starts(
     # Rates are mostly positive, so every other start is.
     signed = rng.uniform(np.where(kind % 2, -1, 0), 1, shape)
     decade = np.where(kind % 8 < 6, rng.random((count, 1)), rng.random(shape))
-    starts = signed * fine * (10 * coarse / fine) ** decade + system.initial * (kind % 3 > 0)
+    starts = signed * fine / 2 * (10 * coarse / fine) ** decade + system.initial * (kind % 3 > 0)
     redrawn = np.isfinite(low) & ((kind % 4 < 2) | (starts < low) | (starts > high))
     starts[redrawn] = rng.uniform(*(np.broadcast_to(end, shape)[redrawn] for end in (low, high)))
     return starts

@@ -15,6 +15,7 @@ from ratesim.analyses.dynamics.search import BLURRED, distinct
 from ratesim.analyses.dynamics.solving import solve, verified
 from ratesim.analyses.dynamics.states import many_states
 from ratesim.analyses.dynamics.system import System, check_count
+from ratesim.analyses.dynamics.threads import with_one_pool
 
 if TYPE_CHECKING:
     from ratesim import Network
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 CANDIDATES = 20_000
 
 
+@with_one_pool
 def slow_points(
     net: Network,
     states: Any,
@@ -58,7 +60,7 @@ def slow_points(
     speed = Speed(system)
     points, unfinished = descend(speed, starts)
     if unfinished:
-        warnings.warn(f"{unfinished} descents reached no minimum, and are left out.", stacklevel=2)
+        warnings.warn(f"{unfinished} descents reached no minimum, and are left out.", stacklevel=3)
 
     def near(states: np.ndarray) -> np.ndarray:
         return (np.abs(states - points) <= BLURRED * system.reach(points)).all(1)

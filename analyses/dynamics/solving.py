@@ -5,6 +5,7 @@ from __future__ import annotations
 from contextlib import suppress
 
 import numpy as np
+from scipy import linalg
 
 from ratesim.analyses.dynamics.system import System
 
@@ -14,7 +15,7 @@ SOLVED = 1e-13
 ITERATIONS = 150
 PATIENCE = 12  # iterations in which the error must halve
 NUDGE = 1e-7
-RUNAWAY = 1e4
+SMALL = 40  # components; a step then costs less than the call that takes it
 
 Solutions = tuple[np.ndarray, np.ndarray]  # states, and which of them are solutions
 
@@ -37,10 +38,11 @@ def solve(system: System, starts: np.ndarray, free: np.ndarray | None = None) ->
 
 def verified(system: System, states: np.ndarray) -> Solutions:
     """Behind a gate that rounding has closed, every state is at rest. Open it, and solve again."""
-    states, found = states.copy(), np.ones(len(states), bool)
-    if (doubted := ~isolated(system, states)).any():
+    alone, step = _newton(system, states)
+    states, found = states - np.where(alone[:, None], step, 0), np.ones(len(states), bool)
+    if (doubted := ~alone).any():
         opened, stays = solve(system.unsaturated(), states[doubted])
-        stays &= (np.abs(opened) < RUNAWAY * system.scales.coarse + np.abs(system.initial)).all(1)
+        stays &= (np.abs(opened) < 2 * np.abs(states[doubted]) + system.scales.coarse).all(1)
         states[doubted], found[doubted] = solve(system, opened)
         found[doubted] &= stays
     return states, found
@@ -48,16 +50,24 @@ def verified(system: System, states: np.ndarray) -> Solutions:
 
 def isolated(system: System, states: np.ndarray) -> np.ndarray:
     """Whether Newton's method would undo a nudge, as it does not on a continuum, kink or fold."""
-    pattern = np.outer([1, -1], np.random.default_rng(0).uniform(0.5, 1, system.size))
-    result = np.zeros(len(states), bool)
+    return _newton(system, states)[0]
+
+
+def _newton(system: System, states: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Whether each state is isolated, and Newton's step from it."""
+    pattern = _nudges(system)
+    alone, step = np.zeros(len(states), bool), np.zeros(states.shape)
     with np.errstate(all="ignore"):
         for piece in system.pieces(len(states)):
             here = states[piece]
-            reach = system.reach(here)
-            moved = system.motion(here + NUDGE * reach * pattern[:, None]) - system.motion(here)
-            back = solved(system.motion_jacobian(here) * reach[:, None], moved.transpose(1, 2, 0))
-            result[piece] = (np.abs(back / NUDGE - pattern.T) < 0.1).all(axis=(1, 2))
-    return result
+            reach, motion = system.reach(here), system.motion(here)
+            targets = np.stack(
+                [motion, *(system.motion(here + NUDGE * reach * pattern) - motion)], 2
+            )
+            back = solved(system.motion_jacobian(here) * reach[:, None], targets)
+            alone[piece] = (np.abs(back[..., 1:] / NUDGE - pattern[:, 0].T) < 0.1).all(axis=(1, 2))
+            step[piece] = back[..., 0] * reach
+    return alone, step
 
 
 def solved(matrices: np.ndarray, targets: np.ndarray) -> np.ndarray:
@@ -74,9 +84,20 @@ def solved(matrices: np.ndarray, targets: np.ndarray) -> np.ndarray:
 
 def damped_step(slopes: np.ndarray, errors: np.ndarray, damping: np.ndarray) -> np.ndarray:
     """Levenberg and Marquardt's, which is defined where the slopes are singular too."""
-    normal = slopes.mT @ slopes
-    np.einsum("bii->bi", normal)[...] += damping[:, None]
-    return -solved(normal, slopes.mT @ errors[..., None])[..., 0]
+    if slopes.shape[2] <= SMALL:
+        normal = slopes.mT @ slopes + damping[:, None, None] * np.eye(slopes.shape[2])
+        return -solved(normal, slopes.mT @ errors[..., None])[..., 0]
+    steps = -(errors[:, None] @ slopes)[:, 0]
+    for matrix, step, added in zip(slopes, steps, damping, strict=True):
+        # Single precision is twice as fast, and its error is lost in all but a slight damping.
+        is_rough = added > 1e-5 * np.vdot(matrix, matrix) / len(step) > 1e-20
+        matrix = matrix.astype(np.float32) if is_rough else matrix
+        normal = linalg.get_blas_funcs("syrk", [matrix])(1, matrix.T, lower=True)
+        np.einsum("ii->i", normal)[...] += added
+        solver = linalg.get_lapack_funcs("posv", [normal])
+        _, solution, failed = solver(normal, step, lower=True, overwrite_a=True)
+        step[:] = np.nan if failed else solution
+    return steps
 
 
 def _solve(system: System, states: np.ndarray, free: slice | np.ndarray) -> np.ndarray:
@@ -105,24 +126,43 @@ def _solve(system: System, states: np.ndarray, free: slice | np.ndarray) -> np.n
         better = np.linalg.norm(then[:, free] * weights, axis=1) < length
         states[active[better]], motion[active[better]] = trial[better], then[better]
         damping[active] *= np.where(better, 0.3, 6)
-    close = np.flatnonzero((error > SOLVED) & (error < 1e-6))
+    close = np.flatnonzero(np.isfinite(error) & (error > SOLVED))
     found = error <= 10 * SOLVED
     if close.size:
         polished, settled = _polished(system, states[close], free)
         states[close[settled]], found[close[settled]] = polished[settled], True
     # Beyond this, rounding in the state hides whatever the equations do.
-    return found & (np.abs(states) < 1e9 * system.scales.coarse).all(1)
+    found &= (np.abs(states) < 1e9 * system.scales.coarse).all(1)
+    # By a pole or a cusp any motion is small against the slope, but not against a nearby motion.
+    here = states[found]
+    nearby = np.fmax(*np.abs(system.motion(here + 1e-4 * system.reach(here) * _nudges(system))))
+    found[found] = ~(_excess(system, here, system.motion(here)) > 0.01 * nearby)[:, free].any(1)
+    return found
+
+
+def _nudges(system: System) -> np.ndarray:
+    """Two opposite directions, as (2, 1, size)."""
+    return np.outer([1, -1], np.random.default_rng(0).uniform(0.5, 1, system.size))[:, None]
+
+
+def _excess(system: System, states: np.ndarray, motion: np.ndarray) -> np.ndarray:
+    """The motion, less what rounding puts into the difference of a map's two states."""
+    return np.abs(motion) - 1e-15 * np.abs(states) * system.discrete
 
 
 def _polished(system: System, states: np.ndarray, free: slice | np.ndarray) -> Solutions:
     """Plain Newton steps, for a mode too slow for the damped ones or a motion that rounds badly."""
-    for _ in range(8):
-        motion = system.motion(states)
-        slopes, weights, error = _scaled(system, states, motion, free)
+    active, settled = np.arange(len(states)), np.zeros(len(states), bool)
+    for iteration in range(8):
+        here = states[active]
+        motion = system.motion(here)
+        slopes, weights, error = _scaled(system, here, motion, free)
         step = solved(slopes, (motion[:, free] * weights)[..., None])[..., 0]
-        settled = (np.abs(step).max(1) < 1e-8) & (error < 1e-8)
-        states[:, free] -= np.where(settled[:, None], 0, step) * system.reach(states)[:, free]
-        if settled.all():
+        settled[active] = (np.abs(step).max(1) < 1e-8) & (error < 1e-8)
+        here[:, free] -= step * system.reach(here)[:, free]
+        states[active] = here
+        is_worth_it = (error < 1e-4) | (iteration == 0 or system.size <= SMALL)
+        if not (active := active[~settled[active] & is_worth_it]).size:
             break
     return states, settled
 
@@ -133,9 +173,9 @@ def _scaled(
     """The Jacobian with balanced rows and columns, the rows' weights, and the largest error."""
     slopes = system.motion_jacobian(states)[:, free]
     slopes *= system.reach(states)[:, None]
-    motion = np.abs(motion[:, free])
+    excess, motion = _excess(system, states, motion)[:, free], np.abs(motion[:, free])
     rows = np.sqrt(np.einsum("bij,bij->bi", slopes, slopes)) + motion
     weights = 1 / np.where(rows > 1e-150, rows, np.where(motion > 0, motion, 1))
+    weights[~np.isfinite(rows)] = np.nan
     slopes *= weights[..., None]
-    rounding = 1e-15 * np.abs(states[:, free]) * system.discrete
-    return slopes[:, :, free], weights, ((motion - rounding) * weights).max(1)
+    return slopes[:, :, free], weights, (excess * weights).max(1)

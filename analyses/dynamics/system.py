@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
@@ -117,7 +117,25 @@ class System:
     def motion_jacobian(self, states: np.ndarray) -> np.ndarray:
         """The Jacobian of `motion`."""
         matrix = self.jacobian(states)
-        return matrix - np.eye(self.size) if self.discrete else matrix
+        np.einsum("...ii->...i", matrix)[...] -= self.discrete
+        return matrix
+
+    def motion_along(self, states: np.ndarray, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """`motion`, and its derivative along a step from each state."""
+        import torch
+
+        rows, along = (
+            torch.tensor(array).reshape(-1, self.size).split(self.field.batch_limit)
+            for array in (states, steps)
+        )
+        field = partial(self.field, values=self._values)
+        parts = [
+            torch.autograd.functional.jvp(field, *pair) for pair in zip(rows, along, strict=True)
+        ]
+        value, slope = (
+            torch.cat(side).numpy().reshape(states.shape) for side in zip(*parts, strict=True)
+        )
+        return (value - states, slope - steps) if self.discrete else (value, slope)
 
     def pieces(self, count: int) -> list[slice]:
         """Parts of a batch whose Jacobians are best taken together."""

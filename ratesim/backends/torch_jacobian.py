@@ -61,6 +61,10 @@ class Chain:
         slopes = {slot: {slot: rows.new_ones(1, slot.space.size)} for slot in places}
         for operation in operations:
             moving = {slot: slopes[slot] for slot in operation.reads() if slopes.get(slot)}
+            if isinstance(operation, ops.Assign) and _is_copy(operation):
+                self._machine.run([operation])
+                slopes[operation.target] = next(iter(moving.values()), {})
+                continue
             if moving and isinstance(operation, ops.Assign):
                 slopes[operation.target] = self._unit_by_unit(operation, moving, len(rows))
                 continue
@@ -70,7 +74,10 @@ class Chain:
                 for blocks in moving.values()
                 for source, block in blocks.items()
             }
-        matrix = rows.new_zeros(*rows.shape, rows.shape[1])
+        shape, blocks = (*rows.shape, rows.shape[1]), [*slopes[results[0]].values()]
+        if blocks and blocks[0].shape == shape:
+            return blocks[0]
+        matrix = rows.new_zeros(shape)
         for result, place in zip(results, places.values(), strict=True):
             for source, block in slopes[result].items():
                 part = matrix[:, place, places[source]]
@@ -126,6 +133,10 @@ class Chain:
             self._matrices[key] = values[linear.target].T.contiguous()
             values |= kept
         return self._matrices[key]
+
+
+def _is_copy(assign: ops.Assign) -> bool:
+    return isinstance(assign.operand, Slot) and assign.operand.space is assign.target.space
 
 
 def _dense(block: Tensor) -> Tensor:

@@ -4,6 +4,7 @@ import numpy as np
 import pint
 import pytest
 from scipy import optimize
+from support import system
 
 import ratesim as rs
 from ratesim import Hz, analyses, ms
@@ -12,12 +13,7 @@ LORENZ = "dx/dt = 10 * (y - x) \n dy/dt = x * (rho - z) - y \n dz/dt = x * y - 8
 LOGISTIC = "x = a * prev(x) * (1 - prev(x))"
 LINE = "I_post = w * r_pre (summed)"
 
-
-def system(lines, dt=0.01, initial=None, **params):
-    cell = rs.Population(1, lines, name="P", params=params)
-    for name, value in (initial or {}).items():
-        setattr(cell, name, value)
-    return rs.Network(cell, dt=dt)
+pytestmark = pytest.mark.filterwarnings("ignore:At .* points, steps of dt")
 
 
 def ei_pair(w_ee):

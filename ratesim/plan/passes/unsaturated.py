@@ -31,7 +31,11 @@ def _ajar(expression: Expression) -> Expression:
     function, arguments = expression.function, [_ajar(a) for a in expression.arguments]
     if function in _KNEES:
         within = call("clip", arguments[0], *map(Number, _KNEES[function]))
-        beyond = call("arctan", call("sub", arguments[0], within))
+        excess = call("sub", arguments[0], within)
+        # Bounded, but still rising, so that two such functions do not come to cancel.
+        beyond = call(
+            "mul", call("sign", excess), call("arctan", call("log1p", call("abs", excess)))
+        )
         return call(function, call("add", within, beyond))
     match function, arguments:
         case ("div", [_, Call("add", (a, b))]) | ("reciprocal", [Call("add", (a, b)), _]):
