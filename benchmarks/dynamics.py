@@ -27,7 +27,7 @@ def random_network(units, gain):
 
 
 def race(title, ours, peer, theirs):
-    """Both answers. The best of a few turns leaves out compiling, and both meet the same machine."""
+    """Both answers. The best turn leaves out compiling, and in turns both meet the same machine."""
     answers, wall, cpu = [None, None], np.full(2, np.inf), np.full(2, np.inf)
     for _ in range(TURNS):
         for k, run in enumerate((ours, theirs)):

@@ -87,7 +87,7 @@ def _approach(speed: Speed, states: np.ndarray) -> None:
 
 
 def _finish(speed: Speed, states: np.ndarray, bound: np.ndarray) -> np.ndarray:
-    """In place, by BFGS with a weak Wolfe search, which also follows a crease such as relu makes."""
+    """In place, by BFGS with a weak Wolfe search, which also follows a relu's crease."""
     count, size = states.shape
     slopes, identity = speed.slopes(states), np.broadcast_to(np.eye(size), (count, size, size))
     normal = slopes.mT @ slopes

@@ -26,7 +26,7 @@ BLOCKS = 10
 SEPARATION = 1e-8
 DIVERGED = 1e100
 
-# From a state, a direction and a number of steps, to both after them and the logarithm of the growth.
+# From a state, a direction and a number of steps, to both after them and the logarithm of growth.
 Stretching = Callable[[np.ndarray, np.ndarray, int], tuple[np.ndarray, np.ndarray, float]]
 
 

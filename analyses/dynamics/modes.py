@@ -1,4 +1,4 @@
-"""The linear modes about a state: those of the equations, and those of the step that `run` takes."""
+"""The linear modes about a state: of the equations, and of the step that `run` takes."""
 
 from __future__ import annotations
 
@@ -54,7 +54,8 @@ def described(
     alone = isolated(system, states) if values is None else [None] * len(states)
     points = zip(systems, states, alone, np.broadcast_to(fixed, len(states)), strict=True)
     modes = [
-        modes_of(at, linearised(at, *point), follows_run=values is None) for at, *point in points
+        modes_of(here, linearised(here, state, is_alone, is_fixed), follows_run=values is None)
+        for here, state, is_alone, is_fixed in points
     ]
 
     def each(name: str, dtype: type) -> np.ndarray:
@@ -108,10 +109,10 @@ def linearised(
 def modes_of(
     system: System, linear: Linear, free: np.ndarray | None = None, follows_run: bool = True
 ) -> Modes:
-    """Those of the `free` components. With `follows_run`, a verdict that the step changes is run's."""
+    """Those of the `free` components. With `follows_run`, the step's verdict wins."""
     part = np.s_[:, :] if free is None else np.ix_(free, free)
     eigenvalues = multipliers = _sorted(system, np.linalg.eigvals(linear.matrix[part]))
-    run = system.stepped()
+    run, order = system.stepped(), 0
     if not system.discrete:
         step = run.jacobian(linear.state)
         order = _taylor_order(system, system.jacobian(linear.state), step)
@@ -129,6 +130,11 @@ def modes_of(
     else:
         differs = not system.discrete and abs(run_growth - leading.real) > VISIBLE * abs(leading)
         matters = changed or (differs and kind != "marginal")
+    if not order and not system.discrete:
+        # Where the state moves, a step's later stages see another Jacobian, which is no fault.
+        moved = system.dt * np.abs(system.motion(linear.state) / system.scales.size).max()
+        if abs(run_growth - leading.real) < moved * _fastest(rates):
+            changed = matters = False
     if changed and follows_run:
         leading, kind = run_rates[0], run_kind
     return Modes(eigenvalues, multipliers, leading, kind, run_growth, matters)
@@ -181,7 +187,7 @@ def _taylor_order(system: System, matrix: np.ndarray, step: np.ndarray) -> int:
 
 
 def _at_kink(system: System, linear: Linear) -> Linear:
-    """Where a relu is just at its threshold, take the side whose verdict small displacements obey."""
+    """At a relu's threshold, take the side whose verdict small displacements obey."""
     state, gap = linear.state, NUDGE * system.reach(linear.state)
     directions = np.random.default_rng(0).normal(size=(8, system.size))
     directions[:2] = np.outer([1, -1], np.abs(directions[0]))

@@ -70,7 +70,7 @@ def _probe(system: System, base: np.ndarray, directions: np.ndarray) -> np.ndarr
         # Rounding makes false bends, but where it does, the derivative disagrees with a nudge.
         is_real = (np.abs(nudged / NUDGE - slope) < 0.01 * np.abs(slope)) & (abs(slope) > 1e-200)
         power = np.where(slope == 0, 0, np.where(is_real, slope / answer, np.nan))
-        bends = (np.abs(np.diff(power, axis=2)) > BEND).any(axis=(1, 3))
+        bends = (np.abs(np.diff(power, axis=2)) > BEND).max(axis=(1, 3))
         own, answer = directions != 0, np.abs(answer).max(1)
         own_rest = _first(
             np.where(own[:, None], answer, 0).max(2)
@@ -79,8 +79,8 @@ def _probe(system: System, base: np.ndarray, directions: np.ndarray) -> np.ndarr
         rests = _first(answer >= np.abs(resting))
     found = np.zeros((5, len(directions)))
     found[2] = own_rest
-    for k, (row, undone) in enumerate(zip(bends, rests, strict=True)):
-        if (places := DISTANCES[1:][row]).size:
+    for k, undone in enumerate(rests):
+        if (places := DISTANCES[1:][bends[k]]).size:
             found[:2, k] = places[0], places[places < 1e8 * places[0]][-1]
         if undone.any():
             found[3:, k] = undone[undone > 0].min(), undone.max()

@@ -5,7 +5,6 @@ from __future__ import annotations
 import warnings
 
 import numpy as np
-from scipy import integrate
 from scipy.spatial.distance import cdist
 
 from ratesim.analyses.dynamics.solving import fixed_from, isolated, solve, verified
@@ -16,6 +15,7 @@ from ratesim.errors import RatesimError
 # not isolated is larger, as rounding blurs it.
 DISTINCT = 1e-7
 BLURRED = 1e-3
+RELAXATION = 100  # steps
 
 
 def search(
@@ -31,16 +31,19 @@ def search(
     # A start costs more in a larger network.
     first = int(np.clip(3200 // system.size, 4, 256))
     most = int(np.clip(2**17 / system.size**1.3, 16, 2**15)) if samples is None else samples
+    used = min(first, most)
     # From a symmetric initial state the dynamics may lead only to saddles.
     origins = np.vstack([system.initial, _random_starts(system, low, high, 2, rng)])
-    used = min(first, most)
-    starts = [system.initial, *guesses, relaxed(system, origins, 60)]
-    found.add(np.vstack([*starts, _random_starts(system, low, high, used, rng)]))
+    random = _random_starts(system, low, high, used, rng)
+    led_to = relaxed(system, np.vstack([origins, random[: used // 3]]), RELAXATION)
+    found.add(np.vstack([system.initial, *guesses, led_to, random[used // 3 :]]))
     while used < most:
         count = min(used, most - used)
         mixed = _mixtures(system, found.states, count // 2, rng)
-        random = _random_starts(system, low, high, count - len(mixed), rng)
-        is_growing, used = found.add(np.vstack([mixed, random])), used + count
+        starts = np.vstack([mixed, _random_starts(system, low, high, count - len(mixed), rng)])
+        led = np.flatnonzero(rng.random(count) < 0.25)[:first]
+        starts[led] = relaxed(system, starts[led], RELAXATION)
+        is_growing, used = found.add(starts), used + count
         if samples is None and not is_growing:
             break
         if samples is None and used == most:
@@ -54,30 +57,35 @@ def search(
 
 def reached_from(system: System, state: np.ndarray) -> np.ndarray:
     """The fixed point that the dynamics lead to from `state`, or else one near it."""
-    points, found = fixed_from(system, np.vstack([relaxed(system, state[None], 200), state]))
-    if not found.any():
+    points, found = fixed_from(
+        system, np.vstack([relaxed(system, state[None], 4 * RELAXATION), state])
+    )
+    if found.any():
+        return points[found][0]
+    anywhere = np.full(system.size, np.inf)
+    points = search(system, -anywhere, anywhere, [], 32, 0)
+    if not len(points):
         raise RatesimError("No fixed point was found from this state. Give one from fixed_points.")
-    return points[found][0]
+    return points[np.linalg.norm((points - state) / system.scales.size, axis=1).argmin()]
 
 
 def relaxed(system: System, states: np.ndarray, steps: int) -> np.ndarray:
     """Where the dynamics lead after a while, which is a good guess at a stable fixed point."""
     with np.errstate(all="ignore"):
         if system.discrete:
-            for _ in range(3 * steps):
+            for _ in range(2 * steps):
                 states = system(states)
             return states
-        if not len(states := states[np.isfinite(system(states)).all(1)]):
-            return states
-        solver = integrate.RK23(
-            lambda _, flat: system(flat.reshape(states.shape)).ravel(),
-            0, states.ravel(), 1e12 * system.dt,
-            rtol=1e-2, atol=np.tile(1e-4 * system.scales.size, len(states)),
-        )  # fmt: skip
+        # Heun's method, with a step for each state: one step for all would follow the worst.
+        states, step = states.copy(), np.full((len(states), 1), system.dt)
         for _ in range(steps):
-            if solver.status == "running":
-                solver.step()
-        return solver.y.reshape(states.shape)
+            first = step * system(states)
+            second = step * system(states + first)
+            reach = 0.01 * system.scales.size + np.abs(states) + np.abs(first)
+            error = np.nan_to_num(np.abs((second - first) / reach).max(1), nan=1e9) / 0.02
+            states[error < 1] += ((first + second) / 2)[error < 1]
+            step *= np.clip(0.8 / np.sqrt(error), 0.1, 3)[:, None]
+        return states
 
 
 def distinct(system: System, states: np.ndarray, known: np.ndarray, radius: float) -> np.ndarray:
@@ -127,7 +135,7 @@ def _random_starts(
     kind = np.arange(count)[:, None]
     # Rates are mostly positive, so every other start is.
     signed = rng.uniform(np.where(kind % 2, -1, 0), 1, shape)
-    decade = np.where(kind % 8 < 6, rng.random((count, 1)), rng.random(shape))
+    decade = np.where(kind % 8 < 6, rng.random((count, 1)) ** 2, rng.random(shape))
     starts = signed * fine / 2 * (10 * coarse / fine) ** decade + system.initial * (kind % 3 > 0)
     redrawn = np.isfinite(low) & ((kind % 4 < 2) | (starts < low) | (starts > high))
     starts[redrawn] = rng.uniform(*(np.broadcast_to(end, shape)[redrawn] for end in (low, high)))

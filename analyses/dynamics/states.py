@@ -46,6 +46,8 @@ def one_state(system: System, given: Any, otherwise: np.ndarray | None = None) -
 
 def many_states(system: System, given: Any) -> np.ndarray:
     """(count, size), from every time and batch element. Each variable must be there."""
+    if given is None:
+        raise RatesimError("Give the states to start from, such as a recording of the network.")
     if isinstance(given, list | tuple) and given and not np.isscalar(given[0]):
         return np.vstack([many_states(system, item) for item in given])
     if isinstance(given, xr.Dataset) and "component" in given.coords:
@@ -89,8 +91,8 @@ def _by_name(system: System, held: xr.DataTree | xr.Dataset) -> dict[str, xr.Dat
             dataset = held.children.get(owner, held).to_dataset()
         elif key not in held and bare.count(name) > 1:  # it may be either object's
             continue
-        name = name.removeprefix("prev(").removesuffix(")")
-        for stored in (name, f"{name}_", key):
+        present = name.removeprefix("prev(").removesuffix(")")
+        for stored in (present, f"{present}_", name, key):  # the last one that is there counts
             if stored in dataset.data_vars:
                 found[key] = dataset[stored]
     return found  # type: ignore[return-value]

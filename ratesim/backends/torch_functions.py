@@ -1,4 +1,4 @@
-"""The functions of the equation language in torch, with no NaN in the gradient of a finite value."""
+"""The functions of the equation language in torch, with no NaN in a finite value's gradient."""
 
 import math
 import operator
@@ -28,7 +28,7 @@ _PLAIN: dict[str, Callable[..., Tensor]] = {
 
 
 class Functions:
-    """A guard costs more than its function. With `may_look`, it is left out if no value needs it."""
+    """A guard costs more than its function. With `may_look`, it runs only if a value needs it."""
 
     def __init__(self, may_look: bool) -> None:
         self._may_look = may_look

@@ -103,7 +103,9 @@ class Chain:
         values |= before | {assign.target: result.detach()}
         total: Slopes = {}
         for blocks, partial in zip(moving.values(), partials, strict=True):
-            for source, block in blocks.items() if partial is not None else ():
+            if partial is None:
+                continue
+            for source, block in blocks.items():
                 if block.ndim == 2 and source.space.size == size:
                     term = torch.where(partial == 0, 0, partial * block)
                 else:

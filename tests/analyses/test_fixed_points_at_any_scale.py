@@ -96,10 +96,8 @@ def test_a_continuum_is_kept_and_a_slow_drift_or_leak_along_it_is_seen():
 
 
 def test_a_search_that_does_not_end_says_so():
-    net = system("dx/dt = sin(x)", size=40)
-    with pytest.warns(UserWarning, match="still finding"), pytest.MonkeyPatch.context() as patch:
-        patch.setattr("ratesim.analyses.dynamics.equilibria.described", lambda *_: None)
-        analyses.fixed_points(net)
+    with pytest.warns(UserWarning, match="still finding"):
+        analyses.fixed_points(system("dx/dt = sin(x)", size=60))
     points = analyses.fixed_points(system("dx/dt = sin(x)"), bounds={"P.x": (-10, 10)})
     assert_same_points(points.state, np.pi * np.arange(-3, 4))
 

@@ -134,9 +134,10 @@ class _Speller:
         is_negative = sum(isinstance(f, Number) and f.value < 0 for f, _ in factors(power)) % 2
         if power == UNITY or divides == is_negative:
             return None
-        inverse = self._quotient([(base, True)])
+        if (inverse := self._quotient([(base, True)])) is None:
+            return None
         power = negative(power) if is_negative else power
-        return inverse and (rest, [(_raised(inverse, self._respell(power)), False)])
+        return rest, [(_raised(inverse, self._respell(power)), False)]
 
     def _logistic(self, factor: Expression, divides: bool, rest: Factors) -> Found:
         """One sum of exponentials over another."""
@@ -151,8 +152,8 @@ class _Speller:
             else:
                 kept.append((other, other_divides))
         above, below = self._each_respelled(above), self._each_respelled(below)
-        for own, other in (below, below[::-1]) if len(below) == 2 else ():
-            lead = _lead(own, other)
+        for own, rival in (below, below[::-1]) if len(below) == 2 else ():
+            lead = _lead(own, rival)
             if lead is not None and [term.exponent for term in above] == [own.exponent]:
                 made = [(above[0].coefficient, False), (call("sigmoid", lead), False)]
                 return kept, made + [(own.coefficient, True)] * (own.coefficient != UNITY)
