@@ -15,12 +15,12 @@ from ratesim.equations.expression import Expression, call
 from ratesim.errors import RatesimError
 from ratesim.plan.program import SCALAR, Assign, Reduce, Slot
 from ratesim.plan.system import System
-from ratesim.running.free_memory import make_room, note_recording
-from ratesim.running.in_memory import final_bytes
+from ratesim.running.free_memory import note_recording
+from ratesim.running.in_memory import check_fits, final_bytes
 from ratesim.running.job import Job
 from ratesim.running.recording import Labeller, free_name
 from ratesim.running.simulation import progress_bar
-from ratesim.running.variables import find_variable, recorded_variables
+from ratesim.running.variables import find_variable
 from ratesim.units import ONE, conversion, magnitude_in, second, split_unit
 
 
@@ -104,7 +104,7 @@ def settle(
     criterion = Criterion(model, residual, tol)
     job = Job(
         model, max_steps, dtype, inputs=inputs, plastic=plastic, start=start,
-        extra_results=criterion.add_rules, extra_final=recorded_variables(model, record),
+        extra_results=criterion.add_rules, record_at_end=record,
     )  # fmt: skip
     for slot in job.plan.loaded:
         raise RatesimError(
@@ -112,7 +112,7 @@ def settle(
         )
     for name in set(job.batch.coords) & set(model.objects):
         raise RatesimError(f"'{name}' names an object, so in settle it cannot label the batch too.")
-    make_room()
+    check_fits(job)
     engine = start_engine(backend, job.plan, job.values, job.batch.size, dtype, device)
     final, steps, residuals = _iterate(job, engine, criterion, check_every, progress)
     converged = residuals <= criterion.tol

@@ -12,12 +12,12 @@ from ratesim.description.model import Model
 from ratesim.description.synapses import Synapses
 from ratesim.equations.parser import Kind
 from ratesim.errors import RatesimError
-from ratesim.files import check_format
 from ratesim.plan.lowering import lower
 from ratesim.plan.system import Variant
 from ratesim.running.batch import Batch
 from ratesim.running.inputs import Signal
 from ratesim.running.variables import Variable, find_variable
+from ratesim.storage.netcdf import check_format
 from ratesim.units import conversion, magnitude_in, parse_unit, with_unit
 from ratesim.wiring import Sparse
 
@@ -113,7 +113,7 @@ def take_state(model: Model, recording: Any) -> None:
             )
         value: Any = flat.astype(np.float64)
         if isinstance(owner, Synapses) and variable.name == "w":
-            limits = model.constraint(owner)  # float32 can round a weight past its bound
+            limits = model.signs().constraint(owner)  # float32 can round a weight past its bound
             owner.set(
                 "w", Connection(owner.connection.wiring, np.clip(value, limits.low, limits.high))
             )

@@ -9,13 +9,14 @@ from typing import Any
 import xarray as xr
 
 from ratesim.errors import RatesimError
-from ratesim.files import PathLike
 from ratesim.network import Network
-from ratesim.running.free_memory import available_memory
+from ratesim.running.free_memory import available_memory, check_memory
 from ratesim.running.simulation import progress_bar
+from ratesim.storage import StopSignals
+from ratesim.storage.files import PathLike
 from ratesim.sweeping.experiment import Experiment
 from ratesim.sweeping.grid import parts_left
-from ratesim.sweeping.store import Store
+from ratesim.sweeping.store import SweepStore
 from ratesim.sweeping.table import Results, Table, labelled
 
 PART_BYTES = 128 << 20  # of recording
@@ -74,7 +75,7 @@ def sweep(
     to, overwrite
         A netCDF4 file for the result. Until it is whole, finished parts are kept in a folder beside
         it, and the same call does only the rest. Anything else there is replaced only if
-        `overwrite` is true, which always starts afresh.
+        `overwrite` is true, which starts afresh unless that very call was interrupted.
 
     Returns
     -------
@@ -98,14 +99,17 @@ def sweep(
         trials=trials, seed=seed, seeds=seeds, reduce=reduce, together=whole, vectorized=vectorized,
     )  # fmt: skip
     grid, cores = experiment.grid, count_cores(client, workers)
-    point_bytes = experiment.bytes_per_point()
+    job = experiment.first_job()
+    point_bytes, lags = experiment.bytes_per_point(job), [h.depth for h in job.plan.histories]
+    del job
     store = None
     if to is not None:
-        store = Store(to, experiment.identity(), "sweep" if reduce else "recording", overwrite)
+        store = SweepStore(to, experiment.aspects(), lags, overwrite)
         if finished := store.finished():
             return _in_form(*finished)
     if reduce is None:
-        _check_fits(point_bytes * grid.size)
+        advice = "Summarise each point with reduce=, select less with record=[...], or thin it "
+        check_memory("The sweep", {"recordings": point_bytes * grid.size}, advice + "with every=.")
 
     table, done = Table(grid, range(grid.size)), []
     for results in store.parts() if store else ():
@@ -114,16 +118,23 @@ def sweep(
     even_share = -(-grid.size // max(FEWEST_PARTS, 4 * cores))
     size = part_size or max(1, min(even_share, PART_POINTS, PART_BYTES // max(1, point_bytes)))
     if parts := parts_left(grid.size, done, size):
+        if client is None:  # as many workers as there is memory for
+            part_bytes = max(1, point_bytes * max(map(len, parts)))
+            advice = "Lower part_size=, select less with record=[...], or thin it with every=."
+            check_memory("One part of the sweep", {"recordings": part_bytes}, advice)
+            cores = max(1, min(cores, available_memory() // part_bytes))
         initial = grid.size - sum(map(len, parts))
         with progress_bar(grid.size, "point", progress, initial=initial) as bar:
 
             def receive(results: Results) -> None:
                 if store:
-                    store.keep(results)
+                    with StopSignals():
+                        store.keep(results)
                 table.add(results)
                 bar.update(len(results.points))
 
-            compute(experiment, parts, client, cores, receive)
+            with StopSignals(hold=False):  # so that SIGTERM calls the workers off too
+                compute(experiment, parts, client, cores, receive)
     results = table.results()
     form, tree = results.form or "DataArray", labelled(results, grid, reduce is not None)
     if store:
@@ -153,15 +164,6 @@ def _check_kinds(network: Any, inputs: Any, reduce: Any, counts: Mapping[str, An
     for name, count in counts.items():
         if count is not None and not (isinstance(count, Integral) and int(count) > 0):
             raise RatesimError(f"{name} must be a positive integer, not {count!r}.")
-
-
-def _check_fits(needed: int) -> None:
-    if needed > (available := available_memory()):
-        raise RatesimError(
-            f"The sweep's recordings would take {needed / 1e9:,.1f} GB, but only "
-            f"{available / 1e9:,.1f} GB of memory is free. Summarise each point with reduce=, "
-            "select less with record=[...], or thin it with every=."
-        )
 
 
 def _in_form(form: str, tree: xr.DataTree) -> xr.DataTree | xr.Dataset | xr.DataArray:

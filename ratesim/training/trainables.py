@@ -1,5 +1,6 @@
 """The values that training may change, and the limits that it must keep."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,10 +11,14 @@ from torch import Tensor
 from ratesim.description.connection import Connection, per_synapse
 from ratesim.description.constraints import Constraint
 from ratesim.description.model import Model
+from ratesim.description.signs import value_range
 from ratesim.description.synapses import Synapses
+from ratesim.errors import RatesimError
 from ratesim.running.variables import Variable, find_variable
 from ratesim.units import with_unit
 from ratesim.wiring import Sparse
+
+_TINY = 1e-12
 
 
 @dataclass
@@ -30,18 +35,15 @@ class Trainable:
         """Move a parameter to the nearest value within its limits, unseen by autograd."""
         flat = parameter.data.view(-1)
         if self._is_bounded:
-            key = flat.dtype, flat.device
-            if key not in self._bounds:
-                bounds = self.limits.low, self.limits.high
-                self._bounds[key] = [flat.new_tensor(bound) for bound in bounds]
-            flat.clamp_(*self._bounds[key])
-        if self.limits.order and self.variable.wiring:
-            counts = torch.tensor(np.diff(self.variable.wiring.row_starts), device=flat.device)
-            sums = torch.segment_reduce(flat.abs() ** self.limits.order, "sum", lengths=counts)
-            norms = sums ** (1 / self.limits.order)
-            flat /= torch.where(norms > 0, norms, 1).repeat_interleave(
-                counts, output_size=len(flat)
-            )
+            flat.clamp_(*self._bounds_like(flat))
+        if self.limits.order:
+            flat /= self._norms(flat)
+
+    def within_limits(self, value: Tensor) -> Tensor:
+        """The same projection for a computed value, as a step that the gradient passes through."""
+        flat = value.reshape(-1)
+        flat = flat.clamp(*self._bounds_like(flat)) if self._is_bounded else flat
+        return (flat / self._norms(flat) if self.limits.order else flat).reshape(value.shape)
 
     def write_back(self, model: Model, parameter: Tensor) -> None:
         variable, owner = self.variable, model[self.variable.owner]
@@ -55,6 +57,45 @@ class Trainable:
             value = connection.as_given()
         return owner.set(variable.name, with_unit(value, variable.unit))
 
+    def _bounds_like(self, flat: Tensor) -> list[Tensor]:
+        if (key := (flat.dtype, flat.device)) not in self._bounds:
+            bounds = self.limits.low, self.limits.high
+            self._bounds[key] = [torch.tensor(b, dtype=key[0], device=key[1]) for b in bounds]
+        return self._bounds[key]
+
+    def _norms(self, flat: Tensor) -> Tensor:
+        """For each weight, the norm of its row, or 1 if that is all zeros."""
+        assert self.variable.wiring is not None
+        order = self.limits.order or 1
+        counts = torch.tensor(np.diff(self.variable.wiring.row_starts), device=flat.device)
+        sums = torch.segment_reduce(flat.abs() ** order, "sum", lengths=counts)
+        norms = torch.where(sums > 0, sums, 1) ** (1 / order)
+        return norms.repeat_interleave(counts, output_size=len(flat))
+
+
+def _keeping_dales_law(model: Model, key: str, value: np.ndarray, limits: Constraint) -> Constraint:
+    """A value stops where it would turn excitation into inhibition, as a weight stops at zero."""
+    present, factors = value_range(value), model.signs().dale_factors()
+
+    def is_lawful(other: float) -> bool:
+        with suppress(RatesimError):
+            return model.signs({key: np.array([[*present, other]]).T}).dale_factors() == factors
+        return False
+
+    def limit(inside: float, way: int) -> float:
+        outside = inside + way * 1e6 * (1 + abs(inside))
+        if not factors or is_lawful(outside):
+            return way * np.inf
+        if way * inside <= 0 and is_lawful(0) and not is_lawful(way * _TINY):
+            return min(0, -way * _TINY)  # a gain of 0 counts as positive
+        for _ in range(60):
+            middle = (inside + outside) / 2
+            inside, outside = (middle, outside) if is_lawful(middle) else (inside, middle)
+        return inside - way * 1e-6 * abs(inside)  # so that float32 does not round it past
+
+    low, high = min(limit(present.low, -1), present.low), max(limit(present.high, 1), present.high)
+    return Constraint(np.maximum(limits.low, low), np.minimum(limits.high, high))
+
 
 def find_trainables(model: Model) -> list[Trainable]:
     found = []
@@ -63,12 +104,13 @@ def find_trainables(model: Model) -> list[Trainable]:
             variable = find_variable(model, f"{name}.{key}")
             limits, wiring = Constraint(np.array([low]), np.array([high])), variable.wiring
             if isinstance(owner, Synapses) and key == "w":
-                own = model.constraint(owner)
+                own = model.signs().constraint(owner)
                 limits = Constraint(np.maximum(own.low, low), np.minimum(own.high, high), own.order)
                 value = owner.connection.weights
             else:
                 value = owner.stored.get(key, np.zeros(()))
                 value = value if wiring is None else per_synapse(value, wiring)
+                limits = _keeping_dales_law(model, variable.key, value, limits)
             # A declared line has a value for each unit. An entry of params keeps its own shape.
             if wiring is not None:
                 value = np.broadcast_to(value, wiring.size)

@@ -1,6 +1,7 @@
 """A network's dynamics as one differentiable function of its state."""
 
 import copy
+from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
@@ -21,9 +22,10 @@ from ratesim.plan.program import Operations, Plan, Slot, Time
 from ratesim.plan.system import Variant
 from ratesim.running.batch import Batch
 from ratesim.running.inputs import read_signal
-from ratesim.running.job import lesion_signals
+from ratesim.running.job import check_can_be_given, lesion_signals
 from ratesim.running.variables import find_variable
 from ratesim.training.stretching import Stretching
+from ratesim.training.tensors import AsNumpy
 
 
 class VectorField:
@@ -59,9 +61,12 @@ class VectorField:
         if batch.size > 1 or any(signal.starts is not None for signal in signals.values()):
             raise RatesimError("A vector field needs inputs and lesions with no time or batch.")
         self._parameters = {key: find_variable(model, key) for key in parameters}
-        system = lower(
-            model, Variant(batched=set(parameters), plastic=False, delays=not ignore_delays)
-        )
+        for key in (*inputs, *parameters):
+            check_can_be_given(model, find_variable(model, key))
+        self._model = model.copy() if parameters else model
+        self._given = {name: signal.data for name, signal in signals.items()}
+        variant = Variant(batched=set(parameters), plastic=False, delays=not ignore_delays)
+        system = lower(model, variant, model.signs(self._given))
         if system.histories:
             raise RatesimError(
                 f"'{system.histories[0].ring.name.partition('.')[0]}' has a delay, so the present "
@@ -165,7 +170,14 @@ class VectorField:
 
     def _machine(self, state: Tensor, values: Mapping[str, Any] | None) -> Interpreter:
         changed = {self._slots[key]: self._flat(key, v, state) for key, v in (values or {}).items()}
+        if changed:
+            self._check_limits({slot.name: value for slot, value in changed.items()})
         return self._prepared(changed) if changed else self._fixed
+
+    def _check_limits(self, changed: Mapping[str, Tensor]) -> None:
+        signs = self._model.signs(ChainMap(AsNumpy(changed), self._given))  # type: ignore[arg-type]
+        is_as_built = signs.dale_factors() == self._model.signs(self._given).dale_factors()
+        signs.check_weights(changed if is_as_built else None)
 
     def _prepared(self, changed: Mapping[Slot, Tensor]) -> Interpreter:
         machine = Interpreter(self._plan, {**self._values, **changed}, self._arrays)
