@@ -73,7 +73,9 @@ def described(
         run_growth_rate=("point", each("run_growth_rate", float), rate),
         step_matters=("point", each("step_matters", bool)),
     )
-    if count := int(result.step_matters.sum()):
+    count, matters = int(result.step_matters.sum()), result.step_matters.values
+    # Any step shifts a bifurcation a little, so along a branch a point or two are no news.
+    if count and (values is None or (matters[:-2] & matters[1:-1] & matters[2:]).any()):
         advice = "`stable` is that of the run"
         if values is not None:
             advice = "This branch is that of the equations; stepped=True gives that of the run"

@@ -127,7 +127,7 @@ def test_the_logistic_map():
 
 def test_lyapunov_exponent_at_a_fixed_point_is_its_growth_rate():
     net = ei_pair(0.5)
-    result = analyses.lyapunov_exponent(net, 1000 * ms)
+    result = analyses.lyapunov_exponent(net, 20_000 * ms)
     assert result.exponent == pytest.approx(float(analyses.stability(net).run_growth_rate), 2e-3)
     result = analyses.lyapunov_exponent(net, 1000 * ms, rtol=1e-5)
     assert result.exponent == pytest.approx(float(analyses.stability(net).growth_rate), rel=1e-2)

@@ -18,7 +18,7 @@ def test_below_gain_one_the_exponent_is_that_of_the_silent_state():
 def test_the_exponent_turns_positive_near_gain_one():
     # The transition is sharp only in the limit: with 1,000 units, some draws rest even at 1.5.
     below, above = (
-        analyses.lyapunov_exponent(models.random_tanh(2000, gain), duration, rtol=1e-3)
+        analyses.lyapunov_exponent(models.random_tanh(2000, gain), duration)
         for gain, duration in ((0.9, 500 * ms), (1.3, 1500 * ms))
     )
     assert below.high < 0 < above.exponent
