@@ -1,6 +1,6 @@
 """Fixed points against SciPy's root finder, and Lyapunov exponents against NumPy loops.
 
-python benchmarks/dynamics.py
+OMP_NUM_THREADS=1 python benchmarks/dynamics.py
 """
 
 import time

@@ -13,7 +13,8 @@ from ratesim.analyses.dynamics.system import System
 # variable, or one in a small unit, does not pass as a still one.
 SOLVED = 1e-13
 ITERATIONS = 150
-PATIENCE = 12  # iterations in which the error must halve
+ATTEMPTS = 3
+PATIENCE = 7  # iterations in which the error must halve
 NUDGE = 1e-7
 SMALL = 40  # components; a step then costs less than the call that takes it
 
@@ -119,13 +120,20 @@ def _solve(system: System, states: np.ndarray, free: slice | np.ndarray) -> np.n
             active, slopes, errors, weights, length = (
                 array[going] for array in (active, slopes, errors, weights, length)
             )
-        trial = states[active]
-        held_back = 1e-14 + damping[active] * length / np.sqrt(errors.shape[1])
-        trial[:, free] += damped_step(slopes, errors, held_back) * system.reach(trial)[:, free]
-        then = system.motion(trial)
-        better = np.linalg.norm(then[:, free] * weights, axis=1) < length
-        states[active[better]], motion[active[better]] = trial[better], then[better]
-        damping[active] *= np.where(better, 0.3, 6)
+        # A step that fails is tried again with more damping, which needs no new Jacobian.
+        trying = np.arange(len(active))
+        for _ in range(ATTEMPTS):
+            rows, trial = active[trying], states[active[trying]]
+            held_back = 1e-14 + damping[rows] * length[trying] / np.sqrt(errors.shape[1])
+            step = damped_step(slopes, errors[trying], held_back)
+            trial[:, free] += step * system.reach(trial)[:, free]
+            then = system.motion(trial)
+            better = np.linalg.norm(then[:, free] * weights[trying], axis=1) < length[trying]
+            states[rows[better]], motion[rows[better]] = trial[better], then[better]
+            damping[rows] *= np.where(better, 0.4, 6)
+            trying, slopes = trying[~better], slopes[~better]
+            if not trying.size:
+                break
     close = np.flatnonzero(np.isfinite(error) & (error > SOLVED))
     found = error <= 10 * SOLVED
     if close.size:
