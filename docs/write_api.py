@@ -16,10 +16,12 @@ The units `ms`, `second`, `Hz` and `mV` are in `ratesim` too.
 """
 METHODS = {
     rs: {
-        rs.Network: "run simulator settle lesion with_state copy effect action to_torch vector_field "
-        "summary latex diagram source save",
+        rs.Network: "run simulator settle lesion with_state copy effect action to_torch "
+        "vector_field summary latex diagram source save",
         rs.Population: "get set",
         rs.Synapses: "T correlate",
+        rs.Simulator: "step t recording",
+        rs.RecordedCell: "effect value inputs",
         NetworkModule: "forward project to_network",
     },
     rs.models.sdpc: {rs.models.sdpc.Layer: "random"},

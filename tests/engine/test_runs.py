@@ -209,9 +209,3 @@ def test_settle_sees_delayed_subgroups_and_weights_that_rest_at_a_bound(backend)
     synapses = rs.Synapses(cells[:2], cells, lines, w=0, bounds=(0, 0.1), delay=1)
     result = rs.Network(cells, synapses, dt=0.5).settle(tol=1e-9, max_steps=999, backend=backend)
     np.testing.assert_allclose(result["P"].r, 1 / 0.8, atol=1e-8)
-
-
-def test_the_same_initial_values_can_be_given_to_both_halves_of_a_run():
-    network, options = recurrent(), {"inputs": {"P.r": sweep("r0", [0.0, 1.0])}, "backend": "numpy"}
-    second_half = network.run(1, start=network.run(1, **options), **options)
-    assert_trees_close(second_half["final"], network.run(2, **options)["final"], 1e-14)

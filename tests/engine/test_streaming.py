@@ -151,6 +151,7 @@ def test_a_death_at_any_write_leaves_a_whole_file(tmp_path, monkeypatch):
         write(*arguments)
 
     monkeypatch.setattr(streaming, "CHUNK_BYTES", 200)
+    monkeypatch.setattr(rs.running.simulation, "FIRST_CHUNK_WORK", 1)
     with monkeypatch.context() as patch:
         patch.setattr(journal, "_write_at", copy_then_write)
         network.run(0.3, to=path, record=["P.r"], checkpoint_seconds=0)
