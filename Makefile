@@ -19,6 +19,8 @@ bench: .venv/ready $(PEERS)/ready
 	$(BIN)/python benchmarks/compare.py --peers $(PEERS)/bin/python
 	$(BIN)/python benchmarks/training.py
 	$(BIN)/python benchmarks/sdpc.py
+	$(BIN)/python benchmarks/stepping.py
+	OMP_NUM_THREADS=1 $(BIN)/python benchmarks/dynamics.py
 
 bench-gpu: .venv/ready
 	$(BIN)/pytest tests/engine/test_cuda.py

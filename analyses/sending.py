@@ -122,7 +122,7 @@ def sent_map(
     return with_units(result, xr.DataArray(attrs={"units": unit_label(unit)}))
 
 
-def signed_matrix(synapses: Synapses, effect: int | None = None) -> sparse.csr_array:
+def signed_matrix(synapses: Synapses, effect: int) -> sparse.csr_array:
     """`effect * w` as a [post, pre] matrix between whole populations, for any kind of wiring."""
     wiring, weights = synapses.connection.wiring, synapses.connection.as_given()
     own = _unrolled(wiring, weights) if isinstance(wiring, Convolution) else weights
@@ -130,7 +130,7 @@ def signed_matrix(synapses: Synapses, effect: int | None = None) -> sparse.csr_a
     pre, post = synapses.site.pre, synapses.site.post
     places = own.row + post.span.start, own.col + pre.span.start
     shape = post.population.size, pre.population.size
-    return sparse.csr_array(((effect or synapses.effect) * own.data, places), shape=shape)
+    return sparse.csr_array((effect * own.data, places), shape=shape)
 
 
 def _sent_through(rec: xr.DataTree, name: str) -> xr.Dataset:

@@ -181,7 +181,7 @@ def _fixed_point_at(system: System, state: Any) -> np.ndarray:
 def _inhibitory_components(system: System, inhibitory: str | Sequence[str] | None) -> np.ndarray:
     net = system.net
     if inhibitory is None:
-        held = {name: _only_inhibits(net, name) for name in net.populations}
+        held = {name: _only_inhibits(net, name, system.inputs) for name in net.populations}
     else:
         held = dict.fromkeys(as_names(inhibitory), np.array(True))
     clamped = np.zeros(system.size, bool)
@@ -205,12 +205,16 @@ def _inhibitory_components(system: System, inhibitory: str | Sequence[str] | Non
     return clamped
 
 
-def _only_inhibits(net: Network, name: str) -> np.ndarray:
+def _only_inhibits(net: Network, name: str, inputs: Any) -> np.ndarray:
     """Which units of a population have inhibitory synapses, and no excitatory ones."""
     excites, inhibits = np.zeros((2, net.populations[name].size), bool)
     for synapses in net.synapses.values():
         if synapses.pre.name == name:
-            signed = signed_matrix(synapses)
+            effect = net.effect(synapses.name, inputs)
+            signed = signed_matrix(synapses, effect)
+            # The summed line may have a sign of its own, which the action takes in.
+            if action := {"excitatory": 1, "inhibitory": -1}.get(net.action(synapses.name)):
+                signed = abs(signed) * action * effect * net.effect(synapses.name)
             excites |= (signed > 0).sum(axis=0) > 0
             inhibits |= (signed < 0).sum(axis=0) > 0
     return inhibits & ~excites
