@@ -38,7 +38,7 @@ class System:
         parameter: str | None = None,
     ) -> None:
         _require_autonomous(net)
-        self.net, self.parameter = net, parameter
+        self.net, self.inputs, self.parameter = net, inputs, parameter
         self.field = net.vector_field(
             inputs=inputs,
             parameters=[parameter] if parameter else [],
