@@ -1,5 +1,6 @@
 """Resolve the names in one object's equations, and turn its lines into rules."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from ratesim.description.component import Component
 from ratesim.description.population import Population
 from ratesim.equations.dimensions import UnknownName, WrongResultUnit, strip_units
-from ratesim.equations.expression import Call, Expression, Name, call, names
+from ratesim.equations.expression import UNITY, ZERO, Call, Expression, Name, Number, call, names
 from ratesim.equations.functions import (
     BUILT_IN,
     DRAWS,
@@ -22,6 +23,12 @@ from ratesim.errors import RatesimError, line_error, suggest
 from ratesim.plan.program import SCALAR, Assign, Load, Noise, Reduce, Slot, Space, StepSize, Time
 from ratesim.plan.system import System, lesion_name, memory_name
 from ratesim.units import ONE, Unit
+
+
+def silenced(value: Expression, masks: Sequence[Expression], to: Expression = ZERO) -> Expression:
+    for mask in masks:
+        value = call("where", mask, to, value)
+    return value
 
 
 class Scope:
@@ -202,7 +209,7 @@ class PopulationScope(Scope):
 
     def lower(self, expression: Expression) -> Expression:
         if isinstance(expression, Call) and expression.function in REDUCTIONS:
-            return self._reduction(expression.function, self.lower(expression.arguments[0]))
+            return self._over_intact(expression.function, self.lower(expression.arguments[0]))
         if isinstance(expression, Call) and expression.function not in ("prev", *DRAWS):
             return Call(expression.function, tuple([self.lower(a) for a in expression.arguments]))
         return self.own(expression) if isinstance(expression, Name | Call) else expression
@@ -211,6 +218,13 @@ class PopulationScope(Scope):
         if name == "N":
             return self.system.constant(self.key(name), SCALAR, self.space.size)
         return self.system.constant(self.key(name), self.space, np.arange(self.space.size))
+
+    def _over_intact(self, function: str, operand: Expression) -> Expression:
+        """A lesioned unit adds nothing. To `max` even 0 would be something, unless none is left."""
+        if function != "max" or not self.lesions:
+            return self._reduction(function, silenced(operand, self.lesions))
+        largest = self._reduction("max", silenced(operand, self.lesions, Number(-np.inf)))
+        return call("where", self._reduction("max", silenced(UNITY, self.lesions)), largest, ZERO)
 
     def _reduction(self, function: str, operand: Expression) -> Slot:
         key = call(function, operand)

@@ -13,7 +13,8 @@ from ratesim.equations.expression import total as add_up
 from ratesim.equations.parser import Equation
 from ratesim.errors import RatesimError
 from ratesim.plan.program import Assign, At, DelayedProduct, Part, Product, Slot, SynapseSum
-from ratesim.plan.synapse_scope import SynapseScope, silenced
+from ratesim.plan.scope import silenced
+from ratesim.plan.synapse_scope import SynapseScope
 from ratesim.units import conversion, unit_label
 
 _SPLIT_NAMES: dict[End, tuple[str, str]] = {"post": ("exc", "inh"), "pre": ("exc_sent", "inh_sent")}

@@ -7,24 +7,18 @@ import scipy.sparse
 
 from ratesim.description.connection import per_synapse
 from ratesim.description.synapses import DEGREES, ENDS, End, Synapses
-from ratesim.equations.expression import ZERO, Call, Expression, Name, call, names, nodes
+from ratesim.equations.expression import Call, Expression, Name, call, names, nodes
 from ratesim.equations.functions import DRAWS, REDUCTIONS, is_noise
 from ratesim.equations.parser import Kind
 from ratesim.errors import RatesimError
 from ratesim.plan.program import SCALAR, At, Delayed, History, Recall, Side, Slot, Space, Window
-from ratesim.plan.scope import PopulationScope, Scope
+from ratesim.plan.scope import PopulationScope, Scope, silenced
 from ratesim.plan.system import System, memory_name
 from ratesim.units import magnitude_in
 from ratesim.wiring import Convolution, degrees
 
 Place = Literal["pre", "post", "synapse"]
 MAX_LAG = 10**8
-
-
-def silenced(expression: Expression, masks: list[Expression] | list[Slot]) -> Expression:
-    for mask in masks:
-        expression = call("where", mask, ZERO, expression)
-    return expression
 
 
 class SynapseScope(Scope):
