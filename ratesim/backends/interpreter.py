@@ -23,6 +23,11 @@ class Interpreter:
         self.load: Callable[[Slot], Array] = self.values.__getitem__
         self._cache: dict[Any, Any] = {}
 
+    def bind(self, values: Mapping[Slot, Any]) -> None:
+        """Take values in any precision, for their slots and for those slots' twins."""
+        for slot, value in self.plan.with_twins(values).items():
+            self.values[slot] = self.arrays.convert(value, slot.wide)
+
     def run(self, operations: Iterable[Operation]) -> None:
         for operation in operations:
             self.values[operation.target] = self._compute(operation)
@@ -91,7 +96,7 @@ class Interpreter:
                 values, size = self.whole(source), target.space.size
                 if size <= source.space.size:
                     return values[:, offset : offset + size]
-                padded = self.arrays.full((len(values), size), 0.0)
+                padded = self.arrays.full((len(values), size), 0.0, target.wide)
                 padded[:, -offset : source.space.size - offset] = values
                 return padded
             case ops.Recall(_, _, history):
@@ -104,6 +109,9 @@ class Interpreter:
     def _evaluate(self, expression: Expression, leaf: Callable[[Expression], Array]) -> Array:
         if not isinstance(expression, Call):
             return leaf(expression)
+        if expression.function in ("float32", "float64"):
+            values = self._evaluate(expression.arguments[0], leaf)
+            return self.arrays.convert(values, wide=expression.function == "float64")
         function, arguments = self.arrays.functions[expression.function], expression.arguments
         if expression.function == "where":
             # The branch not taken may be NaN, and must not leak into a gradient.
@@ -122,11 +130,15 @@ class Interpreter:
     def _leaf(self, leaf: Expression) -> Array:
         if isinstance(leaf, Slot):
             return self.values[leaf]
-        if isinstance(leaf, Time):
-            return self.arrays.full((1, 1), self.plan.clock.time(self.step + leaf.fraction))
-        assert isinstance(leaf, Number | StepSize)
-        value = leaf.value if isinstance(leaf, Number) else self.plan.clock.dt
-        return self._cached(leaf, lambda: self.arrays.full((1, 1), value))
+        node, wide = (leaf.leaf, True) if isinstance(leaf, ops.Exact) else (leaf, False)
+        if isinstance(node, Time):
+            return self._time(self.step + node.fraction, wide)
+        assert isinstance(node, Number | StepSize)
+        value = node.value if isinstance(node, Number) else self.plan.clock.dt
+        return self._cached(leaf, lambda: self.arrays.full((1, 1), value, wide))
+
+    def _time(self, steps: float, wide: bool) -> Array:
+        return self.arrays.full((1, 1), self.plan.clock.time(steps), wide)
 
     def _reads_units(self, operation: ops.Assign) -> bool:
         return self._cached(
@@ -250,7 +262,7 @@ class InterpretedEngine:
         return np.array(self.read(slot))
 
     def write(self, values: Values) -> None:
-        self._machine.values.update({slot: self._arrays.convert(v) for slot, v in values.items()})
+        self._machine.bind(values)
         self._machine.own_rings()
 
     def keep(self, rows: np.ndarray) -> None:

@@ -17,8 +17,8 @@ class NumpyArrays:
     def __init__(self, dtype: np.dtype) -> None:
         self.dtype = dtype
 
-    def convert(self, values: np.ndarray) -> np.ndarray:
-        return np.asarray(values, self.dtype)
+    def convert(self, values: np.ndarray, wide: bool = False) -> np.ndarray:
+        return np.asarray(values, np.float64 if wide else self.dtype)
 
     def indices(self, values: np.ndarray) -> np.ndarray:
         return values
@@ -26,8 +26,8 @@ class NumpyArrays:
     def to_numpy(self, values: np.ndarray) -> np.ndarray:
         return values
 
-    def full(self, shape: tuple[int, ...], value: float) -> np.ndarray:
-        return np.full(shape, value, self.dtype)
+    def full(self, shape: tuple[int, ...], value: float, wide: bool = False) -> np.ndarray:
+        return np.full(shape, value, np.float64 if wide else self.dtype)
 
     def broadcast(self, values: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
         return np.broadcast_to(values, shape)

@@ -86,12 +86,12 @@ class TorchArrays:
         traced.pool_gradients, traced._is_traced = False, True
         return traced
 
-    def convert(self, values: Any) -> Tensor:
+    def convert(self, values: Any, wide: bool = False) -> Tensor:
         if isinstance(values, np.ndarray) and min(values.strides, default=0) < 0:
             values = values.copy()
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "The given NumPy array is not writable")
-            return torch.as_tensor(values, dtype=self.dtype, device=self.device)
+            return torch.as_tensor(values, dtype=self._dtype(wide), device=self.device)
 
     def indices(self, values: np.ndarray) -> Tensor:
         return torch.tensor(values, dtype=torch.int64, device=self.device)
@@ -99,10 +99,10 @@ class TorchArrays:
     def to_numpy(self, values: Tensor) -> np.ndarray:
         return values.detach().cpu().numpy()
 
-    def full(self, shape: tuple[int, ...], value: float) -> Tensor:
-        limit = torch.finfo(self.dtype).max
+    def full(self, shape: tuple[int, ...], value: float, wide: bool = False) -> Tensor:
+        limit = torch.finfo(self._dtype(wide)).max
         value = value if abs(value) <= limit else value * torch.inf
-        return torch.full(shape, value, dtype=self.dtype, device=self.device)
+        return torch.full(shape, value, dtype=self._dtype(wide), device=self.device)
 
     def broadcast(self, values: Tensor, shape: tuple[int, ...]) -> Tensor:
         return values.expand(shape)
@@ -132,3 +132,8 @@ class TorchArrays:
 
     def simulating(self) -> AbstractContextManager[Any]:
         return torch.no_grad()
+
+    def _dtype(self, wide: bool) -> torch.dtype:
+        return (
+            torch.float64 if wide and self.device.type != "mps" else self.dtype
+        )  # Apple's has none

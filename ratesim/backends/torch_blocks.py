@@ -14,9 +14,8 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from ratesim.backends.interpreter import InterpretedEngine, Interpreter
 from ratesim.backends.protocol import Chunk, Values
 from ratesim.backends.torch_arrays import TorchArrays
-from ratesim.equations.expression import Expression
 from ratesim.errors import RatesimError
-from ratesim.plan.program import Plan, Slot, Time
+from ratesim.plan.program import Plan, Slot
 
 LONGEST_BLOCK = 16  # compiling takes time in proportion
 
@@ -32,11 +31,8 @@ def compile_graph(graph: torch.fx.GraphModule, device: torch.device) -> Callable
 class _Tracer(Interpreter):
     origin: Tensor  # the number of the block's first step
 
-    def _leaf(self, leaf: Expression) -> Tensor:
-        if isinstance(leaf, Time):
-            time = self.plan.clock.time(self.origin + (self.step + leaf.fraction))
-            return time.to(super()._leaf(Time()).dtype)
-        return super()._leaf(leaf)
+    def _time(self, steps: float, wide: bool) -> Tensor:
+        return self.arrays.convert(self.plan.clock.time(self.origin + steps), wide)
 
 
 class Blocks:
@@ -121,7 +117,10 @@ class Blocks:
             return state + [torch.stack(taken, 1) for taken in samples]
 
         # Distinct tensors, since a trace tells its arguments apart by identity.
-        graph = make_fx(block)(*(a.detach().requires_grad_(a.requires_grad) for a in arguments))
+        distinct = [a.detach().requires_grad_(a.requires_grad) for a in arguments]
+        # recompute= must not count what the trace saves, as the second pass makes no trace.
+        with torch.autograd.graph.saved_tensors_hooks(Tensor.detach, Tensor.detach):
+            graph = make_fx(block)(*distinct)
         if any(name.startswith("_tensor_constant") for name in dir(graph)):
             return compile_graph(graph, arrays.device)  # it holds this network's wiring
         if graph.code not in _graphs:

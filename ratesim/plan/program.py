@@ -6,12 +6,12 @@ Every array is (batch, size). Either length may be 1, and then stands for all.
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 
 from ratesim.clock import Clock
-from ratesim.equations.expression import ZERO, Expression, call, leaves, map_leaves
+from ratesim.equations.expression import ZERO, Expression, Number, call, leaves, map_leaves
 from ratesim.wiring import Wiring
 
 Side = Literal["row", "column"]
@@ -32,10 +32,19 @@ SCALAR = Space("scalar", 1)
 
 @dataclass(frozen=True)
 class Slot(Expression):
-    """A named array."""
+    """A named array, of the run's dtype or, if it is wide, of float64."""
 
     name: str
     space: Space = field(compare=False, repr=False)
+    wide: bool = field(default=False, compare=False, repr=False)
+
+    @property
+    def twin(self) -> "Slot":
+        owner, _, name = self.name.partition(".")
+        return Slot(f"{owner}.float64({name})", self.space, wide=True)
+
+    def dtype(self, of_run: np.dtype) -> np.dtype:
+        return np.dtype(np.float64) if self.wide else of_run
 
 
 @dataclass(frozen=True)
@@ -48,6 +57,13 @@ class Time(Expression):
 @dataclass(frozen=True)
 class StepSize(Expression):
     pass
+
+
+@dataclass(frozen=True)
+class Exact(Expression):
+    """A number, the time or the step size in float64, whatever the run's dtype."""
+
+    leaf: Number | Time | StepSize
 
 
 @dataclass(frozen=True)
@@ -251,6 +267,11 @@ class Plan:
     noises: tuple[Noise, ...]
     recorded: tuple[Slot, ...]
     results: tuple[Slot, ...]  # what is read after the last step
+    twinned: frozenset[Slot] = frozenset()  # the values and carried slots that have a wide twin
+
+    def with_twins(self, values: Mapping[Slot, Any]) -> dict[Slot, Any]:
+        """A twin starts from its slot's value, unless it is given one of its own."""
+        return {**{s.twin: values[s] for s in self.twinned if s in values}, **values}
 
     @property
     def step(self) -> Operations:
@@ -259,7 +280,9 @@ class Plan:
     @property
     def carried(self) -> tuple[Slot, ...]:
         """What one step hands to the next."""
-        return (*self.rates, *self.memories, *(history.ring for history in self.histories))
+        states = (*self.rates, *self.memories)
+        twins = (slot.twin for slot in states if slot in self.twinned)
+        return (*states, *twins, *(history.ring for history in self.histories))
 
     @property
     def varying(self) -> set[Slot]:

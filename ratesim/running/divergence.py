@@ -47,11 +47,8 @@ def divergence_error(job: Job, before: Values, after: Values, step: int) -> Dive
 def _first_cause(job: Job, state: Values, step: int, element: int) -> Slot | None:
     """Redo the fatal step for one element, and find the first named variable that is not finite."""
     arrays, plan = NumpyArrays(job.dtype), job.plan
-    values = {
-        slot: arrays.convert(v[element % len(v)][None])
-        for slot, v in {**job.values, **state}.items()
-    }
-    machine = Interpreter(plan, values, arrays)
+    machine = Interpreter(plan, {}, arrays)
+    machine.bind({slot: v[element % len(v)][None] for slot, v in {**job.values, **state}.items()})
     feeds = {
         slot: Feed(feed.data, None if feed.rows is None else feed.rows[[element]], feed.samples)
         for slot, feed in job.feeds(range(step, step + 1)).items()

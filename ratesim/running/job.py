@@ -7,7 +7,7 @@ import numpy as np
 
 from ratesim.backends.interpreter import Interpreter
 from ratesim.backends.numpy_arrays import NumpyArrays
-from ratesim.backends.protocol import Feed
+from ratesim.backends.protocol import Feed, Values
 from ratesim.description.lesions import lesion_layout
 from ratesim.description.model import Model, check_seed
 from ratesim.description.signs import Signs
@@ -16,6 +16,7 @@ from ratesim.equations.parser import Kind
 from ratesim.errors import RatesimError
 from ratesim.plan.build import build_plan
 from ratesim.plan.lowering import is_settable, lower, unsettable
+from ratesim.plan.passes.precision import Precision
 from ratesim.plan.program import Load, Slot
 from ratesim.plan.system import System, Variant, lesion_name
 from ratesim.running.batch import Batch
@@ -28,6 +29,7 @@ from ratesim.running.variables import (
     final_variables,
     find_variable,
     recorded_variables,
+    twin_variables,
 )
 
 
@@ -139,7 +141,7 @@ class Job:
         self.final = list({variable.key: variable for variable in final}.values())
         self._check_batch_names()
         results = [*(self.slot(variable) for variable in self.final), *extra_results(system)]
-        self.plan = build_plan(system, model.method, [self.slot(v) for v in recorded], results)
+        plan = build_plan(system, model.method, [self.slot(v) for v in recorded], results)
 
         self.values = dict(system.values)
         self._timed: dict[Slot, tuple[Signal, np.ndarray | None]] = {}
@@ -151,7 +153,12 @@ class Job:
                 rows = self.batch.rows(signal.dims) if signal.dims else None
                 self._timed[slot] = signal.preceded_by(self.values[slot], first), rows
         self._trials = self.batch.trial_numbers()
+        self.plan = Precision(plan, dtype).plan_for({s.name: v for s, v in self.values.items()})
+        self._twins = twin_variables(self.final, self.plan)
+        self.final += self._twins.values()
+        system.slots.update({slot.name: slot for slot in self.plan.carried})
         if origin:
+            self.values |= self._twin_values(origin, self.values)
             self._align_rings(self.values, first)
         else:
             self._prime()
@@ -164,10 +171,21 @@ class Job:
         values = {
             self.slot(variable): checkpoint.signal(variable, self.batch).fixed(self.batch)
             for variable in self.final
-            if self.slot(variable) in self.plan.carried
+            if self.slot(variable) in self.plan.carried and not self.slot(variable).wide
         }
+        values |= self._twin_values(checkpoint, values)
         self._align_rings(values, checkpoint.step)
         return values
+
+    def _twin_values(self, start: Start, values: Values) -> Values:
+        """A state's further digits, if the recording has them and it has not been set since."""
+        found = {}
+        for slot, variable in self._twins.items():
+            wide = plain = values[slot]
+            if start.has(variable):
+                wide = start.signal(variable, self.batch).fixed(self.batch)
+            found[slot.twin] = np.where(wide.astype(np.float32) == plain, wide, plain)
+        return found
 
     def feeds(self, steps: range, slots: Sequence[Slot] | None = None) -> dict[Slot, Feed]:
         feeds = {}
@@ -219,10 +237,14 @@ class Job:
 
     def _prime(self) -> None:
         arrays, prime = NumpyArrays(self.dtype), self.plan.prime
-        read = {slot for operation in prime for slot in operation.reads() if slot in self.values}
-        machine = Interpreter(self.plan, {s: arrays.convert(self.values[s]) for s in read}, arrays)
+        values = self.plan.with_twins(self.values)
+        read = {slot for operation in prime for slot in operation.reads() if slot in values}
+        machine = Interpreter(self.plan, {}, arrays)
+        machine.bind({slot: values[slot] for slot in read})
         loads = [operation.target for operation in prime if isinstance(operation, Load)]
         machine.feed(self.feeds(range(1), loads), 0)
         with arrays.simulating():
             machine.run(prime)
-        self.values |= {s: machine.values[s] for s in self.plan.carried if s not in self.plan.rates}
+        self.values |= {
+            s: machine.values[s] for s in {op.target for op in prime} & {*self.plan.carried}
+        }

@@ -70,7 +70,7 @@ class Criterion:
             residual = np.maximum(residual, change * self._limited[slot] / len(steps))
         for slot in self._largest:
             residual = np.maximum(residual, engine.read(slot)[:, 0])
-        for history in () if self._named else job.plan.histories:  # nothing may be on its way
+        for history in () if self._named else job.system.histories:  # nothing may be on its way
             ring = engine.read(history.ring).reshape(-1, history.depth, history.source.space.size)
             residual = np.maximum(residual, np.ptp(ring, axis=1).max(axis=1))
             arrived = np.abs(ring[:, 0] - engine.read(history.source)).max(axis=1)
@@ -129,7 +129,7 @@ def _iterate(
     size, varying = job.batch.size, job.plan.varying
     slots = [job.slot(variable) for variable in job.final]
     final = {
-        slot: np.empty((size, slot.space.size), job.dtype)
+        slot: np.empty((size, slot.space.size), slot.dtype(job.dtype))
         if slot in varying
         else engine.read(slot).copy()
         for slot in slots

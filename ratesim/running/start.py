@@ -82,6 +82,9 @@ class Start:
             )
         return Signal(dims, flat.reshape(prod(flat.shape[:-1]), 1, flat.shape[-1]))
 
+    def has(self, variable: Variable) -> bool:
+        return variable.name in self.tree.children[variable.owner].data_vars
+
     def _find(self, variable: Variable) -> xr.DataArray:
         if variable.owner in self.tree.children:
             for array in self.tree.children[variable.owner].to_dataset().data_vars.values():

@@ -1,7 +1,7 @@
 """A network's variables as users see them: named, with dimensions and a unit."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from math import prod
 from typing import Any
 
@@ -15,6 +15,7 @@ from ratesim.description.signs import Signs, ask_for_effect
 from ratesim.description.synapses import SPLITS, Synapses
 from ratesim.equations.parser import Kind
 from ratesim.errors import RatesimError
+from ratesim.plan.program import Plan, Slot
 from ratesim.plan.system import System
 from ratesim.units import ONE, Unit, unit_label
 from ratesim.wiring import Sparse, Wiring
@@ -120,6 +121,16 @@ def carried_variables(model: Model, system: System) -> list[Variable]:
         )
         found.append(Variable(owner, name, layout, unit))
     return found
+
+
+def twin_variables(variables: Iterable[Variable], plan: Plan) -> dict[Slot, Variable]:
+    """For each slot that a float32 run also carries in float64, the variable of that twin."""
+    wide = {slot.name: slot for slot in plan.twinned.intersection(plan.carried)}
+    return {
+        wide[v.key]: replace(v, name=wide[v.key].twin.name.partition(".")[2], attrs={})
+        for v in variables
+        if v.key in wide
+    }
 
 
 def _default_names(owner: Population | Synapses, signs: Signs) -> list[str]:

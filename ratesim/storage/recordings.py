@@ -109,7 +109,8 @@ class GrowingFile:
         self, final: Mapping[str, np.ndarray], step: int, complete: bool, durable: bool
     ) -> None:
         for key, values in final.items():
-            self._dataset(self._final[key][0])[...] = values
+            if (name := self._final[key][0]) in self._file:  # an older file has no wide states
+                self._dataset(name)[...] = values
         self._file["final"].attrs.modify("step", [step])
         self._file.attrs.modify("complete", [int(complete)])
         self._file.flush()

@@ -87,6 +87,9 @@ class Table:
             self._columns = {key: _Column(v, len(self._points)) for key, v in variables.items()}
         for path, name in variables | self._columns:
             column, variable = self._columns.get((path, name)), variables.get((path, name))
+            if str(name).startswith("float64(") and (not column or variable is None):
+                self._columns.pop((path, name), None)  # not every point needed the wide state
+                continue
             if not column or variable is None or not column.fits(variable, name in variable.dims):
                 here, there = (self._grid.describe(r.points.start) for r in (results, self._first))
                 raise RatesimError(
@@ -102,7 +105,7 @@ class Table:
         nodes = {}
         for path, first in self._first.nodes.items():
             data, coords = (
-                {name: self._columns[path, name].variable() for name in names}
+                {n: self._columns[path, n].variable() for n in names if (path, n) in self._columns}
                 for names in (first.data_vars, first.coords)
             )
             nodes[path] = xr.Dataset(data, coords, self._attrs[path])

@@ -20,6 +20,7 @@ class TrainingBatch:
     inputs: FlatInputs
     targets: list[Any]  # empty, or what the loss takes after the outputs
     steps: int
+    dtype: torch.dtype
 
     @classmethod
     def read(cls, batch: Any, module: NetworkModule, steps: int | None) -> "TrainingBatch":
@@ -34,10 +35,11 @@ class TrainingBatch:
         steps = flat.steps() if steps is None else steps
         if steps is None:
             raise RatesimError("No input has a time dimension, so train needs steps=.")
-        return cls(flat, [_as_tensors(target, like) for target in targets], steps)
+        return cls(flat, [_as_tensors(target, like) for target in targets], steps, like.dtype)
 
     def checksum(self, running: int = 0) -> int:
-        return _checksum([self.steps, self.inputs, self.targets], running)
+        inputs = {key: tensor.to(self.dtype) for key, tensor in self.inputs.items()}
+        return _checksum([self.steps, inputs, self.targets], running)
 
 
 def _as_tensors(target: Any, like: Tensor) -> Any:

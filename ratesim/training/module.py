@@ -1,7 +1,7 @@
 """A network as a `torch.nn.Module`."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +20,7 @@ from ratesim.description.synapses import Synapses
 from ratesim.errors import RatesimError
 from ratesim.plan.build import build_plan
 from ratesim.plan.lowering import is_settable, lower, unsettable
+from ratesim.plan.passes.precision import Precision
 from ratesim.plan.program import Plan, Slot
 from ratesim.plan.system import System, Variant
 from ratesim.running.batch import Batch
@@ -39,10 +40,9 @@ class _Program:
     """What stays the same between calls that give and record the same names."""
 
     system: System
-    plan: Plan
+    precision: Precision
     recorded: list[Variable]
-    values: dict[Slot, Tensor]
-    blocks: "Blocks | None"
+    prepared: dict[Plan, tuple[dict[Slot, Tensor], "Blocks | None"]] = field(default_factory=dict)
 
 
 class NetworkModule(torch.nn.Module):
@@ -135,17 +135,26 @@ class NetworkModule(torch.nn.Module):
         program = self._program(given, learned, record, plastic, arrays)
 
         slots, feeds = program.system.slots, {}
-        values = program.values | {slots[key]: value for key, value in learned.items()}
+        values = {slots[key]: value for key, value in learned.items()}
         for key, tensor in given.items():
             if tensor.ndim == 3:
-                feeds[slots[key]] = Feed(_Steps(tensor), None, np.arange(steps))
+                feeds[slots[key]] = Feed(_Steps(arrays.convert(tensor)), None, np.arange(steps))
             else:
                 values[slots[key]] = tensor
+        plan = program.precision.plan_for(AsNumpy({**learned, **given}))
+        if plan not in program.prepared:
+            fixed = plan.with_twins({s: v for s, v in plan.values.items() if s not in values})
+            converted = {slot: arrays.convert(v, slot.wide) for slot, v in fixed.items()}
+            program.prepared[plan] = converted, _blocks(plan) if self._compiles else None
+        constants, compiled = program.prepared[plan]
+        values = constants | {
+            s: arrays.convert(v, s.wide) for s, v in plan.with_twins(values).items()
+        }
         self._calls += seed is None
         seed = (self._network.seed + self._calls - 1) % 2**63 if seed is None else check_seed(seed)
 
         def machine_at(state: dict[Slot, Tensor], span: range) -> Interpreter:
-            machine = Interpreter(program.plan, state, arrays)
+            machine = Interpreter(plan, state, arrays)
             machine.step = span.start
             drawn = {
                 slot: noise_feed(noise, seed, first_trial + np.arange(trials), span, dtype)
@@ -161,10 +170,10 @@ class NetworkModule(torch.nn.Module):
         ) -> tuple[dict[Slot, Tensor], list[Tensor]]:
             machine = machine_at(state, span)
             if span.start == 0:
-                machine.run(program.plan.prime + program.plan.setup)
+                machine.run(plan.prime + plan.setup)
             machine.own_rings()
-            samples = _take_steps(machine, len(span), program.blocks)
-            kept = (set(machine.values) - program.plan.varying) | set(program.plan.carried)
+            samples = _take_steps(machine, len(span), compiled)
+            kept = (set(machine.values) - plan.varying) | set(plan.carried)
             return {slot: machine.values[slot] for slot in kept}, samples
 
         blocks = []
@@ -253,10 +262,8 @@ class NetworkModule(torch.nn.Module):
                     raise unsettable(system, system.slots[name])
             recorded = recorded_variables(self._network, record, signs)
             plan = build_plan(system, self._network.method, [system.slots[v.key] for v in recorded])
-            fixed = [slot for slot in plan.values if slot.name not in self._trainables]
-            values = {slot: arrays.convert(plan.values[slot]) for slot in fixed}
             self._programs[key] = _Program(
-                system, plan, recorded, values, _blocks(plan) if self._compiles else None
+                system, Precision(plan, check_dtype(arrays.dtype)), recorded
             )
         return self._programs[key]
 

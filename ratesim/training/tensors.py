@@ -66,9 +66,9 @@ def flat_input(value: Any, variable: Variable, arrays: TorchArrays, clock: Clock
     if isinstance(value, xr.DataArray):
         _check_one_sample_a_step(value, clock, what)
         value = _in_order(value, variable, what)
-    tensor = arrays.convert(
-        value if isinstance(value, Tensor) else magnitude_in(value, variable.unit, what)
-    )
+    value = value if isinstance(value, Tensor) else magnitude_in(value, variable.unit, what)
+    # A frequency or an onset may need all its digits.
+    tensor = arrays.convert(value, wide=value.itemsize == 8 and value.ndim < len(shape) + 2)
     if not shape and tensor.ndim == 3 and tensor.shape[2] == 1:
         tensor = tensor[:, :, 0]
     if not tensor.ndim:

@@ -169,6 +169,32 @@ def test_lesioned_units_send_nothing_but_still_listen(backend):
     assert_trees_close(network.run(1, backend=backend), before)
 
 
+def test_lesioned_units_leave_sum_mean_and_max(backend):
+    cells = rs.Population(3, "x : 1 \n s = sum(x) \n m = mean(x) \n top = max(x)", name="P")
+    cells.x = [-1, -2, -6]
+    masks = xr.DataArray(np.tri(4, 3, -1, dtype=bool), dims=("trial", "unit"))
+    network = rs.Network(cells, dt=1).lesion("P", masks.expand_dims(time=[1]))
+    rec = network.run(2, backend=backend)["P"].dataset.isel(unit=0)  # a lesioned unit still listens
+    for name, expected in {
+        "s": [-9, -8, -6, 0],
+        "m": [-3, -8 / 3, -2, 0],
+        "top": [-1, -2, -6, 0],
+    }.items():
+        np.testing.assert_allclose(rec[name].sel(time=0), expected[0])
+        np.testing.assert_allclose(rec[name].sel(time=1), expected)
+
+
+def test_a_lesion_acts_on_a_mean_as_on_its_projection(backend):
+    pooled = rs.Population(4, "dr/dt = -r + 1 - mean(r)", name="P")
+    wired = rs.Population(4, "dr/dt = -r + 1 - I \n I : 1", name="P")
+    synapses = rs.Synapses(wired, wired, "I_post = w * r_pre (summed)", w=1 / 4)
+    one, other = (
+        rs.Network(*objects, dt=0.1).lesion("P", [0, 1]).run(3, backend=backend)["P"].r
+        for objects in ([pooled], [wired, synapses])
+    )
+    np.testing.assert_allclose(one, other, rtol=1e-14)
+
+
 def test_many_lesions_at_once_and_from_mid_run(backend):
     network = recurrent(delay=0.2)
     masks = xr.DataArray(np.eye(5, dtype=bool), {"cut": range(5)}, ("cut", "unit"))

@@ -38,10 +38,10 @@ class CompiledEngine:
         self._kernel, self._constants = kernel_and_constants(plan, values, dtype)
         self._main = _MAIN(compile_source(self._kernel.source).address)
         self._lasting = {
-            slot: aligned_zeros((batch, slot.space.size), dtype)
+            slot: aligned_zeros((batch, slot.space.size), slot.dtype(dtype))
             for slot in (*plan.carried, *plan.varying.intersection(plan.results))
         }
-        self.write({slot: values[slot] for slot in plan.carried})
+        self.write({slot: values[slot] for slot in plan.carried if slot in values})
         self._prepared: dict[Any, Any] = {}
         self._crowding = Crowding()
         self._bind()
@@ -59,7 +59,7 @@ class CompiledEngine:
         return copy
 
     def write(self, values: Values) -> None:
-        for slot, array in values.items():
+        for slot, array in self._plan.with_twins(values).items():
             self._lasting[slot][...] = array
 
     def keep(self, rows: np.ndarray) -> None:
@@ -183,7 +183,8 @@ class CompiledEngine:
                 places = source.space.size, history.depth, 0, source.space.size, 0, 0, 0, 0
             case _:
                 raise NotImplementedError(operation)
-        return [Invocation(copies.copy, [target, memory[source], *places])]
+        dtype = source.dtype(self._dtype)
+        return [Invocation(copies.copy, [target, memory[source], *places], dtype=dtype)]
 
     def _loop_entries(self, source: LoopSource) -> list[Any]:
         """As `run_loop` reads them, after the first."""
@@ -226,9 +227,9 @@ def kernel_and_constants(
     plan: Plan, values: Values, dtype: np.dtype
 ) -> tuple[Kernel, dict[Slot, np.ndarray]]:
     """The constants are those among the given values, and those that follow from them."""
-    arrays, varying = NumpyArrays(dtype), plan.varying
+    arrays, varying, values = NumpyArrays(dtype), plan.varying, plan.with_twins(values)
     read = {slot for operation in plan.setup for slot in operation.reads() if slot in values}
-    machine = Interpreter(plan, {slot: arrays.convert(values[slot]) for slot in read}, arrays)
+    machine = Interpreter(plan, {s: arrays.convert(values[s], s.wide) for s in read}, arrays)
     with arrays.simulating():
         machine.run(plan.setup)
     constants = {s: v for s, v in {**values, **machine.values}.items() if s not in varying}

@@ -4,11 +4,15 @@ import keyword
 import re
 from collections.abc import Callable
 
-from ratesim.equations.expression import Call, Expression, Number
+from ratesim.equations.expression import Call, Expression, Number, call
 from ratesim.equations.functions import ARITHMETIC, COMPARISONS
 
 _PRECEDENCE = {"add": 1, "sub": 1, "mul": 2, "div": 2, "mod": 2, "neg": 3}
 _RENAMED = {"abs": "absolute", "int": "trunc", "pow": "power"}
+
+
+def literal(number: Number) -> str:
+    return re.sub("(inf|nan)", r"math.\1", repr(float(number.value)))
 
 
 class Printer:
@@ -21,10 +25,15 @@ class Printer:
         self, expression: Expression, leaf: Callable[[Expression], str], outer: int = 0
     ) -> str:
         if isinstance(expression, Number):
-            return re.sub("(inf|nan)", r"math.\1", f"real({expression.value!r})")
+            return f"real({literal(expression)})"
         if not isinstance(expression, Call):
             return leaf(expression)
         function, arguments = expression.function, expression.arguments
+        match expression:
+            case Call("float32", (Call("sin" | "cos" as wave, (angle,)),)):  # twice as fast
+                return self.source(call(wave, call("float32", call("within_turn", angle))), leaf)
+            case Call("float32" | "float64", (value,)):
+                return f"{function.replace('float32', 'real')}({self.source(value, leaf)})"
         if function in COMPARISONS:
             left, right = (self.source(argument, leaf, 1) for argument in arguments)
             return f"real({left} {COMPARISONS[function]} {right})"

@@ -1,10 +1,20 @@
 """The source of one fused loop."""
 
-from ratesim.backends.compiled.expressions import Names, Printer, comment
+from ratesim.backends.compiled.expressions import Names, Printer, comment, literal
 from ratesim.backends.compiled.fusion import Loop
 from ratesim.backends.compiled.rewrites import BLOCK
-from ratesim.equations.expression import Expression
-from ratesim.plan.program import SCALAR, At, Delayed, History, Slot, StepSize, SynapseSum, Time
+from ratesim.equations.expression import Expression, Number
+from ratesim.plan.program import (
+    SCALAR,
+    At,
+    Delayed,
+    Exact,
+    History,
+    Slot,
+    StepSize,
+    SynapseSum,
+    Time,
+)
 from ratesim.wiring import Dense, Sparse
 
 # For each way to loop: its arguments, the lines that begin a row, and those that begin a synapse.
@@ -75,7 +85,8 @@ class LoopSource:
         buffers = [f"{name}: CPointer(real)" for name in self.term_buffers]
         sizes = ["targets: int64"] if self.loop.walk == "scatter" else []
         fixed = [*rings, *self.walk_arguments, *buffers, *sizes]
-        return ["clock: CPointer(float64)", *self.arrays.values(), *fixed]
+        arrays = [name + ": float64" * slot.wide for slot, name in self.arrays.items()]
+        return ["clock: CPointer(float64)", *arrays, *fixed]
 
     def _statements(self) -> list[str]:
         lines, last_comment = [], ""
@@ -117,13 +128,17 @@ class LoopSource:
             name = self.histories.setdefault(leaf.history, self._array(leaf.history.ring))
             self._prologue[f"{name}_now"] = f"step * {name}_width % {name}_size"
             return f"{name}[in_ring({name}_now + {name}_offsets[k], {name}_size)]"
-        if isinstance(leaf, Time):
+        node, kind = (leaf.leaf, "float64") if isinstance(leaf, Exact) else (leaf, "real")
+        if isinstance(node, Number):
+            return f"{kind}({literal(node)})"
+        if isinstance(node, Time):
             name = self._names.of(leaf, "time")
-            self._prologue[name] = f"real((step + {leaf.fraction!r}) * clock[1] / clock[2])"
+            self._prologue[name] = f"{kind}((step + {node.fraction!r}) * clock[1] / clock[2])"
             return name
-        if isinstance(leaf, StepSize):
-            self._prologue["dt"] = "real(clock[0])"
-            return "dt"
+        if isinstance(node, StepSize):
+            name = "dt" if node is leaf else self._names.of(leaf, "exact dt")
+            self._prologue[name] = f"{kind}(clock[0])"
+            return name
         assert isinstance(leaf, Slot)
         if leaf in self.loop.temporary:
             return self._names.of(leaf, leaf.name)

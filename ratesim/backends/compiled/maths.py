@@ -176,6 +176,7 @@ maximum = _elementwise(2, _maximum)
 clip = _elementwise(3, lambda x, low, high: _minimum(_maximum(x, low), high))
 where = _elementwise(3, lambda test, yes, no: test.pick("==", 0.0, no, yes))
 fma = _elementwise(3, Value.fma)
+within_turn = _elementwise(1, lambda x: (x * (1 / math.tau)).call("llvm.rint").fma(-math.tau, x))
 
 absolute, sqrt, floor, ceil, trunc = (
     _library(f"llvm.{name}") for name in ("fabs", "sqrt", "floor", "ceil", "trunc")

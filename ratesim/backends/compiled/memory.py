@@ -37,12 +37,13 @@ class Memory:
         if slot not in self._rows:
             is_constant = slot in self._constants
             self._rows[slot] = (
-                self._constant(slot) if is_constant else self.scratch(slot.space.size)
+                self._constant(slot) if is_constant else self.scratch(slot.space.size, slot.wide)
             )
         return self._rows[slot]
 
-    def scratch(self, size: int) -> Rows:
-        return Rows([aligned_zeros((self.tile, size), self.dtype) for _ in range(self._teams)])
+    def scratch(self, size: int, wide: bool = False) -> Rows:
+        dtype = np.float64 if wide else self.dtype
+        return Rows([aligned_zeros((self.tile, size), dtype) for _ in range(self._teams)])
 
     def shared_scratch(self, size: int) -> Private:
         """Scratch for one element at a time, which a team shares."""
@@ -68,5 +69,5 @@ class Memory:
         values, size = self._constants[slot], slot.space.size
         repeated = slot in self._repeated or (size <= LONGEST_FLAT and slot.space.wiring is None)
         rows = len(values) if len(values) > 1 else self.tile if repeated else 1
-        array = np.ascontiguousarray(np.broadcast_to(values, (rows, size)), self.dtype)
+        array = np.ascontiguousarray(np.broadcast_to(values, (rows, size)), slot.dtype(self.dtype))
         return Rows([array], whole_batch=len(values) > 1)

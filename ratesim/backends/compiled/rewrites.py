@@ -52,7 +52,7 @@ def with_scalars(
     Returns the plan, and the values of its new slots.
     """
     scalars: dict[Expression, Slot] = {
-        slot: Slot(f"{slot.name} (all)", SCALAR)
+        slot: Slot(f"{slot.name} (all)", SCALAR, slot.wide)
         for slot, values in constants.items()
         if values.shape[1] == 1 and slot.space.size >= SHORTEST_FOR_SCALARS
     }

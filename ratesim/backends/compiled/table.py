@@ -47,6 +47,7 @@ class Invocation:
     operator: Callable[..., None]
     arguments: Sequence[Any]  # as for `Table.put`
     when: int = ALWAYS
+    dtype: np.dtype | None = None  # if not the run's
 
 
 class Table:
@@ -90,7 +91,9 @@ class Table:
         self.put(position, self.size)
         starts = []
         for call in calls:
-            address = operator_address(call.operator, self._dtype)
+            address = operator_address(
+                call.operator, self._dtype if call.dtype is None else call.dtype
+            )
             start = self.append(address, 0, call.when, *call.arguments)
             self.put(start + 1, self.size - start)
             starts.append(start + 3)

@@ -169,14 +169,12 @@ def run_loop(typing: Any, loop: Any, real: Any, table: Any, position: Any, run: 
 
     table[position] leads to: whether the team then waits, whether a tile is one flat run, the
     loop's length, whether it is for one thread alone, and the further arguments. Those without a
-    type annotation are `Rows`.
+    type annotation are `Rows`, and those annotated `float64` are wide ones.
     """
     parameters = list(inspect.signature(loop.dispatcher.py_func).parameters.values())[3:]
-    are_rows = [parameter.annotation is parameter.empty for parameter in parameters]
-    kinds = [
-        types.CPointer(real.instance_type) if is_rows else parameter.annotation
-        for parameter, is_rows in zip(parameters, are_rows, strict=True)
-    ]
+    declared = [real.instance_type if p.annotation is p.empty else p.annotation for p in parameters]
+    are_rows = [isinstance(kind, types.Float) for kind in declared]
+    kinds = [types.CPointer(kind) if isinstance(kind, types.Float) else kind for kind in declared]
     call = typing.resolve_function_type(loop, (*[types.int64] * 3, *kinds), {})
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:

@@ -1,0 +1,1 @@
+"""Passes from plan to plan. Each serves every backend."""
