@@ -155,8 +155,9 @@ class Job:
         self._trials = self.batch.trial_numbers()
         self.plan = Precision(plan, dtype).plan_for({s.name: v for s, v in self.values.items()})
         self._twins = twin_variables(self.final, self.plan)
-        self.final += self._twins.values()
-        system.slots.update({slot.name: slot for slot in self.plan.carried})
+        for slot, terms in self._twins.items():
+            self.final += terms
+            system.slots |= {term.key: slot.twin for term in terms}
         if origin:
             self.values |= self._twin_values(origin, self.values)
             self._align_rings(self.values, first)
@@ -180,10 +181,11 @@ class Job:
     def _twin_values(self, start: Start, values: Values) -> Values:
         """A state's further digits, if the recording has them and it has not been set since."""
         found = {}
-        for slot, variable in self._twins.items():
+        for slot, terms in self._twins.items():
             wide = plain = values[slot]
-            if start.has(variable):
-                wide = start.signal(variable, self.batch).fixed(self.batch)
+            if all(map(start.has, terms)):
+                parts = [start.signal(term, self.batch).fixed(self.batch) for term in terms]
+                wide = np.array(parts, np.float64).sum(axis=0)
             found[slot.twin] = np.where(wide.astype(np.float32) == plain, wide, plain)
         return found
 

@@ -15,7 +15,7 @@ from ratesim.description.population import Population
 from ratesim.description.synapses import Synapses
 from ratesim.plan.program import Slot
 from ratesim.running.job import Job
-from ratesim.running.variables import Variable
+from ratesim.running.variables import Variable, float32_term
 from ratesim.units import unit_label
 from ratesim.version import FORMAT_VERSION
 
@@ -67,7 +67,7 @@ class Labeller:
         values, varying = {}, self.job.plan.varying
         for variable in self.job.final if variables is None else variables:
             slot = self.job.slot(variable)
-            flat = read(slot)
+            flat = float32_term(read(slot), variable.attrs["term"]) if slot.wide else read(slot)
             if history := histories.get(slot):  # oldest first
                 flat = np.roll(flat, -(step % history.depth) * history.source.space.size, axis=1)
             if variable.wiring and slot not in varying and len(flat) == 1:

@@ -123,14 +123,21 @@ def carried_variables(model: Model, system: System) -> list[Variable]:
     return found
 
 
-def twin_variables(variables: Iterable[Variable], plan: Plan) -> dict[Slot, Variable]:
-    """For each slot that a float32 run also carries in float64, the variable of that twin."""
+def twin_variables(variables: Iterable[Variable], plan: Plan) -> dict[Slot, list[Variable]]:
+    """For each slot that is also carried in float64, three float32 terms that add up to that."""
     wide = {slot.name: slot for slot in plan.twinned.intersection(plan.carried)}
     return {
-        wide[v.key]: replace(v, name=wide[v.key].twin.name.partition(".")[2], attrs={})
+        wide[v.key]: [replace(v, name=f"digits{n}({v.name})", attrs={"term": n}) for n in range(3)]
         for v in variables
         if v.key in wide
     }
+
+
+def float32_term(values: np.ndarray, number: int) -> np.ndarray:
+    with np.errstate(all="ignore"):
+        for _ in range(number):
+            values = values - values.astype(np.float32)
+        return values.astype(np.float32)
 
 
 def _default_names(owner: Population | Synapses, signs: Signs) -> list[str]:

@@ -1,5 +1,6 @@
 """Gather the results of points, in any order, into one labelled result."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -87,7 +88,7 @@ class Table:
             self._columns = {key: _Column(v, len(self._points)) for key, v in variables.items()}
         for path, name in variables | self._columns:
             column, variable = self._columns.get((path, name)), variables.get((path, name))
-            if str(name).startswith("float64(") and (not column or variable is None):
+            if re.match(r"digits\d\(", str(name)) and (not column or variable is None):
                 self._columns.pop((path, name), None)  # not every point needed the wide state
                 continue
             if not column or variable is None or not column.fits(variable, name in variable.dims):

@@ -71,6 +71,7 @@ def test_single_precision_stays_single_and_close(seed, backend):
     network, options = random_network(seed)
     rec = network.run(1.2, backend=backend, dtype="float32", **options)
     assert {str(v.dtype) for node in rec.subtree for v in node.data_vars.values()} == {"float32"}
+    rec = rec.map_over_datasets(lambda d: d.drop_vars([v for v in d if v.startswith("digits")]))
     assert_trees_close(rec, network.run(1.2, backend="numpy", **options), 1e-4)
 
 

@@ -25,6 +25,10 @@ def lone(equations, size=1, dt=0.1, method="euler", **params):
     return rs.Network(cells, dt=dt, method=method)
 
 
+def in_full(final, name):
+    return sum(final[f"digits{n}({name})"].astype(float) for n in range(3))
+
+
 def late(net, duration, dtype="float32", **options):
     start = net.run(net.clock.dt, dtype=dtype)
     start["final"].attrs["step"] = LATE
@@ -152,7 +156,7 @@ def test_slow_weights_learn(backend, rule):
 def test_a_weight_leaves_its_bound_as_if_it_had_never_pressed_on_it(backend):
     net = learning("where(t < 18*ms, 1, -1) / (1800*second)", bounds=(0, 1))
     rec = net.run(36 * ms, dtype="float32", backend=backend)
-    np.testing.assert_allclose(rec["final/S"]["float64(w)"], 1 - 1e-5, atol=1e-12, rtol=0)
+    np.testing.assert_allclose(in_full(rec["final/S"], "w"), 1 - 1e-5, atol=1e-12, rtol=0)
 
 
 SLOW = "dx/dt = (3 - x) / tau \n y = prev(y) + dt / tau \n z = sin(t) * x"
@@ -160,13 +164,13 @@ SLOW = "dx/dt = (3 - x) / tau \n y = prev(y) + dt / tau \n z = sin(t) * x"
 
 def test_only_slow_states_are_wide():
     net = lone(SLOW, tau=10.0)
-    assert "float64(x)" not in net.run(1, dtype="float32")["final/P"]
-    assert "float64(x)" in net.run(1, dtype="float32", inputs={"P.tau": 1e7})["final/P"]
-    assert "float64(x)" not in net.run(1, inputs={"P.tau": 1e7})["final/P"]
+    assert "digits0(x)" not in net.run(1, dtype="float32")["final/P"]
+    assert "digits0(x)" in net.run(1, dtype="float32", inputs={"P.tau": 1e7})["final/P"]
+    assert "digits0(x)" not in net.run(1, inputs={"P.tau": 1e7})["final/P"]
     oja = recurrent(
         line="I_post = w * r_pre (summed) \n dw/dt = 0.001 * r_post * (r_pre - r_post * w)"
     )
-    assert "float64(w)" not in oja.run(1, dtype="float32")["final/P_to_P"]
+    assert "digits0(w)" not in oja.run(1, dtype="float32")["final/P_to_P"]
 
 
 @pytest.fixture
@@ -191,7 +195,8 @@ def test_a_file_without_wide_states_resumes(slow, tmp_path):
     path = tmp_path / "stream.nc"
     slow.run(50, to=path, dtype="float32").close()
     with h5py.File(path, "r+") as file:
-        del file["final/P/float64(x)"], file["final/P/float64(prev(y))"]
+        for name in [name for name in file["final/P"] if name.startswith("digits")]:
+            del file["final/P"][name]
     with slow.run(100, to=path, dtype="float32", resume=True) as resumed:
         assert resumed["final/P"].x.item() == pytest.approx(1 + 2e-5, abs=2e-7)
 
@@ -199,7 +204,7 @@ def test_a_file_without_wide_states_resumes(slow, tmp_path):
 def test_a_state_that_is_set_forgets_its_further_digits(slow):
     first = slow.run(1.3, dtype="float32")
     first["final/P"].x.values[:] = 3
-    assert slow.run(1, start=first, dtype="float32")["final/P"]["float64(x)"] == 3
+    assert in_full(slow.run(1, start=first, dtype="float32")["final/P"], "x") == 3
 
 
 def test_a_sweep_from_fast_to_slow(slow):
