@@ -61,9 +61,11 @@ def check_step(network: Network, duration: Any, **options: Any) -> xr.Dataset:
     That is its largest change over the run, divided by its largest size. Both runs follow the same
     path of the noise. Other options are those of `Network.run`.
     """
-    for name in set(options) - {field.name for field in fields(Options)} | {"start"} & set(options):
-        hint = " To begin from a recording, check net.with_state(rec)." * (name == "start")
-        raise RatesimError(f"check_step does not take {name}=.{hint}")
+    for option in set(options) - {field.name for field in fields(Options)} | {"start"} & set(
+        options
+    ):
+        hint = " To begin from a recording, check net.with_state(rec)." * (option == "start")
+        raise RatesimError(f"check_step does not take {option}=.{hint}")
     clock, count = network.clock, network.clock.count(duration, "The duration")
     options = {"record": None, "progress": True, **options}
     coarse = Binding(network.copy(method=network.method), count, Options(**options))

@@ -99,7 +99,8 @@ class Signs:
 
     def but(self, values: Mapping[str, Any]) -> "Signs":
         """Judged afresh, with some values replaced."""
-        given, late = ChainMap(values, self._given), set(self._late) - set(values)  # type: ignore[arg-type]
+        given: Any = ChainMap(values, self._given)  # type: ignore[arg-type]
+        late = set(self._late) - set(values)
         return Signs(self._objects, self._clock, given, late, self._answers)
 
     def effects(self) -> dict[str, int | None]:

@@ -71,6 +71,7 @@ class Binding:
         if options.trials is not None:
             batch.add_trials(options.trials)
         self._check_batch_names()
+        self._fit_precision()
         seed = (
             (origin.seed if origin else model.noise_seed) if options.seed is None else options.seed
         )
@@ -107,9 +108,10 @@ class Binding:
         twin = copy.copy(self)
         twin.given, twin.signals = {**self.given, **given}, {**self.signals, **given}
         twin.at_end = [*self.at_end, *at_end]
-        for cached in ("values", "_timed"):
+        for cached in ("values", "_fixed", "_timed"):
             twin.__dict__.pop(cached, None)
         twin._plan_for_signals()
+        twin._fit_precision()
         return twin
 
     def slot(self, variable: Variable) -> Slot:
@@ -118,37 +120,41 @@ class Binding:
     @cached_property
     def values(self) -> dict[Slot, np.ndarray]:
         """Every value that does not come step by step, at the start of the run."""
-        values, slots = dict(self._stored), self.program.system.slots
-        for name, signal in self.signals.items():
-            if signal.starts is None:
-                values[slots[name]] = signal.fixed(self.batch)
+        values = dict(self._fixed)
         if self.origin is None:
-            return self.primed(values)
+            return values | self.primed(values)
+        kept = set(self.program.twins)
         for memory, source in self.plan.memories.items():
             is_set = source.name in self.given and self.signals[source.name].starts is None
             if is_set and source not in self.plan.rates and not self.model.follows_format1:
                 values[memory] = values[source]
-        return self._with_rings_aligned(values, self.steps.start)
+                kept.discard(memory)
+        kept = {slot for slot in kept if slot.name not in self.given}
+        return self._continued(values, self.origin, kept)
 
     def primed(self, values: Values) -> dict[Slot, np.ndarray]:
-        """With the memories and histories that follow from the initial values."""
-        arrays, plan = NumpyArrays(self.dtype), self.plan
-        read = {slot for operation in plan.prime for slot in operation.reads() if slot in values}
-        machine = Interpreter(plan, {slot: arrays.convert(values[slot]) for slot in read}, arrays)
+        """The memories and histories that follow from the initial values."""
+        arrays, plan, values = NumpyArrays(self.dtype), self.plan, self.plan.with_twins(values)
+        if not plan.prime:
+            return {}
+        machine = Interpreter(plan, {}, arrays)
+        machine.bind({s: values[s] for op in plan.prime for s in op.reads() if s in values})
         loads = [operation.target for operation in plan.prime if isinstance(operation, Load)]
         machine.feed(self.feeds(range(1), loads), 0)
         with arrays.simulating():
             machine.run(plan.prime)
-        return {**values, **{s: machine.values[s] for s in plan.carried if s not in plan.rates}}
+        return {
+            op.target: machine.values[op.target] for op in plan.prime if op.target in plan.carried
+        }
 
     def carried_values(self, checkpoint: Start) -> dict[Slot, np.ndarray]:
         """The state in a checkpoint of this same run."""
         values = {
-            self.slot(variable): checkpoint.signal(variable, self.batch).fixed(self.batch)
+            slot: checkpoint.signal(variable, self.batch).fixed(self.batch)
             for variable in self.program.final
-            if self.slot(variable) in self.plan.carried
+            if (slot := self.slot(variable)) in self.plan.carried and not slot.wide
         }
-        return self._with_rings_aligned(values, checkpoint.step)
+        return self._continued(values, checkpoint, self.program.twins)
 
     def feeds(self, steps: range, slots: Sequence[Slot] | None = None) -> dict[Slot, Feed]:
         feeds = {}
@@ -167,6 +173,14 @@ class Binding:
             fed = shape[0] * shape[2] * (shape[1] > 1) if shape else None
             total += 24 + (self.noise.count * slot.space.size if fed is None else fed)
         return total * self.dtype.itemsize
+
+    @cached_property
+    def _fixed(self) -> dict[Slot, np.ndarray]:
+        slots, fixed = (
+            self.program.system.slots,
+            (n for n, s in self.signals.items() if s.starts is None),
+        )
+        return self._stored | {slots[name]: self.signals[name].fixed(self.batch) for name in fixed}
 
     @cached_property
     def _timed(self) -> dict[Slot, tuple[Signal, np.ndarray | None]]:
@@ -188,8 +202,14 @@ class Binding:
             model, self.signs, variant, [*self.given, *self._changing], self.options.record,
             self.at_end, self._more_results,
         )  # fmt: skip
-        self.plan, self._stored = self.program.plan, stored_values(model, self.program)
+        self.plan = self.plain_plan = self.program.plan
+        self._stored = stored_values(model, self.program)
         self.signs.check_weights()  # at every call, as arrays can be changed in place
+
+    def _fit_precision(self) -> None:
+        if self.dtype == np.float32:
+            self.program = self.program.in_float32({s.name: v for s, v in self._fixed.items()})
+            self.plan = self.program.plan
 
     def _noise_dims(self, inputs: Mapping[str, Any]) -> list[str]:
         """Those along which the noise differs: trials, and other patterns or courses of input."""
@@ -224,10 +244,20 @@ class Binding:
                     "dimension or label. Rename it in the inputs."
                 )
 
-    def _with_rings_aligned(self, values: dict[Slot, np.ndarray], step: int) -> dict[Slot, Any]:
-        """A recording holds a history oldest first, and a ring by step number."""
+    def _continued(
+        self, values: dict[Slot, Any], start: Start, wide: Collection[Slot]
+    ) -> dict[Slot, Any]:
+        """With the further digits of wide states that were not edited, and with aligned rings."""
+        for slot in self.program.twins:
+            digits, terms = values[slot], self.program.twins[slot]
+            if slot in wide and all(map(start.has, terms)):
+                parts = [start.signal(term, self.batch).fixed(self.batch) for term in terms]
+                whole = np.array(parts, np.float64).sum(axis=0)
+                digits = np.where(whole.astype(np.float32) == digits, whole, digits)
+            values[slot.twin] = digits
+        # A recording holds a history oldest first, and a ring by step number.
         for history in self.plan.histories:
-            shift = step % history.depth * history.source.space.size
+            shift = start.step % history.depth * history.source.space.size
             values[history.ring] = np.roll(values[history.ring], shift, axis=1)
         return values
 

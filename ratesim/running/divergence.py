@@ -52,11 +52,8 @@ def divergence_error(
 def _first_cause(binding: Binding, state: Values, step: int, element: int) -> Slot | None:
     """Redo the fatal step for one element, and find the first named variable that is not finite."""
     arrays, plan = NumpyArrays(binding.dtype), binding.plan
-    values = {
-        slot: arrays.convert(v[element % len(v)][None])
-        for slot, v in {**binding.values, **state}.items()
-    }
-    machine = Interpreter(plan, values, arrays)
+    machine = Interpreter(plan, {}, arrays)
+    machine.bind({s: v[element % len(v)][None] for s, v in {**binding.values, **state}.items()})
     feeds = {
         slot: Feed(feed.data, None if feed.rows is None else feed.rows[[element]], feed.samples)
         for slot, feed in binding.feeds(range(step, step + 1)).items()

@@ -1,16 +1,21 @@
 """One variable of a running network, as its user reads and writes it."""
 
 import copy
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pint
 import xarray as xr
 
+from ratesim.backends import start_engine
+from ratesim.backends.protocol import Chunk, Engine, Feed, Mode
 from ratesim.description.variables import Variable
 from ratesim.errors import RatesimError
-from ratesim.plan.program import Slot
+from ratesim.plan.ordering import needed
+from ratesim.plan.program import Assign, Load, Slot
 from ratesim.running.bind import Binding
 from ratesim.units import as_numbers, magnitude_in, split_unit, unit_label
 
@@ -23,9 +28,33 @@ class Port:
     slot: Slot
     shape: tuple[int, ...]  # the batch's dimensions, and then its own
     view: np.ndarray | None = None  # the engine's own memory in that shape, where there is such
-    is_computed: bool = False  # from the state, so that it must be worked out before it is read
+    compute: Callable[[], None] | None = None  # what brings it up to date with the state
     is_free: bool = False  # to be written straight into `view`: no sign or limit depends on it
     written_at: float = -np.inf
+
+    def compute_apart(self, binding: Binding, engine: Engine) -> None:
+        """Give a plain function of the state, such as a rate, a kernel of its own.
+
+        Reading it then costs no synaptic sum.
+        """
+        plan, size = binding.plan, binding.batch.size
+        rules = needed((*plan.evaluate, *plan.observe, *plan.close), [self.slot])
+        read = {leaf for rule in rules for leaf in rule.leaves} - {rule.target for rule in rules}
+        is_plain = all(type(r) is Assign for r in rules) and all(type(x) is Slot for x in read)
+        if not (is_plain and engine.works_in_place and binding.dtype == np.float64):
+            return
+        states, no_steps = [slot for slot in plan.carried if slot in read], range(1)
+        parts = dict.fromkeys(("prime", "observe", "close", "derive", "advance"), ())
+        lone = replace(
+            plan, evaluate=(*map(Load, states), *rules), results=(self.slot,), rates={}, memories={},
+            histories=(), recorded=(), **parts,
+        )  # fmt: skip
+        lone = plan.compiled.setdefault(self.slot, lone)
+        own = start_engine("numba", lone, binding.values, size, binding.dtype, None)
+        rows, first = np.arange(size), np.zeros(1, int)
+        feeds = {slot: Feed(engine.read(slot)[:, None], rows, first) for slot in states}
+        self.compute = partial(own.prepare(Chunk(no_steps, feeds, 1, {})), 0, 1, Mode.LAST)
+        self.view = own.read(self.slot).reshape(self.shape)
 
     def shaped(self, flat: np.ndarray, batch: int) -> np.ndarray:
         whole = np.broadcast_to(flat, (batch, flat.shape[1]))

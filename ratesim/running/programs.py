@@ -1,8 +1,9 @@
 """Plans, kept from call to call. A plan holds no value of the model, so editing one is safe."""
 
 import zlib
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,9 +15,15 @@ from ratesim.description.synapses import Synapses
 from ratesim.description.variables import Variable, find_variable
 from ratesim.plan.build import build_plan
 from ratesim.plan.lowering import is_settable, lower, unsettable
+from ratesim.plan.passes.precision import Precision
 from ratesim.plan.program import Plan, Slot
 from ratesim.plan.system import System, Variant
-from ratesim.running.selection import carried_variables, final_variables, recorded_variables
+from ratesim.running.selection import (
+    carried_variables,
+    final_variables,
+    recorded_variables,
+    twin_variables,
+)
 from ratesim.units import split_unit
 
 _MOST_KEPT = 16
@@ -31,9 +38,25 @@ class Program:
     recorded: list[Variable]
     hidden: list[Variable]  # memories and histories
     final: list[Variable]
+    twins: dict[Slot, list[Variable]] = field(default_factory=dict)  # their terms are in `final`
+    _made: dict[Any, Any] = field(default_factory=dict)
 
     def slot(self, variable: Variable) -> Slot:
-        return self.system.slots[variable.key]
+        return self._twin_slots.get(variable.key) or self.system.slots[variable.key]
+
+    def in_float32(self, values: Mapping[str, Any]) -> "Program":
+        """With a wide twin for whatever these values, by name, make too slow for float32."""
+        if Precision not in self._made:
+            self._made[Precision] = Precision(self.plan)
+        if (plan := self._made[Precision].plan_for(values)) not in self._made:
+            twins = twin_variables(self.final, plan)
+            final = [*self.final, *(term for terms in twins.values() for term in terms)]
+            self._made[plan] = replace(self, plan=plan, final=final, twins=twins, _made={})
+        return self._made[plan]
+
+    @cached_property
+    def _twin_slots(self) -> dict[str, Slot]:
+        return {term.key: slot.twin for slot, terms in self.twins.items() for term in terms}
 
 
 def program_for(

@@ -16,6 +16,7 @@ from ratesim.description.synapses import Synapses
 from ratesim.description.variables import Variable
 from ratesim.plan.program import Slot
 from ratesim.running.bind import Binding
+from ratesim.running.selection import float32_term
 from ratesim.running.start import stimulus_mark
 from ratesim.units import unit_label
 from ratesim.version import FORMAT_VERSION
@@ -83,7 +84,7 @@ class Labeller:
         values, varying = {}, self.binding.plan.varying
         for variable in self.final if variables is None else variables:
             slot = self.binding.slot(variable)
-            flat = read(slot)
+            flat = float32_term(read(slot), variable.attrs["term"]) if slot.wide else read(slot)
             if history := histories.get(slot):  # oldest first
                 flat = np.roll(flat, -(step % history.depth) * history.source.space.size, axis=1)
             if variable.wiring and slot not in varying and len(flat) == 1:

@@ -1,6 +1,7 @@
 """Which variables a run records, carries from step to step, and keeps at its end."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from math import prod
 from typing import Any
 
@@ -15,6 +16,7 @@ from ratesim.description.synapses import SPLITS, Synapses
 from ratesim.description.variables import LARGEST_MATRIX, Variable, find_variable
 from ratesim.equations.parser import Kind
 from ratesim.errors import RatesimError
+from ratesim.plan.program import Plan, Slot
 from ratesim.plan.system import System
 
 
@@ -47,6 +49,23 @@ def carried_variables(model: Model, system: System) -> list[Variable]:
         )
         found.append(Variable(owner, name, layout, unit))
     return found
+
+
+def twin_variables(variables: Iterable[Variable], plan: Plan) -> dict[Slot, list[Variable]]:
+    """For each slot that is also carried in float64, three float32 terms that add up to that."""
+    wide = {slot.name: slot for slot in plan.twinned.intersection(plan.carried)}
+    return {
+        wide[v.key]: [replace(v, name=f"digits{n}({v.name})", attrs={"term": n}) for n in range(3)]
+        for v in variables
+        if v.key in wide
+    }
+
+
+def float32_term(values: np.ndarray, number: int) -> np.ndarray:
+    with np.errstate(all="ignore"):
+        for _ in range(number):
+            values = values - values.astype(np.float32)
+        return values.astype(np.float32)
 
 
 def _default_names(owner: Population | Synapses, signs: Signs) -> list[str]:

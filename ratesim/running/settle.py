@@ -82,7 +82,9 @@ class Criterion:
         for x, old in before.items():
             change = np.abs(engine.read(x) - old).max(axis=1, initial=0)
             changes.append((x, change * self._limited[x] / count))
-        for history in () if self._named else binding.plan.histories:  # nothing may be on its way
+        for history in (
+            () if self._named else binding.program.system.histories
+        ):  # nothing may be on its way
             ring = engine.read(history.ring).reshape(-1, history.depth, history.source.space.size)
             arrived = np.abs(ring[:, 0] - engine.read(history.source)).max(axis=1)
             changes.append((history.source, np.maximum(arrived, np.ptp(ring, axis=1).max(axis=1))))
@@ -154,7 +156,7 @@ def _iterate(
     size, varying = binding.batch.size, binding.plan.varying
     slots = [binding.slot(variable) for variable in binding.program.final]
     final = {
-        slot: np.empty((size, slot.space.size), binding.dtype)
+        slot: np.empty((size, slot.space.size), slot.dtype(binding.dtype))
         if slot in varying
         else engine.read(slot).copy()
         for slot in slots

@@ -91,13 +91,13 @@ class Simulation:
         out = {slot: array[:, :samples] for slot, array in out.items()}
         return self.engine.prepare(Chunk(steps, self.binding.feeds(steps), every, out))
 
-    def advance(self, count: int, out: Buffers, mode: Mode = Mode.LAST) -> None:
+    def advance(self, count: int, out: Buffers) -> None:
         started = time.perf_counter()
         prepared = self.prepare(count, out)
         self.keep_state()
         taking = time.perf_counter()
         first, self.now = self.now, self.now + count
-        prepared(first, count, mode)
+        prepared(first, count, Mode.LAST)
         taken = time.perf_counter()
         self.check_finite(prepared, first)
         self._checking_seconds = time.perf_counter() - taken

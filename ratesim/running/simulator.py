@@ -80,8 +80,8 @@ class Simulator:
 
     def __getitem__(self, key: str) -> np.ndarray:
         port = self._ports.get(key) or self._port(key)
-        if port.is_computed:
-            self._look()
+        if port.compute:
+            port.compute()
         if port.view is not None:
             return port.view.copy()
         return port.shaped(self._present(port), self._simulation.binding.batch.size)
@@ -169,10 +169,13 @@ class Simulator:
     def _connect(self, port: Port) -> None:
         engine, plan = self._simulation.engine, self._simulation.binding.plan
         fed, is_varying = self._fed(port), port.slot in plan.varying
-        port.is_computed = is_varying and fed is None and port.slot not in plan.rates
+        is_computed = is_varying and fed is None and port.slot not in plan.rates
+        port.compute = self._look if is_computed else None
         has_memory = fed is not None or (is_varying and engine.works_in_place)
         is_plain = has_memory and not port.variable.is_sparse
         port.view = self._present(port).reshape(port.shape) if is_plain else None
+        if is_computed and is_plain:
+            port.compute_apart(self._simulation.binding, engine)
 
     def _fed(self, port: Port) -> np.ndarray | None:
         """The array from which the engine loads a written value at every step."""
@@ -200,12 +203,12 @@ class Simulator:
             fed[...] = flat
         else:
             self._give(port, flat)
-        port.written_at, port.is_free = simulation.now, is_free
+        is_wide = port.slot in simulation.binding.program.twins  # and so is held twice
+        port.written_at, port.is_free = simulation.now, is_free and not is_wide
         if self._is_unstarted and binding.origin is None and plan.prime:  # the past follows from it
             engine, port.is_free = simulation.engine, False
             states = {slot: engine.read(slot) for slot in plan.rates}
-            values = simulation.binding.primed(simulation.binding.values | self._initial | states)
-            engine.write({s: values[s] for s in simulation.binding.plan.carried if s not in states})
+            engine.write(simulation.binding.primed(self._constants() | self._initial | states))
 
     def _give(self, port: Port, flat: np.ndarray) -> None:
         """A parameter becomes an input. Weights that seldom change stay fixed, which is faster."""
@@ -231,10 +234,14 @@ class Simulator:
         self._keep_last(set(binding.plan.momentary) & set(old.plan.results))
         state = {slot: simulation.engine.read(slot) for slot in old.plan.carried}
         simulation.binding = simulation.step_check.binding = binding
-        simulation.start_engine(binding.values | state)
+        simulation.start_engine(self._constants() | state)
         self._ready, self._has_looked = 0, False
         for port in self._ports.values():
+            port.is_free &= port.slot not in binding.program.twins
             self._connect(port)
+
+    def _constants(self) -> dict[Slot, np.ndarray]:
+        return {slot: v for slot, v in self._simulation.binding.values.items() if not slot.wide}
 
     def _judge(self, key: str, flat: np.ndarray) -> bool:
         """Refuse a value that breaks a limit or a label. Returns whether no value could."""

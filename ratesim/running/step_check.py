@@ -29,7 +29,7 @@ class StepCheck:
 
     def __init__(self, binding: Binding) -> None:
         self.binding, self._passed = binding, 0.0
-        steps, plan, is_small = binding.steps, binding.plan, binding.plan.work <= _SMALL
+        steps, plan, is_small = binding.steps, binding.plain_plan, binding.plan.work <= _SMALL
         self._states = [slot for slot in plan.rates if slot.space.wiring is None]
         is_wanted = not binding.model.method_is_named and len(steps) >= SHORTEST_RUN
         self.due = 2 * ENDLESS
@@ -85,7 +85,7 @@ class _Flow:
     def __init__(
         self, binding: Binding, engine: Engine, states: list[Slot], elements: np.ndarray, now: int
     ) -> None:
-        plan, self._states, self._dt = binding.plan, states, binding.model.clock.dt
+        plan, self._states, self._dt = binding.plain_plan, states, binding.model.clock.dt
         present = binding.values | {slot: engine.read(slot) for slot in plan.carried}
         chosen = {s: v[elements] if len(v) > 1 else v for s, v in present.items()}
         self._machine = machine = Interpreter(plan, chosen, NumpyArrays(np.dtype(np.float64)))

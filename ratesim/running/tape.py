@@ -5,7 +5,6 @@ from collections.abc import Callable
 import numpy as np
 import xarray as xr
 
-from ratesim.backends.protocol import Mode
 from ratesim.errors import DivergenceError
 from ratesim.plan.program import Slot
 from ratesim.running.bind import Binding
@@ -22,7 +21,7 @@ class Tape:
         self._simulation, self._first = simulation, simulation.now
         self._open: dict[Slot, np.ndarray] = {}
         self.stretches: list[tuple[range, dict[str, np.ndarray]]] = []
-        self._bytes, self._final = 0, simulation.binding.program.final
+        self._bytes, self._final = 0, {v.key for v in simulation.binding.program.final}
 
     def begin(self, count: int) -> dict[Slot, np.ndarray]:
         """Buffers for the next `count` steps."""
@@ -56,14 +55,15 @@ class Tape:
         for length in simulation.chunks(steps, sum(bytes_per_sample(simulation.binding).values())):
             taken = len(simulation.sampled_steps(steps.start, simulation.now))
             out = {slot: array[:, taken:] for slot, array in buffers.items()}
-            simulation.advance(length, out, Mode.LAST)
+            simulation.advance(length, out)
             between()
 
     def recording(self, read: Callable[[Slot], np.ndarray]) -> xr.DataTree:
         """`read` gives the final values, which the recording keeps."""
         self.cut()
         simulation, binding = self._simulation, self._simulation.binding
-        labeller, end = Labeller(binding, self._final), simulation.now
+        final = [v for v in binding.program.final if v.key in self._final or "term" in v.attrs]
+        labeller, end = Labeller(binding, final), simulation.now
         steps = simulation.sampled_steps(binding.steps.start, end)
         stretches = [samples for _, samples in self.stretches] or [self._samples(steps)]
         samples = stretches[0]

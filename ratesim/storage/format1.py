@@ -50,7 +50,7 @@ def as_begun(model: AnyModel, *paths: Path) -> AnyModel:
     return model
 
 
-def as_released(model: AnyModel, projections: Mapping[Any, Mapping[str, Any]]) -> AnyModel:
+def as_released(model: AnyModel, projections: Mapping[Any, Any]) -> AnyModel:
     """`projections` are the attributes that a file shows for each."""
     twin, effects = copy.copy(model), model.signs().effects()
     twin.follows_format1, twin.noise_seed = True, model.seed

@@ -173,7 +173,7 @@ class Experiment:
         trials = None if self._trials is None else self._trials[box.get("trial", slice(None))]
         inputs = {key: cut(value) for key, value in (options.inputs or {}).items()}
         keys = {dim: k[box.get(dim, slice(None))] for dim, k in options.noise_keys.items()}
-        changed = {"inputs": inputs, "start": start, "seed": seed, "trials": trials}
+        changed: dict[str, Any] = {"inputs": inputs, "start": start, "seed": seed, "trials": trials}
         return Binding(network, self._count, replace(options, **changed, noise_keys=keys))
 
     def _relabelled(

@@ -1,7 +1,7 @@
 """A network as a `torch.nn.Module`."""
 
+from collections import ChainMap
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
@@ -16,32 +16,20 @@ from ratesim.backends.interpreter import Interpreter
 from ratesim.backends.protocol import Feed
 from ratesim.backends.torch_arrays import TorchArrays
 from ratesim.description.model import check_seed, derived_seed
-from ratesim.description.synapses import Synapses
 from ratesim.description.variables import Variable, check_can_be_given, find_variable
 from ratesim.errors import RatesimError
 from ratesim.plan.program import Plan, Slot
-from ratesim.plan.system import System, Variant
+from ratesim.plan.system import Variant
 from ratesim.running.batch import Batch
 from ratesim.running.bind import lesion_signals
 from ratesim.running.noise import NoiseSource
-from ratesim.running.programs import program_for, stored_values
+from ratesim.running.programs import Program, program_for, stored_values
 from ratesim.training.tensors import AsNumpy, FlatInputs, flat_input, shaped_output
 from ratesim.training.trainables import find_trainables
 
 if TYPE_CHECKING:
     from ratesim.backends.torch_blocks import Blocks
     from ratesim.network import Network
-
-
-@dataclass(frozen=True)
-class _Program:
-    """What stays the same between calls that give and record the same names."""
-
-    system: System
-    plan: Plan
-    recorded: list[Variable]
-    values: dict[Slot, Tensor]
-    blocks: "Blocks | None"
 
 
 class NetworkModule(torch.nn.Module):
@@ -63,7 +51,8 @@ class NetworkModule(torch.nn.Module):
         self._trainables = {t.variable.key: t for t in find_trainables(self._network)}
         self._dale_factors = self._network.signs().dale_factors()
         self._variables: dict[str, Variable] = {}
-        self._programs: dict[tuple, _Program] = {}
+        self._stored: dict[Program, dict[str, np.ndarray]] = {}
+        self._prepared: dict[tuple, tuple[dict[Slot, Tensor], Any]] = {}
         self._calls, self._compiles = 0, compile
         # Follows module.to(), even if nothing is trainable.
         self.register_buffer("_like", arrays.full((), 0.0), persistent=False)
@@ -134,22 +123,25 @@ class NetworkModule(torch.nn.Module):
         trials = given.trials(trials)
         self.project()
         learned = {key: self[key].reshape(1, -1) for key in self._trainables}
-        program = self._program(given, learned, record, plastic, arrays)
+        program = self._program(given, learned | given, record, plastic)
+        plan, (constants, compiled) = program.plan, self._constants(program, arrays)
 
         slots, feeds = program.system.slots, {}
-        values = program.values | {slots[key]: value for key, value in learned.items()}
+        values = {slots[key]: value for key, value in learned.items()}
         for key, tensor in given.items():
             if tensor.ndim == 3:
-                feeds[slots[key]] = Feed(_Steps(tensor), None, np.arange(steps))
+                feeds[slots[key]] = Feed(_Steps(arrays.convert(tensor)), None, np.arange(steps))
             else:
                 values[slots[key]] = tensor
+        twinned = plan.with_twins(values).items()
+        values = constants | {slot: arrays.convert(value, slot.wide) for slot, value in twinned}
         if seed is None:  # the first call draws what a run would
             own, self._calls = self._network.noise_seed, self._calls + 1
             seed = derived_seed(own, -self._calls) if self._calls > 1 else own
         noise = NoiseSource(check_seed(seed), first_trial + np.arange(trials))
 
         def machine_at(state: dict[Slot, Tensor], span: range) -> Interpreter:
-            machine = Interpreter(program.plan, state, arrays)
+            machine = Interpreter(plan, state, arrays)
             machine.step = span.start
             drawn = {s: noise.feed(n, span, dtype) for s, n in program.system.noises.items()}
             drawn = {s: Feed(arrays.convert(f.data), None, f.samples) for s, f in drawn.items()}
@@ -162,10 +154,10 @@ class NetworkModule(torch.nn.Module):
         ) -> tuple[dict[Slot, Tensor], list[Tensor]]:
             machine = machine_at(state, span)
             if span.start == 0:
-                machine.run(program.plan.prime + program.plan.setup)
+                machine.run(plan.prime + plan.setup)
             machine.own_rings()
-            samples = _take_steps(machine, len(span), program.blocks)
-            kept = (set(machine.values) - program.plan.varying) | set(program.plan.carried)
+            samples = _take_steps(machine, len(span), compiled)
+            kept = (set(machine.values) - plan.varying) | set(plan.carried)
             return {slot: machine.values[slot] for slot in kept}, samples
 
         blocks = []
@@ -226,35 +218,33 @@ class NetworkModule(torch.nn.Module):
         return given
 
     def _program(
-        self,
-        given: Mapping[str, Tensor],
-        learned: Mapping[str, Tensor],
-        record: Any,
-        plastic: bool,
-        arrays: TorchArrays,
-    ) -> _Program:
+        self, given: Mapping[str, Tensor], values: Mapping[str, Tensor], record: Any, plastic: bool
+    ) -> Program:
+        """`values` are the learned and the given ones. They decide the signs and the precision."""
+        network, numbers = self._network, AsNumpy(values)
+        signs = network.signs(numbers)
+        signs.check_weights(given if signs.dale_factors() == self._dale_factors else None)
         timed = frozenset(key for key, tensor in given.items() if tensor.ndim == 3)
         batched = frozenset(key for key, tensor in given.items() if len(tensor) > 1)
-        record = record if record is None or isinstance(record, str) else tuple(record)
-        signs = self._network.signs(AsNumpy({**learned, **given}))
-        factors = signs.dale_factors()
-        signs.check_weights(given if factors == self._dale_factors else None)
-        effects = tuple(
-            signs.effect(s) for s in self._network.synapses.values() if _names(record, s)
-        )
-        key: tuple = frozenset(given), timed, batched, record, plastic, arrays.dtype, arrays.device
-        key = (*key, factors, effects)
-        if key not in self._programs:
-            named = [name for name in given if "(" not in name]  # and not the lesions
-            variant = Variant(timed, batched, plastic)
-            program = program_for(self._network, signs, variant, named, record)
-            system, plan, recorded = program.system, program.plan, program.recorded
-            stored = stored_values(self._network, program).items()
-            values = {s: arrays.convert(v) for s, v in stored if s.name not in self._trainables}
-            self._programs[key] = _Program(
-                system, plan, recorded, values, _blocks(plan) if self._compiles else None
-            )
-        return self._programs[key]
+        named = [key for key in given if "(" not in key]  # which leaves out the lesions
+        program = program_for(network, signs, Variant(timed, batched, plastic), named, record)
+        if program not in self._stored:
+            self._stored[program] = {s.name: v for s, v in stored_values(network, program).items()}
+        if self._like.dtype == torch.float32:
+            wide = program.in_float32(ChainMap(numbers, self._stored[program]))  # type: ignore[arg-type]
+            program, self._stored[wide] = wide, self._stored[program]
+        return program
+
+    def _constants(self, program: Program, arrays: TorchArrays) -> tuple[dict[Slot, Tensor], Any]:
+        """The values that are not learned, on the device, and the compiled blocks if wanted."""
+        if (key := (program, arrays.dtype, arrays.device)) not in self._prepared:
+            slots, stored = program.system.slots, self._stored[program]
+            fixed = {slots[name]: v for name, v in stored.items() if name not in self._trainables}
+            values = {
+                s: arrays.convert(v, s.wide) for s, v in program.plan.with_twins(fixed).items()
+            }
+            self._prepared[key] = values, _blocks(program.plan) if self._compiles else None
+        return self._prepared[key]
 
 
 class _Steps:
@@ -265,13 +255,6 @@ class _Steps:
 
     def __getitem__(self, index: tuple[slice, int]) -> Tensor:
         return self._steps[index[1]]
-
-
-def _names(record: Any, synapses: Synapses) -> bool:
-    """Whether `record` may hold anything of these synapses."""
-    entries = [record] if isinstance(record, str) else record
-    owners = (str(getattr(entry, "name", entry)).partition(".")[0] for entry in entries or ())
-    return record is None or synapses.name in owners
 
 
 def _parameter_name(key: str) -> str:

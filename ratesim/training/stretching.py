@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from ratesim.backends import start_engine
-from ratesim.backends.protocol import Chunk, Values
+from ratesim.backends.protocol import Chunk, Mode, Values
 from ratesim.plan.passes.neighbour import GROWTH, beside, with_neighbour
 from ratesim.plan.program import Plan, Slot
 
@@ -39,8 +39,9 @@ class Stretching:
         for slot, place in self._places.items():
             engine.write({slot: state[None, place], beside(slot).neighbour: neighbour[None, place]})
         engine.write({GROWTH: np.zeros((1, 1))})
+        advance = engine.prepare(Chunk(range(steps), {}, 1, {}))
         for first in range(0, steps, self._longest):
-            engine.advance(Chunk(first, min(self._longest, steps - first), {}, 1, {}, False))
+            advance(first, min(self._longest, steps - first), Mode.PLAIN)
         state = np.concatenate([engine.read(slot)[0] for slot in self._places])
         neighbour = np.concatenate([engine.read(beside(s).neighbour)[0] for s in self._places])
         with np.errstate(all="ignore"):

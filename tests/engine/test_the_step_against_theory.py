@@ -93,7 +93,8 @@ def test_a_step_longer_than_a_time_constant_is_refused():
 def test_ordinary_networks_keep_eulers_numbers(seed):
     rng = np.random.default_rng(seed)
     n, gain, dt = rng.choice([3, 20, 200]), rng.uniform(0.5, 2.5), rng.choice([0.01, 0.05, 0.1])
-    cell = f"dr/dt = -r + {rng.choice(['tanh', 'sigmoid'])}(I + drive) {'+ 0.1 * xi' * (seed % 2)} \n I \n drive"
+    transfer, noise = rng.choice(["tanh", "sigmoid"]), "+ 0.1 * xi" * (seed % 2)
+    cell = f"dr/dt = -r + {transfer}(I + drive) {noise} \n I \n drive"
     w = rng.normal(0, gain / np.sqrt(n), (n, n))
     chosen, named = (recurrent(int(n), w=w, cell=cell, dt=dt, method=m) for m in (None, "euler"))
     xr.testing.assert_equal(chosen.run(1500 * dt)["P"].r, named.run(1500 * dt)["P"].r)
