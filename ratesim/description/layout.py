@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 import xarray as xr
@@ -16,7 +17,7 @@ class Layout:
     shape: tuple[int, ...] = ()
     labels: Mapping[str, xr.Variable] = field(default_factory=dict)  # those the user gave
 
-    @property
+    @cached_property
     def coords(self) -> dict[str, xr.Variable]:
         numbered = zip(self.dims, self.shape, strict=True)
         missing = {d: xr.Variable(d, np.arange(n)) for d, n in numbered if d not in self.labels}

@@ -97,7 +97,7 @@ class Population(Component):
 
     @property
     def coords(self) -> dict[str, xr.Variable]:
-        return self.layout.coords
+        return dict(self.layout.coords)
 
     def layout_of(self, name: str) -> Layout:
         return Layout() if name in self.shared else self.layout

@@ -224,12 +224,16 @@ def _add_labels(variable: Variable, labels: dict[str, xr.Variable]) -> tuple[str
         renamed = {name: f"pre_{name}" for name in coords}
     for name, coordinate in coords.items():
         dims = [renamed.get(str(dim), dim) for dim in coordinate.dims]
-        labels[renamed.get(name, name)] = xr.Variable(dims, coordinate.values, coordinate.attrs)
+        if renamed:
+            coordinate = xr.Variable(dims, coordinate.values, coordinate.attrs)
+        labels[renamed.get(name, name)] = coordinate
     return tuple(renamed.get(dim, dim) for dim in layout.dims)
 
 
 def _are_equal(one: xr.Variable, other: xr.Variable) -> bool:
     """xarray's own comparison, which takes care of NaN, is too slow for the usual case."""
-    return (one.dims == other.dims and np.array_equal(one.values, other.values)) or one.equals(
-        other
+    return (
+        one is other
+        or (one.dims == other.dims and np.array_equal(one.values, other.values))
+        or one.equals(other)
     )

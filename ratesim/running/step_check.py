@@ -21,6 +21,7 @@ _SPACING = 32  # each check comes this many times as late as the last
 _SMALL = 20_000  # values that a step computes, up to which a check takes no noticeable time
 _LOOK_AHEAD, _LONGEST_TRIAL = 16, 256  # steps
 _HARMLESS_TURN = {1: 0.06, 2: 0.3, 4: 0.9}  # radians in a step, by the method's order
+_DYING = 0.02  # the share of its speed that a motion loses in a step, if it soon dies out
 _VISIBLE = 0.25  # a relative change of amplitude
 
 
@@ -29,6 +30,7 @@ class StepCheck:
 
     def __init__(self, binding: Binding) -> None:
         self.binding, self._passed = binding, 0.0
+        self._earlier: tuple[int, np.ndarray] | None = None  # the last check's step and speeds
         steps, plan, is_small = binding.steps, binding.plain_plan, binding.plan.work <= _SMALL
         self._states = [slot for slot in plan.rates if slot.space.wiring is None]
         is_wanted = not binding.model.method_is_named and len(steps) >= SHORTEST_RUN
@@ -40,7 +42,8 @@ class StepCheck:
         if now >= self.due:
             steps = self.binding.steps
             later = steps.start + _SPACING * max(1, now - steps.start)
-            self.due = min(later, steps.stop) if now < steps.stop else 2 * ENDLESS
+            later = steps.stop if 4 * (later - steps.start) > len(steps) else later
+            self.due = later if now < steps.stop else 2 * ENDLESS
             with np.errstate(all="ignore"):
                 self._check(engine, min(now, steps.stop - 1))
 
@@ -54,6 +57,7 @@ class StepCheck:
         )
         path = flow.follow(method, 2)
         first, second = np.diff(path, axis=0)
+        earlier, self._earlier = self._earlier, (now, _norm(first))
         if not (_norm(second - first) > harmless / 2 * _norm(first)).any():
             return
         overshoots = (first * second).sum(-1) < -0.3 * _norm(first) ** 2
@@ -61,6 +65,13 @@ class StepCheck:
             exact = np.diff(flow.follow(METHODS["rk4"], 2, parts=8), axis=0)[:, place]
             if exact[0] @ exact[1] >= 0:
                 raise self._error("overshoots and swings back", elements[place], now)
+        if (
+            earlier
+            and (_norm(first) <= earlier[1] * max(0.02, np.exp(-_DYING * (now - earlier[0])))).all()
+        ):
+            return
+        if now == self.binding.steps.start:  # a later check will see what lasts
+            return
         turns = _sustained_turns(flow.scaled_velocities(flow.follow(method, _LOOK_AHEAD)), harmless)
         if (turn := turns.max()) > 1.5 * self._passed:
             element = elements[[turns.argmax()]]
@@ -166,7 +177,7 @@ def _sustained_turns(velocities: np.ndarray, harmless: float) -> np.ndarray:
     growth = np.log(speeds[:, half:].max(axis=1) / speeds[:, :half].max(axis=1)) / half
     spread = np.linalg.eigvalsh(gram)
     is_flat = (spread[:, -3] < 0.02 * spread[:, -2]) | (velocities.shape[-1] <= 16)
-    lasts = growth > -(turns**2) - 0.02
+    lasts = growth > -(turns**2) - _DYING
     return np.where((turns > harmless) & lasts & (is_flat | (turns > 4 * harmless)), turns, 0)
 
 
