@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from ratesim import RatesimError
 from ratesim.analyses.angles import DEGREES, as_orientation, in_degrees
+from ratesim.analyses.labelled import along
 
 _UNIT_DIMS = ("channel", "y", "x")
 _MAP_DIMS = ("centre", "channel", "dy", "dx")
@@ -55,7 +56,7 @@ def interaction_maps(
     ``images``, ``shuffled_images`` (centre, channel)
         How many images counted.
     """
-    angles = _checked_orientations(orientations)
+    angles = _checked_orientations(orientations, activity)
     if radius < 1 or peaks < 1:
         raise RatesimError(f"`radius` and `peaks` must be at least 1, not {radius} and {peaks}.")
     kept = np.flatnonzero(~np.isnan(angles))
@@ -125,7 +126,7 @@ def around_peaks(
     The result is (image, centre, dy, dx): the quantity in the centre's own channel, and NaN for
     an image in which that channel is silent.
     """
-    angles = _checked_orientations(orientations)
+    angles = _checked_orientations(orientations, activity)
     kept = np.flatnonzero(~np.isnan(angles))
     images, quantities = _as_activity(activity, len(angles), radius), _as_images(values)
     if quantities.shape != images.shape:
@@ -165,7 +166,9 @@ def _centre_coords(angles: NDArray, radius: int) -> dict:
     }
 
 
-def _checked_orientations(orientations: ArrayLike) -> NDArray[np.float64]:
+def _checked_orientations(orientations: ArrayLike, activity: object) -> NDArray[np.float64]:
+    first = activity[0] if isinstance(activity, list | tuple) and activity else activity
+    orientations = along(orientations, first, "channel", "The orientations")
     angles = np.asarray(in_degrees(orientations, "`orientations`"), dtype=np.float64)
     if angles.ndim != 1 or np.isnan(angles).all() or np.isinf(angles).any():
         raise RatesimError(

@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import numpy as np
+import pandas as pd
 import xarray as xr
 
 from ratesim.errors import RatesimError, suggest
@@ -125,6 +127,25 @@ def require_dims(data: xr.DataArray | xr.Dataset, dims: Iterable[str], what: str
             raise RatesimError(
                 f"There is no dimension '{dim}' in {what}. {suggest(dim, map(str, data.dims))}"
             )
+
+
+def along(values: Any, data: Any, dim: str, what: str) -> Any:
+    """One value for each entry of `dim`, in the order of `data` if both have the same labels."""
+    if np.ma.is_masked(values):
+        raise RatesimError(f"{what} have masked entries. Say what they stand for with .filled.")
+    if not isinstance(values, xr.DataArray | pd.Series) or values.ndim != 1:
+        return values
+    array, wanted = xr.DataArray(values), getattr(data, "indexes", {}).get(dim)
+    given = array.indexes.get(array.dims[0])
+    if wanted is None or given is None or given.equals(wanted) or not given.is_unique:
+        return values
+    if (order := given.get_indexer(wanted)).min() >= 0:
+        return array[order]
+    if (order >= 0).any() and not np.array_equal(given, np.arange(len(given))):
+        raise RatesimError(
+            f"{what} have other labels than '{dim}'. Give .values to go by position."
+        )
+    return values
 
 
 def averaged_dims(

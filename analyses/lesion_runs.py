@@ -12,7 +12,7 @@ import xarray as xr
 
 from ratesim.description.lesions import lesion_mask
 from ratesim.errors import RatesimError, suggest
-from ratesim.units import magnitude_in, unit_label
+from ratesim.units import magnitude_in, unit_label, unmasked
 
 if TYPE_CHECKING:
     from ratesim import Network, Population
@@ -139,9 +139,10 @@ def population_of(net: Network, name: str) -> Population:
 
 def per_unit(population: Population, values: Any, what: str) -> np.ndarray:
     """One value for each unit, in row-major order."""
-    if isinstance(values, xr.DataArray) and set(values.dims) & set(population.dims):
-        values = population.layout.fixed_value(values, what)
-    array = np.asarray(values)
+    if not isinstance(values, xr.DataArray) or set(values.dims) & set(population.dims):
+        is_flat = np.ndim(values) == 1 < len(population.dims) and not hasattr(values, "dims")
+        values = values if is_flat else population.layout.fixed_value(values, what)
+    array = np.asarray(unmasked(values, what))
     if array.shape not in (population.shape, (population.size,)):
         raise RatesimError(
             f"{what} needs one value for each unit of '{population.name}', in shape "

@@ -7,7 +7,7 @@ import xarray as xr
 from numpy.typing import ArrayLike
 from scipy import stats
 
-from ratesim.analyses.labelled import as_names, averaged_dims, require_dims, with_units
+from ratesim.analyses.labelled import along, as_names, averaged_dims, require_dims, with_units
 from ratesim.errors import RatesimError, suggest
 
 
@@ -109,7 +109,7 @@ def median_roles(
         abs(median) > threshold * deviation. `predictive` is true where any class is.
     """
     require_dims(preactivation, [dim], "the preactivation")
-    classes = np.asarray(labels)
+    classes = np.asarray(along(labels, preactivation, dim, "The labels"))
     if classes.shape != (preactivation.sizes[dim],):
         raise RatesimError(
             f"Give one label for each of the {preactivation.sizes[dim]} samples along '{dim}'; "

@@ -8,9 +8,11 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pint
 import xarray as xr
 
+from ratesim.data.arithmetic import outranks_quantities, plain
 from ratesim.data.matrices import ARRAY_FILES, decoded, oriented, read_arrays, read_matrix
 from ratesim.data.text_tables import parse_table
 from ratesim.errors import RatesimError
@@ -68,24 +70,64 @@ def read_connectome(
     return _joined(found, file.name, length_unit)
 
 
-def conduction_delays(lengths: xr.DataArray, speed: Any) -> Any:
+@outranks_quantities
+class Delays(xr.DataArray):
+    """A quantity with labels."""
+
+    __slots__ = ()
+
+    @property
+    def magnitude(self) -> np.ndarray:
+        return self.data.magnitude
+
+    m = magnitude
+
+    @property
+    def units(self) -> Any:
+        return self.data.units
+
+    def to(self, unit: Any) -> "Delays":
+        return self.copy(data=self.data.to(unit))
+
+    def m_as(self, unit: Any) -> np.ndarray:
+        return self.data.m_as(unit)
+
+
+def conduction_delays(lengths: Any, speed: Any) -> Any:
     """Tract lengths over a conduction speed, as the [post, pre] quantity that `delay=` takes.
+
+    Labelled lengths give a DataArray of that quantity, with the same labels.
 
     Parameters
     ----------
     lengths
-        In their `units` attribute, or else in mm.
+        A quantity, or in their `units` attribute, or else in mm.
     speed
         A quantity, or a number in m/s, which is the same as mm/ms.
     """
     quantity = pint.get_application_registry().Quantity
-    velocity = speed if isinstance(speed, pint.Quantity) else quantity(speed, "m/s")
-    if isinstance(lengths, xr.DataArray) and set(lengths.dims) == {"post", "pre"}:
-        lengths = lengths.transpose("post", "pre")
-    distance = quantity(np.asarray(lengths), getattr(lengths, "attrs", {}).get("units", "mm"))
-    if not np.all(velocity.magnitude > 0) or not (distance / velocity).check("[time]"):
+    if isinstance(lengths, pd.DataFrame):
+        names = [lengths.index.name, lengths.columns.name]
+        dims = ["row", "column"] if names[0] == names[1] else [str(name) for name in names]
+        axes = [axis.to_numpy() for axis in lengths.axes]
+        lengths = xr.DataArray(lengths.to_numpy(float), axes, dims, attrs=lengths.attrs)
+    (distance, length_unit), (velocity, speed_unit) = plain(lengths), plain(speed)
+    unit = quantity(1.0, length_unit or "mm") / quantity(1.0, speed_unit or "m/s")
+    if not np.all(np.asarray(velocity) > 0) or not unit.check("[time]"):
         raise RatesimError(f"speed must be a positive speed, such as 3 (m/s); got {speed}.")
-    return (distance / velocity).to("ms")
+    times = (np.array(distance) if isinstance(distance, list) else distance) / velocity
+    if not isinstance(times, xr.DataArray):
+        return quantity(times, unit.units).to("ms")
+    if {"post", "pre"} <= set(times.dims):
+        times = times.transpose(..., "post", "pre")
+    # Regions without names are numbered, and those numbers also fit units that have names.
+    coords = {
+        dim: (dim, labels.values, {"numbered": 1})
+        for dim, labels in times.indexes.items()
+        if np.array_equal(labels, np.arange(len(labels)))
+    }
+    data = quantity(times.values, unit.units).to("ms")
+    return Delays(data, times.coords, times.dims).assign_coords(coords)
 
 
 def _read_tvb(

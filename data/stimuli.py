@@ -2,20 +2,19 @@
 
 Times are quantities such as ``100 * ms``, or plain numbers in the unit of `dt`. An amplitude, and
 most other arguments, may be a DataArray: over the population's units for a pattern, or over a new
-dimension with a coordinate for a sweep.
+dimension with a coordinate for a sweep. Stimuli add, subtract and multiply as functions of time.
 """
 
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pint
 import xarray as xr
 
+from ratesim.data.arithmetic import Stimulus, combine, plain, rounded
 from ratesim.errors import RatesimError
-
-# Sums of times are rounded to this many digits, so that 0.1 + 0.2 falls on the step at 0.3.
-TIME_DIGITS = 12
 
 
 def step(start: Any, amplitude: Any = 1.0, *, baseline: Any = 0.0) -> xr.DataArray:
@@ -61,7 +60,7 @@ def staircase(times: Any, values: Any) -> xr.DataArray:
         raise RatesimError("The times of a staircase must be single times in increasing order.")
     time = xr.Variable("time", _rounded(xr.DataArray(np.array(starts))).values, time_unit)
     joined = xr.concat(xr.broadcast(*levels), "time").assign_coords(time=time)
-    return joined.assign_attrs(unit)
+    return Stimulus(joined.assign_attrs(unit))
 
 
 def sinusoid(
@@ -73,9 +72,13 @@ def sinusoid(
     baseline: Any = 0.0,
     phase: Any = 0.0,
 ) -> xr.DataArray:
-    """``baseline + amplitude * sin(2 pi frequency t + phase)``, sampled every `dt`."""
-    angle = 2 * np.pi * _cycles(frequency, duration, dt) + _radians(phase, "phase")
-    return _scaled(xr.apply_ufunc(np.sin, angle), amplitude, baseline)
+    """``baseline + amplitude * sin(2 pi frequency t + phase)``, sampled every `dt`.
+
+    After `duration` it is `baseline`.
+    """
+    cycles, time = _cycles(frequency, duration, dt)
+    wave = xr.apply_ufunc(np.sin, 2 * np.pi * cycles + _radians(phase, "phase"))
+    return _scaled(_ended(wave, time), amplitude, baseline)
 
 
 def grating(
@@ -103,7 +106,8 @@ def grating(
         In radians, unless they state a unit. The orientation is the direction across the bars: at
         0 they are vertical, and drift towards +x.
     frequency, duration, dt
-        Give all three for a drifting grating, which is sampled every `dt`.
+        Give all three for a drifting grating, which is sampled every `dt`, and is `baseline`
+        after `duration`.
     """
     if np.shape(shape) != (2,) or len(dims) != 2:
         raise RatesimError(f"A grating needs a sheet's (rows, columns); got {shape} over {dims}.")
@@ -120,21 +124,18 @@ def grating(
     if any(drift) and not all(drift):
         raise RatesimError("A drifting grating needs all of frequency, duration and dt.")
     if all(drift):
-        cycles = cycles - _cycles(frequency, duration, dt)
+        passed, time = _cycles(frequency, duration, dt)
+        cycles = cycles - passed
     wave = xr.apply_ufunc(np.cos, 2 * np.pi * cycles + _radians(phase, "phase"))
+    wave = _ended(wave, time) if all(drift) else wave
     return _scaled(wave, amplitude, baseline).transpose(..., *dims)
 
 
 def _split(value: Any, name: str) -> tuple[xr.DataArray, Any]:
     """Plain labelled numbers, and their unit or None."""
-    unit = None
-    if isinstance(value, xr.DataArray):
-        if isinstance(value.data, pint.Quantity):
-            value, unit = value.copy(data=value.data.magnitude), value.data.units
-        elif value.attrs.get("units", "1") not in ("", "1", "dimensionless"):
-            unit = pint.get_application_registry().Unit(value.attrs["units"])
-    elif isinstance(value, pint.Quantity):
-        value, unit = value.magnitude, value.units
+    if isinstance(value, pd.Series | pd.DataFrame) and all(axis.name for axis in value.axes):
+        value = xr.DataArray(value, attrs=value.attrs)
+    value, unit = plain(value)
     if not isinstance(value, xr.DataArray | int | float | np.number) and (
         not isinstance(value, np.ndarray) or value.ndim
     ):
@@ -143,7 +144,7 @@ def _split(value: Any, name: str) -> tuple[xr.DataArray, Any]:
             "xr.DataArray(values, dims='unit') for one a unit, or "
             "xr.DataArray(values, coords={'level': values}) for a sweep."
         )
-    numbers = xr.DataArray(value).astype(float)
+    numbers = (value if isinstance(value, xr.DataArray) else xr.DataArray(value)).astype(float)
     numbers.attrs = {}
     if not np.isfinite(numbers.values).all():
         raise RatesimError(f"{name} must be finite.")
@@ -177,8 +178,7 @@ def _radians(value: Any, name: str) -> xr.DataArray:
 
 
 def _rounded(times: xr.DataArray) -> xr.DataArray:
-    digits = [float(f"{time:.{TIME_DIGITS}g}") for time in times.values.ravel()]
-    return times.copy(data=np.reshape(digits, times.shape))
+    return times.copy(data=rounded(times.values))
 
 
 def _time_axis(values: np.ndarray, unit: dict[str, str]) -> xr.DataArray:
@@ -195,13 +195,13 @@ def _edges(times: list[xr.DataArray], unit: dict[str, str]) -> xr.DataArray:
     return _time_axis(values, unit)
 
 
-def _cycles(frequency: Any, duration: Any, dt: Any) -> xr.DataArray:
-    """The number of cycles that have passed at each sample."""
+def _cycles(frequency: Any, duration: Any, dt: Any) -> tuple[xr.DataArray, xr.Variable]:
+    """The number of cycles that have passed at each sample and at the end, and those times."""
     (gap, length), unit = _in_one_unit(dt=dt, duration=duration)
     if gap.ndim or length.ndim or not 0 < gap <= length:
         raise RatesimError("dt and duration must be single times, with 0 < dt <= duration.")
-    samples = xr.DataArray(np.arange(np.ceil(float(length / gap) - 1e-9)) * float(gap))
-    time = _time_axis(_rounded(samples).values, unit)
+    samples = np.arange(np.ceil(float(length / gap) - 1e-9)) * float(gap)
+    time = _time_axis(rounded(np.append(samples, length)), unit)
     rate = _converted(
         *_split(frequency, "frequency"),
         f"1/{unit['units']}" if unit else None,
@@ -209,11 +209,17 @@ def _cycles(frequency: Any, duration: Any, dt: Any) -> xr.DataArray:
     )
     if (abs(rate) * gap > 0.5).any():
         raise RatesimError("The frequency leaves under 2 samples a cycle: use a smaller dt.")
-    return rate * time
+    fastest = float(abs(rate).max())
+    known = {"duration": time.values[-1], "briefest": 0.5 / fastest if fastest else np.inf}
+    return rate * time, xr.Variable("time", time.values, unit | known)
+
+
+def _ended(wave: xr.DataArray, time: xr.Variable) -> xr.DataArray:
+    return wave.where(time < time[-1], 0.0).assign_coords(time=time)
 
 
 def _scaled(waveform: xr.DataArray, amplitude: Any, baseline: Any) -> xr.DataArray:
+    """The amplitude and the baseline may be stimuli themselves."""
     (size, offset), unit = _in_one_unit(amplitude=amplitude, baseline=baseline)
-    result = (waveform * size + offset).rename(None)
-    result.attrs = unit
-    return result
+    result = combine(np.add, combine(np.multiply, Stimulus(waveform), size), offset)
+    return result.assign_attrs(unit)

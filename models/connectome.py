@@ -4,6 +4,7 @@ from os import PathLike
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import scipy.sparse
 import xarray as xr
 
@@ -53,7 +54,7 @@ def hopf_connectome(
     The population ``regions`` (``x`` and ``y`` over ``region``), and the synapses ``tracts_x``
     and ``tracts_y``.
     """
-    matrix, names = _between_regions(weights)
+    matrix, delays, names = _between_regions(weights, delays)
     params = {"a": a, "frequency": frequency, "coupling": coupling, "noise": noise, "tau": 20 * ms}
     regions = rs.Population(
         len(names), REGION, name="regions", params=params, dims="region", coords={"region": names}
@@ -73,23 +74,26 @@ def hopf_connectome(
     return rs.Network(regions, *tracts, dt=dt, method="heun", seed=seed)
 
 
-def _between_regions(weights: Any) -> tuple[scipy.sparse.csr_array, np.ndarray]:
-    """The scaled weights without their diagonal, and the regions' names."""
-    names = None
-    if isinstance(weights, xr.DataArray) and set(weights.dims) == {"post", "pre"}:
-        weights = weights.transpose("post", "pre")
-        if {"post", "pre"} <= set(weights.coords):
-            names = weights.post.values
-            if sorted(names) != sorted(weights.pre.values):
-                raise rs.RatesimError("weights must name the same regions along post and pre.")
-            weights = weights.sel(pre=names)
+def _between_regions(weights: Any, delays: Any) -> tuple[scipy.sparse.csr_array, Any, np.ndarray]:
+    """The scaled weights without their diagonal, the delays in their order, and the names."""
     if isinstance(weights, xr.Dataset | str | PathLike):
         raise rs.RatesimError(
             "weights must be a matrix: brain.weights, with brain = data.read_connectome(path)."
         )
-    matrix = np.array(weights.toarray() if scipy.sparse.issparse(weights) else weights, float)
-    if matrix.ndim != 2 or len(matrix) != matrix.shape[1]:
-        raise rs.RatesimError(f"weights must be a square matrix, not of shape {matrix.shape}.")
+    if len(shape := np.shape(weights)) != 2 or shape[0] != shape[1]:
+        raise rs.RatesimError(f"weights must be a square matrix, not of shape {shape}.")
+    axes = weights.axes if isinstance(weights, pd.DataFrame) else []
+    if isinstance(weights, xr.DataArray):
+        dims = sorted(weights.dims, key=lambda dim: dim != "post")
+        axes = [weights[dim].values for dim in dims if dim in weights.coords]
+    if len(axes) == 2 and set(axes[0]) != set(axes[1]):
+        raise rs.RatesimError("weights must name the same regions along post and pre.")
+    names = np.asarray(axes[0]) if axes else np.arange(shape[0])
+    # A projection matches labels, so one is made here only to read both matrices.
+    regions = rs.Population(shape[0], "I", name="regions", coords={"unit": names} if axes else {})
+    line = "I_post = w * I_pre (summed)"
+    read = rs.Synapses(regions, regions, line, w=weights, delay=delays, name="tracts")
+    matrix = read.w.toarray() if scipy.sparse.issparse(read.w) else read.w
     np.fill_diagonal(matrix, 0)
     matrix /= np.abs(matrix).sum(axis=1).mean() or 1
-    return scipy.sparse.csr_array(matrix), np.arange(len(matrix)) if names is None else names
+    return scipy.sparse.csr_array(matrix), read.delay, names

@@ -14,10 +14,10 @@ from typing import Any
 import numpy as np
 from scipy.spatial import cKDTree
 
-from ratesim.description.connection import Connection, Rule, Site
+from ratesim.description.connection import Connection, Rule, Site, kernel_in_order
 from ratesim.description.population import Subgroup
 from ratesim.errors import RatesimError
-from ratesim.units import magnitude_in
+from ratesim.units import Table, magnitude_in, with_unit
 from ratesim.wiring import Convolution, Dense, Sparse
 
 __all__ = ["all_to_all", "by_distance", "conv2d", "fixed_in_degree", "one_to_one", "random"]
@@ -96,8 +96,12 @@ class one_to_one(Rule):
                 f"'{site.name}' is one to one, but joins {size} units to {site.post.size}."
             )
         wiring = Sparse(size, size, np.arange(size + 1), np.arange(size, dtype=np.int32))
-        shaped = np.shape(self.weight) == site.pre.shape
-        weight = np.reshape(self.weight, -1) if shaped else self.weight
+        what, weight = f"The weight of '{site.name}'", self.weight
+        if isinstance(weight, Table) or {*getattr(weight, "dims", ())} & {*site.pre.layout.dims}:
+            ends = [end.layout for end in (site.post, site.pre) if end.layout.labels]
+            weight = (ends or [site.pre.layout])[-1].fixed_value(weight, what)
+        if np.shape(weight) == site.pre.shape:
+            weight = with_unit(magnitude_in(weight, site.unit, what).ravel(), site.unit)
         return Connection(wiring, _weights(weight, size, site, rng))
 
 
@@ -246,7 +250,9 @@ class conv2d(Rule):
     is_random = False
 
     def wire(self, site: Site, rng: np.random.Generator) -> Connection:
-        kernel = magnitude_in(self.kernel, site.unit, f"The kernel of '{site.name}'")
+        kernel = magnitude_in(
+            kernel_in_order(self.kernel), site.unit, f"The kernel of '{site.name}'"
+        )
         kernel = kernel[None, None] if kernel.ndim == 2 else kernel
         source, target = _as_maps(site.pre, site), _as_maps(site.post, site)
         if kernel.ndim != 4 or kernel.shape[:2] != (target[0], source[0]) or not kernel.size:

@@ -4,6 +4,7 @@ from functools import lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
+import pandas as pd
 import pint
 import scipy.sparse
 
@@ -11,6 +12,7 @@ from ratesim.errors import RatesimError
 
 # pint builds its Unit class per registry, so there is no static type to name.
 Unit: TypeAlias = Any
+Table: TypeAlias = pd.Series | pd.DataFrame
 
 registry = pint.get_application_registry()
 
@@ -74,9 +76,10 @@ def exact_divisor(factor: float) -> float | None:
 
 
 def split_unit(value: Any) -> tuple[Any, Unit | None]:
-    """The magnitude of a quantity or DataArray, and its unit if it states one."""
-    if hasattr(value, "dims") and hasattr(value, "attrs"):
-        magnitude, unit = split_unit(value.data)
+    """The magnitude of a quantity or labelled array, and its unit if it states one."""
+    is_table = isinstance(value, Table)
+    if is_table or (hasattr(value, "dims") and hasattr(value, "attrs")):
+        magnitude, unit = split_unit(_entries(value) if is_table else value.data)
         if unit is None and "units" in value.attrs:
             unit = parse_unit(str(value.attrs["units"]))
         return magnitude, unit
@@ -94,6 +97,22 @@ def split_unit(value: Any) -> tuple[Any, Unit | None]:
     return value, None
 
 
+def _entries(table: Table) -> Any:
+    """pandas holds quantities, and columns of mixed or nullable types, as objects."""
+    values = table.to_numpy()
+    if values.dtype != object:
+        return values
+    magnitude, unit = split_unit(values.ravel().tolist())
+    return with_unit(np.reshape(magnitude, values.shape), unit or ONE)
+
+
+def unmasked(value: Any, what: str) -> Any:
+    """NumPy would read the numbers under a mask."""
+    if any(map(np.ma.is_masked, value if isinstance(value, list | tuple) else [value])):
+        raise RatesimError(f"{what} has masked entries. Say what they stand for, as in .filled(0).")
+    return value
+
+
 def as_numbers(value: Any, what: str) -> Any:
     """A real NumPy array, or the SciPy sparse matrix as it is. Float arrays are not copied."""
     if scipy.sparse.issparse(value):
@@ -102,7 +121,7 @@ def as_numbers(value: Any, what: str) -> Any:
         if hasattr(value, "detach"):
             value = value.detach().cpu()
         try:
-            numbers = np.asarray(value)
+            numbers = np.asarray(unmasked(value, what))
         except (ValueError, TypeError) as error:
             raise RatesimError(f"{what} must be a number or an array of numbers.") from error
     if numbers.dtype.kind not in "fiub":
@@ -120,7 +139,7 @@ def magnitude_in(value: Any, unit: Unit, what: str) -> Any:
         if not unit.dimensionless and np.any(stored != 0):
             raise RatesimError(
                 f"{what} is in {label}, but was given plain numbers. Multiply them by a unit, "
-                f'or give a DataArray attrs={{"units": "{label}"}}.'
+                f'or give a DataArray, Series or DataFrame attrs={{"units": "{label}"}}.'
             )
         return numbers
     factor = conversion(given, unit)

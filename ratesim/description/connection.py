@@ -5,11 +5,14 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse
+import xarray as xr
 
 from ratesim.description.population import Subgroup
 from ratesim.errors import RatesimError
-from ratesim.units import Unit
+from ratesim.units import Unit, split_unit, with_unit
 from ratesim.wiring import Dense, Sparse, Wiring
+
+KERNEL_DIMS = ("post_channel", "pre_channel", "kernel_y", "kernel_x")
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,6 +76,35 @@ def from_matrix(numbers: Any, site: Site) -> Connection:
     matrix.sum_duplicates()
     columns = matrix.indices.astype(np.int32, copy=False)
     return Connection(Sparse(*shape, matrix.indptr.astype(np.int64), columns), matrix.data)
+
+
+def kernel_in_order(value: Any) -> Any:
+    is_named = isinstance(value, xr.DataArray) and set(value.dims) <= set(KERNEL_DIMS)
+    return value.transpose(*KERNEL_DIMS, missing_dims="ignore") if is_named else value
+
+
+def without_masked(value: Any) -> Any:
+    """Masked weights as a sparse matrix, in which they are absent."""
+    matrix, unit = split_unit(value)
+    if not (np.ma.is_masked(matrix) and matrix.ndim == 2):
+        return value
+    kept = ~np.ma.getmaskarray(matrix)
+    numbers, unit = (matrix.data[kept], unit) if unit else split_unit(matrix.data[kept].tolist())
+    sparse = scipy.sparse.coo_array((numbers, np.nonzero(kept)), matrix.shape)
+    return with_unit(sparse, unit) if unit else sparse
+
+
+def refuse_repeats(value: Any, what: str) -> None:
+    """SciPy adds up the entries of one pair, which is right only for a factor of a sum."""
+    matrix = getattr(value, "magnitude", value)
+    if scipy.sparse.issparse(matrix) and not getattr(matrix, "has_canonical_format", True):
+        merged = matrix.tocsr(copy=True)
+        merged.sum_duplicates()
+        if merged.nnz < matrix.nnz:
+            raise RatesimError(
+                f"{what} lists a pair of units more than once, but a projection has one synapse "
+                "for each pair. Put the repeated entries in a second Synapses."
+            )
 
 
 def per_synapse(numbers: Any, wiring: Wiring) -> np.ndarray:

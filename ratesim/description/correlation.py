@@ -6,6 +6,7 @@ import numpy as np
 import xarray as xr
 
 from ratesim.description.connection import Site
+from ratesim.description.layout import Layout
 from ratesim.description.population import Subgroup
 from ratesim.errors import RatesimError
 from ratesim.units import as_numbers, split_unit
@@ -14,11 +15,13 @@ from ratesim.wiring import Convolution, Dense, Wiring
 
 def correlate(site: Site, wiring: Wiring, pre: Any, post: Any, transposed: bool) -> np.ndarray:
     """The batch mean of post * pre at each synapse, flat in the wiring's order."""
-    labelled = [value for value in (pre, post) if isinstance(value, xr.DataArray)]
+    what = f"of '{site.name}.correlate'"
+    pre, post = site.pre.layout.labelled(pre, what), site.post.layout.labelled(post, what)
+    first = next((v for v in (pre, post) if isinstance(v, xr.DataArray)), xr.DataArray(0))
     unit_dims = {*site.pre.population.dims, *site.post.population.dims}
-    batch_dims = [dim for value in labelled[:1] for dim in value.dims if dim not in unit_dims]
-    columns = _samples(pre, site.pre, batch_dims, f"pre of '{site.name}.correlate'")
-    rows = _samples(post, site.post, batch_dims, f"post of '{site.name}.correlate'")
+    batch = {dim: first[dim].values for dim in first.dims if dim not in unit_dims}
+    columns = _samples(pre, site.pre, batch, f"pre {what}")
+    rows = _samples(post, site.post, batch, f"post {what}")
     if rows.shape[:-1] != columns.shape[:-1] or not rows.size:
         raise RatesimError(
             f"'{site.name}.correlate' needs the same, non-empty batch on both sides, not "
@@ -30,10 +33,12 @@ def correlate(site: Site, wiring: Wiring, pre: Any, post: Any, transposed: bool)
     return _summed(wiring, rows, columns).astype(np.float64).ravel() / len(rows)
 
 
-def _samples(value: Any, group: Subgroup, batch_dims: list[Any], what: str) -> np.ndarray:
-    dims = (*batch_dims, *group.population.dims)
+def _samples(value: Any, group: Subgroup, labels: dict[Any, Any], what: str) -> np.ndarray:
+    dims = (*labels, *group.population.dims)
     if isinstance(value, xr.DataArray) and set(value.dims) == set(dims):
-        value = value.transpose(*dims)
+        own = (group if value.sizes[dims[len(labels)]] == len(group) else group.population).layout
+        shape = (*(value.sizes[dim] for dim in labels), *own.shape)
+        value = Layout(dims, shape, own.labels, {**own.aliases, **labels}).arrange(value, what)
     numbers = as_numbers(split_unit(value)[0], what)
     batch = numbers.shape[: -len(group.shape)]
     if numbers.shape[len(batch) :] == group.shape:

@@ -9,6 +9,7 @@ from ratesim.description.layout import Layout
 from ratesim.description.population import Population
 from ratesim.description.synapses import Synapses
 from ratesim.errors import RatesimError
+from ratesim.units import Table, split_unit, unmasked
 
 
 def lesion_layout(target: Population | Synapses) -> Layout:
@@ -18,6 +19,8 @@ def lesion_layout(target: Population | Synapses) -> Layout:
 def lesion_mask(target: Population | Synapses, units: Any) -> xr.DataArray:
     """`units` as a mask over any of the target's unit dims, after any time and batch dims."""
     layout, what = lesion_layout(target), f"The lesion of '{target.name}'"
+    if isinstance(unmasked(units, what), Table) and split_unit(units)[0].dtype == bool:
+        units = layout.labelled(units, what)
     if isinstance(units, xr.DataArray) and units.dtype == bool:
         absent = [dim for dim in layout.dims if dim not in units.dims]
         mask = layout.arrange(units, what).squeeze(absent)

@@ -15,7 +15,7 @@ from ratesim.description.layout import Layout
 from ratesim.equations.parser import parse_equations
 from ratesim.equations.signs.cell import Cell
 from ratesim.errors import RatesimError, line_error
-from ratesim.units import Unit, magnitude_in, split_unit, unit_label, with_unit
+from ratesim.units import Unit, magnitude_in, split_unit, unit_label, unmasked, with_unit
 
 _DEFAULT_DIMS = {1: ("unit",), 2: ("y", "x"), 3: ("channel", "y", "x")}
 _SIGNS = {"excitatory": 1, "inhibitory": -1}
@@ -149,10 +149,11 @@ class Population(Component):
     def _check_sign(self, sign: Any) -> Any:
         if sign is None or (isinstance(sign, str) and sign in _SIGNS):
             return sign
-        signs = np.array(sign)
+        what = f"sign of '{self.name}'"
+        signs = np.array(unmasked(self._ordered(sign, what), what))
         if signs.shape not in ((), self.shape) or not np.isin(signs, (1, -1)).all():
             raise RatesimError(
-                f"sign of '{self.name}' must be 'excitatory', 'inhibitory', or +1 or -1 for each "
+                f"{what} must be 'excitatory', 'inhibitory', or +1 or -1 for each "
                 f"unit, in the shape {self.shape}."
             )
         return signs.astype(np.int8)
@@ -164,7 +165,7 @@ class Population(Component):
         return np.zeros(self.layout_of(name).shape)
 
     def _ordered(self, value: Any, what: str) -> Any:
-        return self.layout.fixed_value(value, what) if isinstance(value, xr.DataArray) else value
+        return self.layout.fixed_value(value, what)
 
     def _fit(self, numbers: Any, what: str) -> Any:
         if scipy.sparse.issparse(numbers) or numbers.shape not in ((), self.shape):
@@ -208,6 +209,14 @@ class Subgroup(_Rows):
         return slice(self.first * width, self.last * width)
 
     @property
+    def layout(self) -> Layout:
+        """Its units keep the labels and the numbers that they have in the population."""
+        whole, rows = self.population.layout, np.arange(self.first, self.last)
+        cut = {whole.dims[0]: rows}
+        labels = {name: v.isel(cut, missing_dims="ignore") for name, v in whole.labels.items()}
+        return Layout(whole.dims, self.shape, labels, {} if whole.dims[0] in labels else cut)
+
+    @property
     def is_whole(self) -> bool:
         return self.size == self.population.size
 
@@ -235,9 +244,8 @@ class Subgroup(_Rows):
     def __setattr__(self, name: str, value: Any) -> None:
         name = self.population.known(name)
         unit, what = self.population.units[name], f"'{self!r}.{name}'"
-        if isinstance(value, xr.DataArray):
-            value = Layout(self.population.dims, self.shape).fixed_value(value, what)
-        numbers, whole = magnitude_in(value, unit, what), self._whole(name)
+        numbers = magnitude_in(self.layout.fixed_value(value, what), unit, what)
+        whole = self._whole(name)
         if numbers.shape not in ((), self.shape):
             raise RatesimError(f"{what} takes a number or an array of shape {self.shape}.")
         whole[self.first : self.last] = numbers

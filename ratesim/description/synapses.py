@@ -2,7 +2,7 @@
 
 import copy
 import weakref
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
 
@@ -19,25 +19,33 @@ from ratesim.description.component import (
     parse_bounds,
     refuse_arguments,
 )
-from ratesim.description.connection import Connection, Rule, Site, from_matrix
+from ratesim.description.connection import (
+    KERNEL_DIMS,
+    Connection,
+    Rule,
+    Site,
+    from_matrix,
+    kernel_in_order,
+    refuse_repeats,
+    without_masked,
+)
 from ratesim.description.constraints import NORM_ORDERS, check_signs, extremes, normalised
 from ratesim.description.correlation import correlate
 from ratesim.description.layout import Layout
 from ratesim.description.population import Population, Subgroup, as_subgroup
 from ratesim.description.signs import Signs, ask_for_effect
 from ratesim.description.weights import Weights
-from ratesim.equations.expression import names
+from ratesim.equations.expression import Name, factors, names
 from ratesim.equations.parser import Equation, Kind, parse_equations
 from ratesim.equations.signs.cell import Cell
 from ratesim.errors import RatesimError, line_error, suggest
-from ratesim.units import ONE, Unit, as_numbers, magnitude_in, second, split_unit, with_unit
+from ratesim.units import ONE, Table, Unit, as_numbers, magnitude_in, second, split_unit, with_unit
 from ratesim.wiring import Convolution, Sparse, Wiring
 
 SPLITS = ("exc", "inh", "exc_sent", "inh_sent")
 End = Literal["pre", "post"]
 ENDS: tuple[End, End] = ("pre", "post")
 DEGREES: dict[str, End] = {"N_incoming": "post", "N_outgoing": "pre"}
-KERNEL_DIMS = ("post_channel", "pre_channel", "kernel_y", "kernel_x")
 
 
 @dataclass(frozen=True)
@@ -100,6 +108,9 @@ class Synapses(Component):
     _seed: int | None
     _network: Any  # a weak reference to the last network that handed it out
     saved_polarity: int | None  # for Dale's law, where a file's weights kept to another rule
+    # What a file may hold although it has no effect: "w", and the dt at which delays vanish.
+    excused: frozenset[str | float] = frozenset()
+    _order: Mapping[str, Any] = {}  # the labels that w came with, for ends that have none
 
     def __init__(
         self,
@@ -145,6 +156,7 @@ class Synapses(Component):
         )
         if normalize and any(0 < abs(bound) < np.inf for bound in self.bounds):
             raise RatesimError(f"'{name}' is normalised, so its bounds can only be 0 or None.")
+        self._take_order(w)
         self._declare(own.values(), params)
         self._declare_trainable(["w"] * trainable if isinstance(trainable, bool) else trainable)
         self._define(delay=self._check_delay(delay))
@@ -213,6 +225,20 @@ class Synapses(Component):
         ends = {name: self.split_name(name) for name in seen}
         return {name: end[1] for name, end in ends.items() if end and end[0] == "pre"}
 
+    def reads(self, name: str) -> bool:
+        lines = [*self.declared.values(), *filter(None, [self.summed])]
+        return any(line.expression and name in names(line.expression) for line in lines)
+
+    @property
+    def adds_weights(self) -> bool:
+        """Whether two synapses of one pair act as one with the sum of their weights."""
+        if not (self.summed and self.summed.expression) or self.kind("w") is Kind.STATE:
+            return False
+        parts = [f for f in factors(self.summed.expression) if "w" in names(f[0])]
+        own = [line.expression for line in self.declared.values() if line.expression]
+        is_plain = not own and not any(map(self.reads, ["N", *DEGREES]))
+        return parts == [(Name("w"), False)] and is_plain and not self.normalize
+
     def is_per_synapse(self, name: str) -> bool:
         if name in self.declared:
             return name not in self.shared
@@ -260,6 +286,7 @@ class Synapses(Component):
                 f"A tie between '{self.name}' and '{owner.name}' is fixed when the synapses are "
                 f"made, and its weights are set as '{owner.name}.w'."
             )
+        self._define(excused=self.excused - {"w"})
         rule: Any = self._weights.rule
         if rule and self._seed is None and not isinstance(value, Rule) and np.ndim(value) == 0:
             value = replace(rule, weight=value)  # one weight for the synapses yet to be drawn
@@ -408,7 +435,10 @@ class Synapses(Component):
         """New weights from numbers. They keep the present wiring if they fit it."""
         what = f"'{self.name}.w'"
         wiring = self.connection.wiring if self._weights.is_wired(self._seed) else None
-        value = value if isinstance(wiring, Convolution) else self._ordered(value, what)
+        if isinstance(wiring, Convolution):
+            value = kernel_in_order(value)
+        else:
+            value = self._ordered(without_masked(value), what, self.adds_weights)
         numbers = magnitude_in(value, self.site.unit, what)
         if wiring is None or scipy.sparse.issparse(numbers):
             return from_matrix(numbers, self.site)
@@ -438,15 +468,42 @@ class Synapses(Component):
         )
 
     def _matrix_layout(self) -> Layout:
-        labels = {}
+        labels, aliases = {}, dict(self._order)
         for dim, group in (("post", self.site.post), ("pre", self.site.pre)):
             layout = group.population.layout
             if len(layout.dims) == 1 and (layout.labels or not group.is_whole):
                 coordinate = layout.coords[layout.dims[0]][group.span]
                 labels[dim] = xr.Variable(dim, coordinate.values, coordinate.attrs)
-        return Layout(("post", "pre"), (self.site.post.size, self.site.pre.size), labels)
+                if layout.labels and layout.dims[0] not in layout.labels:
+                    aliases[dim] = next(iter(layout.labels.values())).values[group.span]
+        return Layout(("post", "pre"), (self.site.post.size, self.site.pre.size), labels, aliases)
 
-    def _ordered(self, value: Any, what: str) -> Any:
+    def _take_order(self, w: Any) -> None:
+        """Between units without labels, those of the weights order the other matrices."""
+        if not isinstance(w, xr.DataArray | Table) or w.ndim != 2:
+            return
+        given, layout = self._labelled(w, f"'{self.name}.w'").indexes, self._matrix_layout()
+        order = {
+            end: given[end]
+            for end in ENDS
+            if end in given
+            and end not in layout.labels
+            and {*given[end]} != {*layout.coords[end].values}
+        }
+        if self.site.pre == self.site.post and len(order) == 2:
+            order["pre"] = order["post"] if {*order["pre"]} == {*order["post"]} else order["pre"]
+        self._define(_order=order)
+
+    def _labelled(self, value: Any, what: str) -> Any:
+        if isinstance(value, xr.DataArray) and not {"post", "pre"} & set(value.dims):
+            axes = [value.get_index(dim).rename(dim) for dim in value.dims]
+            return self._matrix_layout().oriented(value, axes, what) if value.ndim == 2 else value
+        return self._matrix_layout().labelled(value, what) if isinstance(value, Table) else value
+
+    def _ordered(self, value: Any, what: str, may_repeat: bool = False) -> Any:
+        if not may_repeat:
+            refuse_repeats(value, what)
+        value = self._labelled(value, what)
         if isinstance(value, xr.DataArray) and {"post", "pre"} & set(value.dims):
             return self._matrix_layout().fixed_value(value, what)
         return value
@@ -474,3 +531,16 @@ class Synapses(Component):
             own = Connection(self.connection.wiring, self.connection.weights.copy())
             twin._define(_weights=Weights.given(own))
         return twin
+
+
+def check_weights_are_read(projections: Collection[Synapses], given: str | None = None) -> None:
+    """Weights that no equation reads may only be ones. `given` names those that are an input."""
+    read = {(s.tied_to or s).name for s in projections if s.reads("w") or s.kind("w") is Kind.STATE}
+    for own in (s for s in projections if s.name not in read and s.tied_to is None):
+        matters = "w" in own.trainable or (own.connection.weights != 1).any()
+        if own.name == given or (matters and "w" not in own.excused):
+            raise RatesimError(
+                f"No equation of '{own.name}' reads w, so its weights would have no effect. "
+                "Multiply by it, as in 'I_post = w * r_pre (summed)'. To say only which synapses "
+                "exist, give fixed ones: w=1, a rule without weight=, or a sparse matrix of ones."
+            )

@@ -7,6 +7,7 @@ import numpy as np
 from ratesim.description.constraints import Constraint
 from ratesim.description.model import Model
 from ratesim.description.signs import Signs
+from ratesim.description.synapses import check_weights_are_read
 from ratesim.equations.expression import UNITY, ZERO, Expression, call, total
 from ratesim.equations.parser import Kind
 from ratesim.errors import RatesimError, line_error
@@ -50,6 +51,7 @@ def lower(model: Model, variant: Variant, signs: Signs | None = None) -> System:
         system.add(Assign(target, total(terms)))
         system.sum_targets.add(target)
     _check_values_are_used(model, system)
+    check_weights_are_read(model.synapses.values())
     signs.check_weights()  # at every run, as arrays can be changed in place
     for name in sorted(projections):
         if projections[name].is_integrated("w"):

@@ -202,7 +202,13 @@ class SynapseScope(Scope):
         delay = magnitude_in(self.owner.delay, clock.unit, f"{what}, like dt,")
         if scipy.sparse.issparse(delay) or delay.ndim:
             self._refuse_on_shared_weights("a delay for each synapse")
-        steps = np.floor(per_synapse(delay, self.wiring) / clock.dt + 0.5 + 1e-9)
+        delay = per_synapse(delay, self.wiring)
+        steps = np.floor(delay / clock.dt + 0.5 + 1e-9)
+        if delay.any() and not steps.any() and clock.dt not in self.owner.excused:
+            raise RatesimError(
+                f"{what} is at most {clock.describe(delay.max())}, which rounds to no step of dt = "
+                f"{clock.describe(clock.dt)}. Check its unit, use a smaller dt, or leave it out."
+            )
         if steps.max(initial=0) > MAX_LAG:
             raise RatesimError(f"{what} is over {MAX_LAG:,} steps long. Check its unit.")
         uniform = not steps.size or np.ptp(steps) == 0

@@ -10,11 +10,23 @@ import xarray as xr
 
 from ratesim.backends.protocol import Feed
 from ratesim.clock import Clock
-from ratesim.description.connection import per_synapse
+from ratesim.description.connection import per_synapse, refuse_repeats
 from ratesim.errors import RatesimError
 from ratesim.running.batch import Batch
 from ratesim.running.variables import Variable
-from ratesim.units import as_numbers, magnitude_in, second, with_unit
+from ratesim.units import (
+    ONE,
+    as_numbers,
+    conversion,
+    magnitude_in,
+    ms,
+    parse_unit,
+    second,
+    unit_label,
+    with_unit,
+)
+
+OPEN_ENDED = 2**59  # a run of so many steps stands for one whose end is not known
 
 
 @dataclass(frozen=True)
@@ -52,19 +64,23 @@ def read_signal(
     value: Any, variable: Variable, batch: Batch, clock: Clock, steps: range, what: str
 ) -> Signal:
     """Check a value against its variable, and add its batch dimensions to `batch`."""
-    if not isinstance(value, xr.DataArray):
+    if not isinstance(value := variable.layout.labelled(value, what), xr.DataArray):
         return Signal((), _plain(value, variable, what).reshape(1, 1, -1))
     array = variable.layout.arrange(value, what)
     dims = tuple(str(d) for d in array.dims if d != "time" and d not in variable.layout.dims)
     batch.add(array, dims, what)
-    starts = sample_steps(array, clock, steps, what) if "time" in array.dims else None
     array = array.transpose(*dims, ..., *variable.layout.dims)
     flat = variable.flat(magnitude_in(array, variable.unit, what))
     shape = prod(flat.shape[: len(dims)]), array.sizes.get("time", 1), flat.shape[-1]
-    return Signal(dims, flat.reshape(shape), starts)
+    data = flat.reshape(shape)
+    return Signal(
+        dims, data, _starts(value, data, clock, steps, what) if "time" in array.dims else None
+    )
 
 
 def _plain(value: Any, variable: Variable, what: str) -> np.ndarray:
+    if variable.wiring is not None:
+        refuse_repeats(value, what)
     numbers = magnitude_in(value, variable.unit, what)
     if numbers.shape not in ((), variable.layout.shape):
         shaped = f"an array of shape {variable.layout.shape}, " if variable.layout.dims else ""
@@ -78,7 +94,9 @@ def _plain(value: Any, variable: Variable, what: str) -> np.ndarray:
     return numbers.toarray() if scipy.sparse.issparse(numbers) else numbers
 
 
-def sample_steps(array: xr.DataArray, clock: Clock, steps: range, what: str) -> np.ndarray:
+def _starts(
+    array: xr.DataArray, data: np.ndarray, clock: Clock, steps: range, what: str
+) -> np.ndarray:
     """The step from which each sample holds."""
     count = array.sizes["time"]
     if "time" not in array.coords or not count:
@@ -100,15 +118,73 @@ def sample_steps(array: xr.DataArray, clock: Clock, steps: range, what: str) -> 
         raise RatesimError(f"{label} must increase from sample to sample. Use .sortby('time').")
     exact = times.astype(np.float64) / clock.dt
     slack = np.minimum(1e-6 + 4 * np.finfo(times.dtype).eps * np.abs(exact), 0.4)
-    hint = "Its unit is probably wrong: set the time coordinate's 'units' attribute."
+    if clock.unit != ONE and coordinate.dtype.kind != "m":
+        _check_bare_times(coordinate.attrs, times, clock, steps, label)
+    hint = "Its unit may be wrong: set the time coordinate's 'units' attribute."
     if exact[0] - slack[0] > steps.stop:
         raise RatesimError(
             f"{what} starts at {clock.describe(times[0])}, after the run's end at "
             f"{clock.describe(clock.time(steps.stop))}. {hint}"
         )
-    if count > 1 and exact[-1] - exact[0] < 1 - slack[-1] - slack[0]:
-        raise RatesimError(
-            f"All {count} samples of {what[0].lower()}{what[1:]} fall within one step of "
-            f"{clock.describe(clock.dt)}. {hint}"
-        )
+    holds = np.diff(exact) + slack[1:] + slack[:-1]
+    if count > 1 and holds.min() < 1:
+        brief = _briefest(data, holds) * clock.dt
+        brief = min(brief, times[-1] - times[0]) if holds.sum() < 1 else brief
+        if hasattr(array, "briefest_excursion"):  # only a stimulus can tell pulses from samples
+            unit = coordinate.attrs.get("units")
+            scale = conversion(parse_unit(unit), clock.unit) if unit else 1
+            brief = min(brief, array.briefest_excursion() * scale)
+        if brief / clock.dt + 2 * slack.max() < 1:
+            raise RatesimError(
+                f"{what} comes and goes in {clock.describe(float(f'{brief:.3g}'))}, within one "
+                f"step of dt = {clock.describe(clock.dt)}. Use a smaller dt. {hint}"
+            )
     return np.ceil(np.clip(exact - slack, -(2**62), 2**62)).astype(np.int64)
+
+
+def _briefest(data: np.ndarray, holds: np.ndarray) -> float:
+    """In steps, the shortest pulse that stands alone between long holds of one value."""
+    around = np.pad(holds, 1, constant_values=np.inf)
+    lone = np.flatnonzero(
+        (holds < 1) & (np.minimum(around[:-2], around[2:]) >= np.maximum(1, 3 * holds))
+    )
+    before, during, after = data[:, np.maximum(lone - 1, 0)], data[:, lone], data[:, lone + 1]
+    before = np.where(lone[:, None] == 0, 0 * before, before)
+    return holds[lone[((before == after) & (during != after)).any(axis=(0, 2))]].min(initial=np.inf)
+
+
+def _check_bare_times(
+    attrs: Any, times: np.ndarray, clock: Clock, steps: range, label: str
+) -> None:
+    """Times without a unit are in that of dt, unless they only make sense in another."""
+    if "units" in attrs:
+        if "bare_times" not in attrs:  # which a sum of stimuli keeps of an array without a unit
+            return
+        times = np.atleast_1d(attrs["bare_times"])
+    other = parse_unit(attrs.get("units", unit_label(clock.unit)))
+    if other == clock.unit:
+        other = ms if clock.unit == second else second
+        if not _fits_better(times, conversion(other, clock.unit) or 1, clock, steps):
+            return
+    raise RatesimError(
+        f"{label} has no unit, so it would end at {clock.describe(times[-1])}, in the unit of dt. "
+        f"It seems to be in {other}s. Say which, as in array.time.attrs['units'] = "
+        f"'{unit_label(other)}'."
+    )
+
+
+def _fits_better(times: np.ndarray, factor: float, clock: Clock, steps: range) -> bool:
+    """Whether the times suit the run only when multiplied by `factor`."""
+    if len(times) < 2 or times[-1] <= 0:
+        return False
+    share = times[-1] / clock.time(steps.stop)
+    gaps = np.diff(times) / clock.dt
+    spans_the_run = 0.25 <= share * factor <= 1.25
+    if factor < 1:  # and as they are, the run would see next to nothing of them
+        return spans_the_run and gaps.min() * factor > 0.999 and len(times) > 2
+    if len(times) <= 8:  # a few whole numbers, or a pulse of one step, are how a kick is written
+        is_kick = (times == np.round(times)).all() or abs(gaps.min() - 1) < 1e-6
+        return spans_the_run and not is_kick
+    gap = np.median(gaps)
+    is_over_at_once = gap < 0.999 and share < 0.0101 and len(steps) < OPEN_ENDED
+    return spans_the_run or is_over_at_once or (gap < 0.0051 and share < 0.5)

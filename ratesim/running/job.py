@@ -11,7 +11,7 @@ from ratesim.backends.protocol import Feed
 from ratesim.description.lesions import lesion_layout
 from ratesim.description.model import Model, check_seed
 from ratesim.description.signs import Signs
-from ratesim.description.synapses import Synapses
+from ratesim.description.synapses import Synapses, check_weights_are_read
 from ratesim.equations.parser import Kind
 from ratesim.errors import RatesimError
 from ratesim.plan.build import build_plan
@@ -56,6 +56,8 @@ def check_can_be_given(model: Model, variable: Variable) -> None:
     owner = model[variable.owner]
     if isinstance(owner, Synapses) and variable.name == "w" and owner.normalize:
         raise RatesimError(f"'{owner.name}' is normalised. Set its w in place of an input.")
+    if variable.name == "w":
+        check_weights_are_read(model.synapses.values(), given=variable.owner)
 
 
 def signs_under(model: Model, signals: Mapping[str, Signal], first_step: int = 0) -> Signs:

@@ -6,6 +6,7 @@ Those hashes left out units and the names of dimensions. `contradictions` checks
 import hashlib
 import json
 from collections.abc import Callable, Collection, Mapping
+from itertools import islice, product
 from types import FunctionType
 from typing import Any
 
@@ -89,6 +90,22 @@ IDENTITIES: dict[str, Callable[[Mapping[str, Any]], dict[str, Any]]] = {
     "run": _run,
     "settings": _training,
 }
+
+
+def identity(label: str, aspects: Mapping[str, Any], tree: xr.DataTree) -> dict[str, Any]:
+    """A sinusoid then lacked its return to baseline, which cannot matter before it is reached."""
+    found, signals = json.loads(tree.attrs.get(label, "{}")), aspects.get("inputs", ())
+    ended = tree if label == "run" else aspects.get("start")
+    reached = aspects.get("duration", 0)
+    reached += 0 if ended is None else ended.children.get("final", ended).attrs.get("step", 0)
+    forms = [[signal] for signal in signals]
+    for form, (name, dims, data, starts) in zip(forms, signals, strict=True):
+        if starts is not None and len(starts) > 1 and starts[-1] >= reached:
+            form.append((name, dims, np.ascontiguousarray(data[:, :-1]), starts[:-1]))
+    for inputs in islice(product(*forms), 1, 64):
+        if (old := IDENTITIES[label]({**aspects, "inputs": list(inputs)})) == found:
+            return old
+    return IDENTITIES[label](aspects)
 
 
 def contradictions(

@@ -68,6 +68,7 @@ def _unpack(node: xr.DataTree, label: str) -> Any:
         parts = tuple(node.data_vars[f"{label} {part}"].values for part in _CSR_PARTS)
         value = scipy.sparse.csr_array(parts, shape=tuple(attrs["matrix_shape"]))
         value.check_format(full_check=True)  # compiled code trusts these indices
+        value.sum_duplicates()
     else:
         return None
     return with_unit(value, parse_unit(attrs["units"]))
@@ -139,6 +140,7 @@ def from_tree(tree: xr.DataTree) -> tuple[list[Population | Synapses], dict[str,
             objects[name] = _load_population(name, node, params)
         else:
             objects[name] = _load_synapses(name, node, params, settings[name], objects)
+            objects[name]._define(excused=frozenset({"w", float(tree.attrs["dt"])}))
         item = objects[name]
         for key in item.declared:
             if (value := _unpack(node, f"value({key})")) is not None:

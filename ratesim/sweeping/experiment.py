@@ -113,6 +113,7 @@ class Experiment:
             network.find(key)
             variable = find_variable(network, key)
             what = f"The input '{variable.key}'"
+            value = self._inputs[key] = variable.layout.labelled(value, what)
             signals[variable.key] = read_signal(value, variable, batch, network.clock, steps, what)
         lesion_signals(network, batch, steps)
         return signals

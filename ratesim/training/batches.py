@@ -30,7 +30,7 @@ class TrainingBatch:
                 "A batch must be a dict of inputs, as in {'E.drive': array}, or a pair "
                 "(inputs, targets)."
             )
-        flat, like = module.flatten(inputs), next(module.parameters())
+        flat, like = module.flatten(inputs, steps), next(module.parameters())
         steps = flat.steps() if steps is None else steps
         if steps is None:
             raise RatesimError("No input has a time dimension, so train needs steps=.")

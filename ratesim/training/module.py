@@ -26,7 +26,7 @@ from ratesim.running.batch import Batch
 from ratesim.running.job import check_can_be_given, check_can_vary, lesion_signals
 from ratesim.running.noise import noise_feed
 from ratesim.running.variables import Variable, find_variable, recorded_variables
-from ratesim.training.tensors import AsNumpy, FlatInputs, flat_input, shaped_output
+from ratesim.training.tensors import AsNumpy, FlatInputs, flat_input, shaped_output, timed_last
 from ratesim.training.trainables import find_trainables
 
 if TYPE_CHECKING:
@@ -182,20 +182,22 @@ class NetworkModule(torch.nn.Module):
             for variable, parts in zip(program.recorded, zip(*blocks, strict=True), strict=True)
         }
 
-    def flatten(self, inputs: Mapping[str, Any]) -> FlatInputs:
+    def flatten(self, inputs: Mapping[str, Any], steps: int | None = None) -> FlatInputs:
         """Inputs in the form that a run uses. A call takes them in place of the originals."""
         if isinstance(inputs, FlatInputs):
             return inputs
         if not isinstance(inputs, Mapping):
             raise RatesimError("inputs must be a dict, as in {'E.drive': tensor}.")
         arrays, flat = TorchArrays(check_dtype(self._like.dtype), self._like.device), FlatInputs()
-        for key, value in inputs.items():
+        for key, value in timed_last(inputs):
             if key not in self._variables:
                 self._network.find(key)
                 check_can_be_given(self._network, find_variable(self._network, key))
                 self._variables[key] = find_variable(self._network, key)
             variable = self._variables[key]
-            flat[variable.key] = flat_input(value, variable, arrays, self._network.clock)
+            flat[variable.key] = flat_input(
+                value, variable, arrays, self._network, steps or flat.steps()
+            )
             if flat[variable.key].ndim == 3:
                 check_can_vary(self._network, variable)
         return flat
@@ -207,7 +209,7 @@ class NetworkModule(torch.nn.Module):
     def _read_inputs(
         self, inputs: Mapping[str, Any], steps: int, arrays: TorchArrays
     ) -> FlatInputs:
-        given = FlatInputs(self.flatten(inputs))
+        given = FlatInputs(self.flatten(inputs, steps))
         for key, tensor in given.items():
             if tensor.ndim == 3 and tensor.shape[1] != steps:
                 raise RatesimError(

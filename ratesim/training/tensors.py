@@ -10,9 +10,10 @@ import xarray as xr
 from torch import Tensor
 
 from ratesim.backends.torch_arrays import TorchArrays
-from ratesim.clock import Clock
+from ratesim.description.model import Model
 from ratesim.errors import RatesimError
-from ratesim.running.inputs import sample_steps
+from ratesim.running.batch import Batch
+from ratesim.running.inputs import OPEN_ENDED, read_signal
 from ratesim.running.variables import Variable
 from ratesim.units import magnitude_in
 from ratesim.wiring import Sparse
@@ -57,15 +58,16 @@ class AsNumpy(Mapping[str, np.ndarray]):
         return len(self._tensors)
 
 
-def flat_input(value: Any, variable: Variable, arrays: TorchArrays, clock: Clock) -> Tensor:
+def flat_input(
+    value: Any, variable: Variable, arrays: TorchArrays, model: Model, steps: int | None
+) -> Tensor:
     """(trial or 1, size or 1), or (trial or 1, time, size or 1) if it varies in time.
 
     A tensor is read in the variable's declared unit.
     """
     what, shape = f"The input '{variable.key}'", variable.layout.shape
-    if isinstance(value, xr.DataArray):
-        _check_one_sample_a_step(value, clock, what)
-        value = _in_order(value, variable, what)
+    if isinstance(value := variable.layout.labelled(value, what), xr.DataArray):
+        return arrays.convert(_sampled(value, variable, model, steps, what))
     tensor = arrays.convert(
         value if isinstance(value, Tensor) else magnitude_in(value, variable.unit, what)
     )
@@ -91,25 +93,42 @@ def flat_input(value: Any, variable: Variable, arrays: TorchArrays, clock: Clock
     return tensor.reshape(*leading, -1)
 
 
-def _check_one_sample_a_step(array: xr.DataArray, clock: Clock, what: str) -> None:
-    if "time" in array.dims and "time" in array.coords:
-        steps = range(array.sizes["time"])
-        if not np.array_equal(sample_steps(array, clock, range(2**60), what), steps):
-            raise RatesimError(
-                f"{what} must have one sample at each step from t = 0 here. Fill it in with "
-                ".reindex(time=times_of_the_steps, method='ffill')."
-            )
+def timed_last(inputs: Mapping[str, Any]) -> list[tuple[str, Any]]:
+    """Stimuli take the number of steps from the other inputs, or else from the longest."""
+
+    def rank(item: tuple[str, Any]) -> tuple[bool, int]:
+        time = getattr(item[1], "indexes", {}).get("time", ())
+        return len(time) > 0, -len(time)
+
+    return sorted(inputs.items(), key=rank)
 
 
-def _in_order(array: xr.DataArray, variable: Variable, what: str) -> xr.DataArray:
-    array = variable.layout.arrange(array, what)
+def _sampled(
+    array: xr.DataArray, variable: Variable, model: Model, steps: int | None, what: str
+) -> np.ndarray:
+    """The value at each step, as a run reads it."""
     if extra := set(array.dims) - {"trial", "time", *variable.layout.dims}:
         raise RatesimError(
             f"{what} has a dimension '{extra.pop()}', but only trial can be a batch."
         )
-    if "time" in array.dims and "trial" not in array.dims:
-        array = array.drop_vars("trial", errors="ignore").expand_dims("trial")
-    return array.transpose("trial", "time", *variable.layout.dims, missing_dims="ignore")
+    span = range(steps or OPEN_ENDED if "time" in array.indexes else array.sizes.get("time", 1))
+    signal = read_signal(array, variable, Batch(), model.clock, span, what)
+    if (starts := signal.starts) is None:
+        return signal.data[:, 0]
+    if len(span) == OPEN_ENDED:
+        if array.time.attrs.get("duration") == array.time.values[-1]:
+            span = range(starts[-1])  # its last sample is the return to its baseline
+        elif np.array_equal(starts, np.arange(len(starts))):
+            span = range(len(starts))
+        else:
+            raise RatesimError(f"{what} does not have one sample at each step, so give steps=.")
+    if starts[0] > 0:
+        owner = model[variable.owner]
+        if variable.wiring or variable.name in owner.trainable:
+            raise RatesimError(f"{what} replaces trained values, so it must start at t = 0 here.")
+        signal = signal.preceded_by(np.reshape(owner.stored.get(variable.name, 0), (1, -1)), 0)
+    feed = signal.feed(span, None, signal.data.dtype)
+    return feed.data[:, feed.samples]
 
 
 def shaped_output(flat: Tensor, variable: Variable, trials: int, arrays: TorchArrays) -> Tensor:
