@@ -23,7 +23,8 @@ _TIMES_IN_ATTRS = ("duration", "briefest", "bare_times")
 
 def outranks_quantities(cls: type) -> Any:
     """Have pint leave `quantity * array` to this subclass, as it does to DataArray itself."""
-    pint.compat.upcast_type_map[f"{cls.__module__}.{cls.__qualname__}"] = cls
+    upcast: Any = pint.compat.upcast_type_map
+    upcast[f"{cls.__module__}.{cls.__qualname__}"] = cls
     return cls
 
 
@@ -126,7 +127,7 @@ def plain(value: Any) -> tuple[Any, Any]:
 
 def combine(ufunc: np.ufunc, left: Any, right: Any) -> Any:
     """`ufunc` of two operands at every time at which either changes."""
-    if any(isinstance(value, xr.Dataset | xr.DataTree) for value in (left, right)):
+    if any(isinstance(value, xr.Dataset | xr.DataTree | str | None) for value in (left, right)):
         return NotImplemented
     (left, left_unit), (right, right_unit) = plain(left), plain(right)
     left = _labelled(left, like=right)
@@ -303,6 +304,7 @@ def _joined_attrs(
         joined["briefest"] = briefest
     # Times without a unit are in that of dt, which only the run can compare with `unit`.
     bare = [attrs["bare_times"] for attrs in stated if "bare_times" in attrs]
-    if unit and min(len(own) for _, own, _ in sides) < len(times) - ("duration" in joined):
+    on_one_grid = min(len(own) for _, own, _ in sides) >= max(9, len(times) - 1)
+    if unit and not on_one_grid:
         bare += [own for _, own, attrs in sides if "units" not in attrs and own.any()]
     return joined | ({"bare_times": max(bare, key=np.size)} if bare else {})

@@ -12,7 +12,7 @@ import xarray as xr
 from ratesim.errors import RatesimError
 from ratesim.units import Table, split_unit, unit_label
 
-# Marks labels that only count from 0, for want of any. They may be matched by position.
+# Marks labels that may only be row numbers, for want of any. They can be matched by position.
 NUMBERED = {"numbered": 1}
 _TIME = re.compile(r"(?:t|times?)(?:[ _(\[]+(\w+)[)\]]?)?", re.IGNORECASE)  # as in "Time (s)"
 _ENDS = {"source": "pre", "from": "pre", "target": "post", "to": "post"}
@@ -50,7 +50,7 @@ class Layout:
         if None in dims or len(set(dims)) < len(dims):
             raise RatesimError(f"Name the axes of {what} with .rename_axis, or give a DataArray.")
         coords = {
-            dim: (dim, axis.to_numpy(), stated | (NUMBERED if _counts(axis) else {}))
+            dim: (dim, axis.to_numpy(), NUMBERED if dim in self.dims else stated)
             for dim, axis, (name, stated) in zip(dims, value.axes, [*rows, last], strict=True)
             if dim != "time" or name or not _counts(axis)
         }
@@ -61,11 +61,10 @@ class Layout:
         names = [_ENDS.get(str(axis.name).lower(), axis.name) for axis in axes]
         ways = [self.dims, self.dims[::-1]]
         stated = [way for way in ways if names[0] == way[0] or names[1] == way[1]]
-        labels = [(axis.to_numpy(), NUMBERED if _counts(axis) else {}) for axis in axes]
         fits, problems = [], []
         is_matched = (self.labels or self.aliases) and not all(map(_counts, axes))
         for way in stated or ways[: 2 if is_matched else 1]:
-            coords = {dim: (dim, *label) for dim, label in zip(way, labels, strict=True)}
+            coords = {d: (d, axis.to_numpy(), NUMBERED) for d, axis in zip(way, axes, strict=True)}
             try:
                 fits.append(
                     self.arrange(xr.DataArray(array.data, coords, way, attrs=array.attrs), what)
@@ -114,8 +113,11 @@ class Layout:
                 return array.isel({dim: order}) if (np.diff(order) < 0).any() else array
         numeric = given.dtype.kind == "f" and wanted.dtype.kind in "fi"
         is_close = numeric and np.allclose(given, wanted, rtol=1e-6, atol=0)
-        is_numbered = "numbered" in array[dim].attrs and _counts(given)
-        if dim in self.labels and not (is_close or is_numbered):
+        rises = given.dtype.kind == "i" and given.is_monotonic_increasing  # as in a filtered table
+        is_numbered = _counts(given) or (rises and wanted.dtype.kind in "OU")
+        if dim in self.labels and not (
+            is_close or (is_numbered and "numbered" in array[dim].attrs)
+        ):
             raise RatesimError(
                 f"{what} has other labels along '{dim}' than its object. Use the same labels, or "
                 f"match by position with .drop_vars('{dim}') or .values."

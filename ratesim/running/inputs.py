@@ -158,19 +158,22 @@ def _check_bare_times(
 ) -> None:
     """Times without a unit are in that of dt, unless they only make sense in another."""
     if "units" in attrs:
-        if "bare_times" not in attrs:  # which a sum of stimuli keeps of an array without a unit
+        if "bare_times" not in attrs:  # which a sum of stimuli keeps of a side without a unit
             return
+        if parse_unit(attrs["units"]) != clock.unit:
+            raise RatesimError(
+                f"{label} joins times in {attrs['units']} with times that have no unit, and so are "
+                f"in {unit_label(clock.unit)}, like dt. Give those a unit before combining them."
+            )
         times = np.atleast_1d(attrs["bare_times"])
-    other = parse_unit(attrs.get("units", unit_label(clock.unit)))
-    if other == clock.unit:
-        other = ms if clock.unit == second else second
-        if not _fits_better(times, conversion(other, clock.unit) or 1, clock, steps):
-            return
-    raise RatesimError(
-        f"{label} has no unit, so it would end at {clock.describe(times[-1])}, in the unit of dt. "
-        f"It seems to be in {other}s. Say which, as in array.time.attrs['units'] = "
-        f"'{unit_label(other)}'."
-    )
+    other = ms if clock.unit == second else second
+    if _fits_better(times, conversion(other, clock.unit) or 1, clock, steps):
+        within = ", within one step" if times[-1] < clock.dt else ""
+        raise RatesimError(
+            f"{label} has no unit, so like dt it would end at {clock.describe(times[-1])}{within}. "
+            f"It seems to be in {other}s. Say which, as in array.time.attrs['units'] = "
+            f"'{unit_label(other)}'."
+        )
 
 
 def _fits_better(times: np.ndarray, factor: float, clock: Clock, steps: range) -> bool:
@@ -187,4 +190,4 @@ def _fits_better(times: np.ndarray, factor: float, clock: Clock, steps: range) -
         return spans_the_run and not is_kick
     gap = np.median(gaps)
     is_over_at_once = gap < 0.999 and share < 0.0101 and len(steps) < OPEN_ENDED
-    return spans_the_run or is_over_at_once or (gap < 0.0051 and share < 0.5)
+    return bool(spans_the_run or is_over_at_once or (gap < 0.0051 and share < 0.5))

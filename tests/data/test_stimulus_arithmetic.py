@@ -166,3 +166,8 @@ def test_bare_times_in_another_unit_are_refused(times, dt):
 
 def test_a_bare_kick_in_a_long_run_is_in_the_unit_of_dt():
     assert seen(timed([0, 1, 2], [0, 1, 0]), 2 * second).sum() == 1
+
+
+def test_bare_times_do_not_take_another_unit_than_that_of_dt():
+    with pytest.raises(rs.RatesimError, match="no unit"):
+        seen(step(1 * second) + step(1))

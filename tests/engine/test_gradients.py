@@ -196,7 +196,7 @@ def test_bad_training_is_explained():
     module = recurrent().to_torch()
     for drive, words in (
         (torch.ones(2, 4, 5), "4 samples"),
-        (xr.DataArray([0, 1, 0], {"time": [0, 1, 2]}), "at each step"),
+        (xr.DataArray([0, 1, 0], {"time": [0, 0.12, 0.14]}), "within one step"),
         (torch.ones(2, 3, 6), r"end in \(5,\)"),
     ):
         with pytest.raises(rs.RatesimError, match=words):

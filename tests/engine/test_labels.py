@@ -53,7 +53,7 @@ def test_values_of_units_follow_their_labels(values):
 def test_series_without_labels_with_other_labels_and_with_a_unit():
     tau = SERIES.astype("Float64")
     tau.attrs["units"] = "ms"
-    cells = areas(params={"tau": tau, "g": pd.Series([4, 5, 6])})
+    cells = areas(params={"tau": tau, "g": pd.Series([4, 5, 6], [0, 2, 5])})
     assert (list(cells.tau.m_as(ms)), list(cells.g)) == ([1, 2, 3], [4, 5, 6])
     with pytest.raises(rs.RatesimError, match="other labels"):
         cells.r = SERIES.rename({"a": "z"})
@@ -170,3 +170,9 @@ def test_a_run_of_the_first_release_resumes_under_its_sinusoid(tmp_path):
     options = {"inputs": {"P.u": data.sinusoid(40 * rs.Hz, 8 * ms, 1 * ms)}, "backend": "numpy"}
     with net.run(12 * ms, to=path, resume=True, **options) as rec:
         np.testing.assert_array_equal(rec["P"].r, net.run(12 * ms, **options)["P"].r)
+
+
+def test_the_classes_of_trials_follow_their_labels():
+    values = xr.DataArray([1.0, 1, 5, 5], {"trial": [0, 1, 2, 3]})
+    classes = pd.Series({2: "high", 0: "low", 3: "high", 1: "low"})
+    assert analyses.median_roles(values, classes)["median"].sel(label="high") == 5
