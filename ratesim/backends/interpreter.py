@@ -6,11 +6,13 @@ from typing import Any
 import numpy as np
 
 from ratesim.backends.arrays import Array, Arrays, Multiplier
-from ratesim.backends.protocol import Chunk, Feed, Values
+from ratesim.backends.protocol import Advance, Chunk, Feed, Mode, Values
 from ratesim.backends.synapse_views import View, sending_units, views
-from ratesim.equations.expression import Call, Expression, Number, leaves
+from ratesim.equations.expression import ZERO, Call, Expression, Number, leaves
 from ratesim.plan import program as ops
 from ratesim.plan.program import At, Delayed, Operation, Plan, Slot, Space, StepSize, Time
+
+Leaf = Callable[[Expression], Array]
 
 
 class Interpreter:
@@ -101,23 +103,35 @@ class Interpreter:
                 return self._push(operation)
         raise NotImplementedError(operation)
 
-    def _evaluate(self, expression: Expression, leaf: Callable[[Expression], Array]) -> Array:
+    def _evaluate(self, expression: Expression, leaf: Leaf) -> Array:
         if not isinstance(expression, Call):
             return leaf(expression)
         function, arguments = self.arrays.functions[expression.function], expression.arguments
         if expression.function == "where":
-            # The branch not taken may be NaN, and must not leak into a gradient.
             chosen = self._evaluate(arguments[0], leaf) != 0
-            branches = [
-                self._evaluate(branch, lambda node, used=used: self.arrays.guard(leaf(node), used))  # type: ignore[misc]
-                if isinstance(branch, Call)
-                else leaf(branch)
-                for branch, used in ((arguments[1], chosen), (arguments[2], ~chosen))
-            ]
-            return function(chosen, *branches)
+            yes = self._branch(arguments[1], chosen, leaf)
+            return function(chosen, yes, self._branch(arguments[2], ~chosen, leaf))
+        if expression.function == "reciprocal":
+            return self._reciprocal(arguments[0], arguments[1], leaf)
         if expression.function == "pow" and isinstance(arguments[1], Number):
             return function(self._evaluate(arguments[0], leaf), arguments[1].value)
         return function(*[self._evaluate(argument, leaf) for argument in arguments])
+
+    def _branch(self, branch: Expression, used: Array, leaf: Leaf) -> Array:
+        """Where it is not used it may be NaN, and must not leak into a gradient."""
+        if not isinstance(branch, Call):
+            return leaf(branch)
+        return self._evaluate(branch, lambda node: self.arrays.guard(leaf(node), used))
+
+    def _reciprocal(self, divisor: Expression, limit: Expression, leaf: Leaf) -> Array:
+        """1 / divisor. Where that overflows, the gradient is that of `limit`."""
+        values, functions = self._evaluate(divisor, leaf), self.arrays.functions
+        if (large := self.arrays.too_large(values)) is None:
+            return functions["reciprocal"](values)
+        inverse = functions["reciprocal"](self._branch(divisor, ~large, leaf))
+        if limit == ZERO:
+            return inverse
+        return functions["where"](large, self._branch(limit, large, leaf), inverse)
 
     def _leaf(self, leaf: Expression) -> Array:
         if isinstance(leaf, Slot):
@@ -212,6 +226,8 @@ class Interpreter:
 class InterpretedEngine:
     """The numpy and torch backends."""
 
+    works_in_place = False
+
     def __init__(self, plan: Plan, values: Values, arrays: Arrays) -> None:
         self._arrays = arrays
         self._machine = Interpreter(plan, {}, arrays)
@@ -219,28 +235,35 @@ class InterpretedEngine:
         with arrays.simulating():
             self._machine.run(plan.setup)
 
-    def advance(self, chunk: Chunk) -> None:
+    def prepare(self, chunk: Chunk) -> Advance:
+        return lambda first, count, mode: self._advance(chunk.part(first, count), mode)
+
+    def _advance(self, chunk: Chunk, mode: int) -> None:
         machine, arrays = self._machine, self._arrays
         feeds = {s: Feed(arrays.convert(f.data), f.rows, f.samples) for s, f in chunk.feeds.items()}
-        machine.feed(feeds, chunk.first)
-        machine.step = chunk.first
+        machine.feed(feeds, chunk.steps.start)
+        machine.step = chunk.steps.start
         # Samples gather where the arrays live, and come back in one piece.
         buffers = {slot: arrays.full(out.shape, 0.0) for slot, out in chunk.out.items()}
         with arrays.simulating():
-            self._take_steps(chunk, buffers)
+            if mode == Mode.LOOK:
+                return machine.run(
+                    machine.plan.evaluate + machine.plan.observe + machine.plan.close
+                )
+            self._take_steps(chunk, buffers, mode == Mode.LAST)
         for slot, buffer in buffers.items():
             chunk.out[slot][...] = arrays.to_numpy(buffer)
 
-    def _take_steps(self, chunk: Chunk, buffers: dict[Slot, Array]) -> None:
+    def _take_steps(self, chunk: Chunk, buffers: dict[Slot, Array], closes: bool) -> None:
         """Those of the chunk's steps that are left."""
-        machine, first_sample = self._machine, -(-chunk.first // chunk.every)
+        machine, first_sample = self._machine, -(-chunk.steps.start // chunk.every)
 
         def record() -> None:
             for slot, buffer in buffers.items():
                 buffer[:, machine.step // chunk.every - first_sample] = machine.values[slot]
 
         for step in range(machine.step, chunk.steps.stop):
-            is_last = chunk.is_last and step == chunk.steps[-1]
+            is_last = closes and step == chunk.steps[-1]
             machine.take_step(None if step % chunk.every else record, is_last)
 
     def read(self, slot: Slot) -> np.ndarray:

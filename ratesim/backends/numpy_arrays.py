@@ -1,5 +1,6 @@
 """The reference: every operation in its plainest NumPy or SciPy form."""
 
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -12,7 +13,10 @@ from ratesim.wiring import Convolution, Sparse, Wiring
 
 
 class NumpyArrays:
-    functions = NUMPY_FUNCTIONS
+    functions: Mapping[str, Callable[..., np.ndarray]] = {
+        **NUMPY_FUNCTIONS,
+        "reciprocal": np.reciprocal,
+    }
 
     def __init__(self, dtype: np.dtype) -> None:
         self.dtype = dtype
@@ -49,6 +53,9 @@ class NumpyArrays:
 
     def has_no_negative(self, values: np.ndarray) -> bool:
         return bool(values.min() >= 0)
+
+    def too_large(self, values: np.ndarray) -> None:
+        return None
 
     def guard(self, values: np.ndarray, used: np.ndarray) -> np.ndarray:
         return values

@@ -4,6 +4,7 @@ import copy
 import weakref
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -228,6 +229,10 @@ class Synapses(Component):
     def reads(self, name: str) -> bool:
         lines = [*self.declared.values(), *filter(None, [self.summed])]
         return any(line.expression and name in names(line.expression) for line in lines)
+
+    @cached_property
+    def uses_weights(self) -> bool:
+        return self.reads("w") or self.kind("w") is Kind.STATE
 
     @property
     def adds_weights(self) -> bool:
@@ -458,7 +463,9 @@ class Synapses(Component):
         self.check_bounds(connection.weights)
         if self.obeys_dale and not self.saved_polarity:  # the network checks what is open here
             signs = self._lone_signs()
-            if factor := (signs.certain_effect(self) or 0) * (signs.polarity(self, False) or 0):
+            positive, negative = (signs.polarity(self, w, connected=False) or 0 for w in (1, -1))
+            is_plain = positive == -negative
+            if factor := is_plain and positive * (signs.certain_effect(self) or 0):
                 check_signs(connection.weights, self.weight_signs(connection.wiring, factor), self)
         if self.normalize is None:
             return connection
@@ -533,12 +540,12 @@ class Synapses(Component):
         return twin
 
 
-def check_weights_are_read(projections: Collection[Synapses], given: str | None = None) -> None:
-    """Weights that no equation reads may only be ones. `given` names those that are an input."""
-    read = {(s.tied_to or s).name for s in projections if s.reads("w") or s.kind("w") is Kind.STATE}
+def check_weights_are_read(projections: Collection[Synapses], given: Collection[str] = ()) -> None:
+    """Weights that no equation reads may only be ones. `given` are the keys of the inputs."""
+    read = {(s.tied_to or s).name for s in projections if s.uses_weights}
     for own in (s for s in projections if s.name not in read and s.tied_to is None):
         matters = "w" in own.trainable or (own.connection.weights != 1).any()
-        if own.name == given or (matters and "w" not in own.excused):
+        if f"{own.name}.w" in given or (matters and "w" not in own.excused):
             raise RatesimError(
                 f"No equation of '{own.name}' reads w, so its weights would have no effect. "
                 "Multiply by it, as in 'I_post = w * r_pre (summed)'. To say only which synapses "

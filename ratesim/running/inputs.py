@@ -11,9 +11,9 @@ import xarray as xr
 from ratesim.backends.protocol import Feed
 from ratesim.clock import Clock
 from ratesim.description.connection import per_synapse, refuse_repeats
+from ratesim.description.variables import Variable
 from ratesim.errors import RatesimError
 from ratesim.running.batch import Batch
-from ratesim.running.variables import Variable
 from ratesim.units import (
     ONE,
     as_numbers,
@@ -26,7 +26,7 @@ from ratesim.units import (
     with_unit,
 )
 
-OPEN_ENDED = 2**59  # a run of so many steps stands for one whose end is not known
+ENDLESS = 2**60  # steps, for a run whose end is not known
 
 
 @dataclass(frozen=True)
@@ -189,5 +189,16 @@ def _fits_better(times: np.ndarray, factor: float, clock: Clock, steps: range) -
         is_kick = (times == np.round(times)).all() or abs(gaps.min() - 1) < 1e-6
         return spans_the_run and not is_kick
     gap = np.median(gaps)
-    is_over_at_once = gap < 0.999 and share < 0.0101 and len(steps) < OPEN_ENDED
+    is_over_at_once = gap < 0.999 and share < 0.0101 and len(steps) < ENDLESS
     return bool(spans_the_run or is_over_at_once or (gap < 0.0051 and share < 0.5))
+
+
+def with_times(value: Any, clock: Clock, first: int = 0) -> Any:
+    """An array whose times no longer depend on this clock, so that it suits another step."""
+    if not isinstance(value, xr.DataArray) or "time" not in value.dims:
+        return value
+    if "time" not in value.coords:
+        value = value.assign_coords(time=clock.times(range(first, first + value.sizes["time"])))
+    if value.time.dtype.kind == "m" or "units" in value.time.attrs:
+        return value
+    return value.assign_coords(time=value.time.assign_attrs(units=unit_label(clock.unit)))

@@ -11,10 +11,10 @@ from torch import Tensor
 
 from ratesim.backends.torch_arrays import TorchArrays
 from ratesim.description.model import Model
+from ratesim.description.variables import Variable
 from ratesim.errors import RatesimError
 from ratesim.running.batch import Batch
-from ratesim.running.inputs import OPEN_ENDED, read_signal
-from ratesim.running.variables import Variable
+from ratesim.running.inputs import ENDLESS, read_signal
 from ratesim.units import magnitude_in
 from ratesim.wiring import Sparse
 
@@ -111,11 +111,11 @@ def _sampled(
         raise RatesimError(
             f"{what} has a dimension '{extra.pop()}', but only trial can be a batch."
         )
-    span = range(steps or OPEN_ENDED if "time" in array.indexes else array.sizes.get("time", 1))
+    span = range(steps or ENDLESS if "time" in array.indexes else array.sizes.get("time", 1))
     signal = read_signal(array, variable, Batch(), model.clock, span, what)
     if (starts := signal.starts) is None:
         return signal.data[:, 0]
-    if len(span) == OPEN_ENDED:
+    if len(span) == ENDLESS:
         if array.time.attrs.get("duration") == array.time.values[-1]:
             span = range(starts[-1])  # its last sample is the return to its baseline
         elif np.array_equal(starts, np.arange(len(starts))):

@@ -4,6 +4,7 @@ import numpy as np
 import pint
 import pytest
 from scipy import optimize
+from support import system
 
 import ratesim as rs
 from ratesim import Hz, analyses, ms
@@ -12,12 +13,7 @@ LORENZ = "dx/dt = 10 * (y - x) \n dy/dt = x * (rho - z) - y \n dz/dt = x * y - 8
 LOGISTIC = "x = a * prev(x) * (1 - prev(x))"
 LINE = "I_post = w * r_pre (summed)"
 
-
-def system(lines, dt=0.01, initial=None, **params):
-    cell = rs.Population(1, lines, name="P", params=params)
-    for name, value in (initial or {}).items():
-        setattr(cell, name, value)
-    return rs.Network(cell, dt=dt)
+pytestmark = pytest.mark.filterwarnings("ignore:At .* points, steps of dt")
 
 
 def ei_pair(w_ee):
@@ -131,8 +127,11 @@ def test_the_logistic_map():
 
 def test_lyapunov_exponent_at_a_fixed_point_is_its_growth_rate():
     net = ei_pair(0.5)
-    result = analyses.lyapunov_exponent(net, 1000 * ms)
+    result = analyses.lyapunov_exponent(net, 20_000 * ms)
+    assert result.exponent == pytest.approx(float(analyses.stability(net).run_growth_rate), 2e-3)
+    result = analyses.lyapunov_exponent(net, 1000 * ms, rtol=1e-5)
     assert result.exponent == pytest.approx(float(analyses.stability(net).growth_rate), rel=1e-2)
+    assert not result.step_matters
 
 
 def test_lyapunov_exponent_of_the_lorenz_attractor():

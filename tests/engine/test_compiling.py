@@ -84,5 +84,6 @@ def test_long_work_shows_a_bar_and_short_work_none(capsys, monkeypatch):
     recurrent().run(1)
     assert capsys.readouterr().err == ""
     monkeypatch.setattr(rs.running.simulation, "QUIET_SECONDS", 0)
+    monkeypatch.setattr(rs.running.simulation, "FIRST_CHUNK_WORK", 1)
     recurrent().run(1)
     assert "step" in capsys.readouterr().err

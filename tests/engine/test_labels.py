@@ -176,3 +176,14 @@ def test_the_classes_of_trials_follow_their_labels():
     values = xr.DataArray([1.0, 1, 5, 5], {"trial": [0, 1, 2, 3]})
     classes = pd.Series({2: "high", 0: "low", 3: "high", 1: "low"})
     assert analyses.median_roles(values, classes)["median"].sel(label="high") == 5
+
+
+def test_a_state_for_an_analysis_follows_its_labels():
+    net = rs.Network(rs.Population(3, "dr/dt = r**2 / 2", name="P", coords={"unit": NAMES}), dt=0.1)
+    np.testing.assert_allclose(np.diag(analyses.jacobian(net, {"P.r": SERIES})), [1, 2, 3])
+
+
+def test_a_simulator_takes_labelled_values():
+    sim = loop(w=1).simulator(backend="numpy")
+    sim["P.r"] = SERIES
+    np.testing.assert_array_equal(sim["P.r"], [1, 2, 3])
