@@ -11,7 +11,7 @@ import xarray as xr
 from ratesim.backends import BACKENDS
 from ratesim.errors import RatesimError
 from ratesim.network import Network
-from ratesim.running.bind import Binding
+from ratesim.running.bind import Binding, labelled_inputs
 from ratesim.running.inputs import with_times
 from ratesim.running.options import Options
 from ratesim.running.tape import run_in_memory
@@ -71,7 +71,8 @@ def check_step(network: Network, duration: Any, **options: Any) -> xr.Dataset:
     coarse = Binding(network.copy(method=network.method), count, Options(**options))
     for memory in coarse.plan.memories:
         raise RatesimError(f"'{memory.name}' counts steps, so half the step is another model.")
-    inputs = {key: with_times(value, clock) for key, value in (options.get("inputs") or {}).items()}
+    given = labelled_inputs(network, options.get("inputs") or {})
+    inputs = {key: with_times(value, clock) for key, value in given.items()}
     options |= {"inputs": inputs, "every": coarse.every * network.dt}
     halved = network.copy(dt=network.dt / 2, method=network.method)
     fine = Binding(halved, 2 * count, Options(**options))

@@ -9,6 +9,7 @@ from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 import pint
 import xarray as xr
 
@@ -16,7 +17,7 @@ from ratesim.analyses.dynamics.scales import Scales, find_scales
 from ratesim.equations.expression import names
 from ratesim.equations.parser import parse_equations
 from ratesim.errors import RatesimError, line_error, suggest
-from ratesim.units import ONE, magnitude_in, parse_unit, unit_label
+from ratesim.units import ONE, magnitude_in, parse_unit, unit_label, unmasked
 
 if TYPE_CHECKING:
     from ratesim import Network
@@ -163,6 +164,12 @@ class System:
 
     def number(self, key: str, value: Any) -> np.ndarray:
         """A value of `key` in its declared unit, which plain numbers are taken to be in."""
+        layout = getattr(self.net[key.partition(".")[0]], "layout", None)
+        if layout and "[" not in key:
+            value = layout.labelled(value, f"'{key}'") if isinstance(value, pd.Series) else value
+            if isinstance(value, xr.DataArray) and set(layout.dims) <= set(value.dims):
+                value = layout.arrange(value, f"'{key}'")
+        value = unmasked(value, f"'{key}'")
         if not isinstance(value, pint.Quantity) and "units" not in getattr(value, "attrs", ()):
             return as_array(value, f"'{key}'")
         return magnitude_in(value, parse_unit(self.unit_attrs(key)["units"]), f"'{key}'")

@@ -17,14 +17,13 @@ from ratesim.errors import RatesimError, suggest
 from ratesim.plan.program import Load, Slot
 from ratesim.plan.system import Variant, lesion_name
 from ratesim.running.batch import Batch
-from ratesim.running.inputs import Signal, read_signal
+from ratesim.running.inputs import ENDLESS, Signal, read_signal
 from ratesim.running.noise import NoiseSource, label_numbers
 from ratesim.running.options import Options
 from ratesim.running.programs import Rules, program_for, stored_values
 from ratesim.running.selection import declared_states
 from ratesim.running.start import Start
-
-ENDLESS = 2**60  # steps
+from ratesim.units import Table
 
 
 class Binding:
@@ -51,7 +50,7 @@ class Binding:
         self._changing, self._delays = tuple(changing), delays
         if not isinstance(options.inputs, Mapping | None):
             raise RatesimError("inputs must be a dict, as in inputs={'E.drive': 1.0}.")
-        inputs = options.inputs or {}
+        self.inputs = inputs = labelled_inputs(model, options.inputs or {})
         self.origin = origin = None if options.start is None else Start.read(options.start, model)
         first = origin.step if origin else 0
         self.steps = range(first, first + (count or _steps_allowed(model, inputs)))
@@ -260,6 +259,16 @@ class Binding:
             shift = start.step % history.depth * history.source.space.size
             values[history.ring] = np.roll(values[history.ring], shift, axis=1)
         return values
+
+
+def labelled_inputs(model: Model, inputs: Mapping[str, Any]) -> dict[str, Any]:
+    """With pandas tables as DataArrays, whose dimensions the rest of a run asks for."""
+    return {
+        key: find_variable(model, key).layout.labelled(value, f"The input '{key}'")
+        if isinstance(value, Table)
+        else value
+        for key, value in inputs.items()
+    }
 
 
 def lesion_signals(model: Model, batch: Batch, steps: range) -> dict[str, Signal]:

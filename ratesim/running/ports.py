@@ -86,6 +86,7 @@ class Port:
         return np.array(flat[:1] if (flat == flat[0]).all() else flat, np.float64)
 
     def _labelled(self, value: Any, binding: Binding, what: str) -> np.ndarray:
+        value = self.variable.layout.labelled(value, what)
         if isinstance(value, xr.DataArray) and split_unit(value)[1] is None:
             value = value.assign_attrs(units=unit_label(self.variable.unit))
         batch = copy.deepcopy(binding.batch)

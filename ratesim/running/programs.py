@@ -11,7 +11,7 @@ import scipy.sparse
 
 from ratesim.description.model import Model
 from ratesim.description.signs import Signs
-from ratesim.description.synapses import Synapses
+from ratesim.description.synapses import Synapses, check_weights_are_read
 from ratesim.description.variables import Variable, find_variable
 from ratesim.plan.build import build_plan
 from ratesim.plan.lowering import is_settable, lower, unsettable
@@ -69,6 +69,7 @@ def program_for(
     more_results: Rules | None = None,
 ) -> Program:
     """`at_end` lists what the final state holds beside the variables. With None there is none."""
+    check_weights_are_read(model.synapses.values(), given)
     recorded = recorded_variables(model, record, signs, given)
     extra = None if at_end is None else recorded_variables(model, at_end, signs)
     split = {variable.owner for variable in (*recorded, *(extra or ())) if variable.is_split}

@@ -89,7 +89,8 @@ class Experiment:
         self._start = binding.origin.tree.copy() if binding.origin else None
         self._options = replace(
             options, record=[variable.key for variable in binding.program.recorded], start=None,
-            shared_noise=shared, noise_keys=keys, strict=False, progress=False,
+            shared_noise=shared, noise_keys=keys, inputs=binding.inputs,
+            strict=False, progress=False,
         )  # fmt: skip
         self._stimuli = Labeller(binding).clock_attrs(0)["stimuli"]
         self.lags = [history.depth for history in binding.plan.histories]
