@@ -1,15 +1,5 @@
 """Analyses of any network or recording. They return labelled datasets, and each has a plot."""
 
-from ratesim.analyses.association import (
-    alignment,
-    association_field,
-    axis_profile,
-    summarize_ratios,
-    zone_means,
-    zones,
-)
-from ratesim.analyses.association_plots import plot_association_field, plot_mosaic, plot_ratios
-from ratesim.analyses.drive import drive
 from ratesim.analyses.dynamics.branches import fixed_point_branch
 from ratesim.analyses.dynamics.equilibria import (
     fixed_points,
@@ -26,8 +16,9 @@ from ratesim.analyses.dynamics.plots import (
     plot_phase_plane,
 )
 from ratesim.analyses.dynamics.slow import slow_points
-from ratesim.analyses.ei import balance, ei_correlation, energy
-from ratesim.analyses.ei_plots import (
+from ratesim.analyses.ei.drives import drive
+from ratesim.analyses.ei.measures import balance, ei_correlation, energy
+from ratesim.analyses.ei.plots import (
     plot_balance,
     plot_drive,
     plot_drive_roles,
@@ -38,13 +29,22 @@ from ratesim.analyses.ei_plots import (
     plot_sent,
     plot_sent_map,
 )
-from ratesim.analyses.gabor import fit_gabors
-from ratesim.analyses.interaction import around_peaks, interaction_maps, merge_maps
-from ratesim.analyses.lesion_plots import plot_dose_response, plot_lesion_map, plot_lesion_study
-from ratesim.analyses.lesions import dose_response, lesion_map, lesion_study
-from ratesim.analyses.roles import drive_roles, median_roles
-from ratesim.analyses.sending import sent, sent_map
-from ratesim.analyses.similarity import add_noise, ssim
+from ratesim.analyses.ei.roles import drive_roles, median_roles
+from ratesim.analyses.ei.sending import sent, sent_map
+from ratesim.analyses.fields.association import (
+    alignment,
+    association_field,
+    axis_profile,
+    summarize_ratios,
+    zone_means,
+    zones,
+)
+from ratesim.analyses.fields.gabor import fit_gabors
+from ratesim.analyses.fields.interaction import around_peaks, interaction_maps, merge_maps
+from ratesim.analyses.fields.plots import plot_association_field, plot_mosaic, plot_ratios
+from ratesim.analyses.fields.similarity import add_noise, ssim
+from ratesim.analyses.lesions.effects import dose_response, lesion_map, lesion_study
+from ratesim.analyses.lesions.plots import plot_dose_response, plot_lesion_map, plot_lesion_study
 from ratesim.analyses.statistics import bootstrap_interval, mean_interval, paired_test, welch_test
 
 __all__ = [

@@ -10,8 +10,8 @@ import numba
 import numpy as np
 from peers.workloads import SIZES
 
-from ratesim.backends.compiled.primitives import pointer
-from ratesim.backends.compiled.vectors import PANEL, add, add_scaled, load, store, zero_panel
+from ratesim.backends.cpu.operators.vectors import PANEL, add, add_scaled, load, store, zero_panel
+from ratesim.backends.cpu.runtime.primitives import pointer
 
 PER_TANH = 16  # operations, of which half wait for one another
 CHAIN = PER_TANH // 2 + 6  # with the sum of two terms, the bias and the Euler step

@@ -4,7 +4,6 @@ import importlib
 from typing import Any
 
 from ratesim import connect, storage
-from ratesim.compare import check_step, compare_backends
 from ratesim.description.population import Population, Subgroup
 from ratesim.description.synapses import Synapses
 from ratesim.errors import DivergenceError, RatesimError
@@ -13,10 +12,11 @@ from ratesim.running.libraries import load_libraries
 from ratesim.running.recorded_cell import RecordedCell
 from ratesim.running.simulator import Simulator
 from ratesim.storage.recordings import open_recording, save_recording
+from ratesim.storage.version import __version__
+from ratesim.sweeping.compare import check_step, compare_backends
 from ratesim.sweeping.sweep import sweep
 from ratesim.training.loop import train
 from ratesim.units import Hz, ms, mV, second
-from ratesim.version import __version__
 
 __all__ = [
     "DivergenceError",

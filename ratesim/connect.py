@@ -16,9 +16,9 @@ from scipy.spatial import cKDTree
 
 from ratesim.description.connection import Connection, Rule, Site, kernel_in_order
 from ratesim.description.population import Subgroup
+from ratesim.description.wiring import Convolution, Dense, Sparse
 from ratesim.errors import RatesimError
 from ratesim.units import Table, magnitude_in, with_unit
-from ratesim.wiring import Convolution, Dense, Sparse
 
 __all__ = ["all_to_all", "by_distance", "conv2d", "fixed_in_degree", "one_to_one", "random"]
 

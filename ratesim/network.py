@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Self
 import xarray as xr
 
 from ratesim.backends import check_dtype
-from ratesim.clock import Clock
+from ratesim.description.clock import Clock
 from ratesim.description.model import Model
 from ratesim.description.population import Population
 from ratesim.description.signs import ask_for_effect
@@ -326,7 +326,7 @@ class Network(Model):
         plastic: bool = True,
     ) -> str:
         """The code that the numba backend compiles for a run with these arguments."""
-        from ratesim.backends.compiled.engine import kernel_and_constants
+        from ratesim.backends.cpu.runtime.engine import kernel_and_constants
 
         options = Options(inputs, record=record, dtype=dtype, plastic=plastic)
         binding = Binding(self, None, options)

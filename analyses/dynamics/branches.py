@@ -16,7 +16,7 @@ from ratesim.analyses.dynamics.scales import Scales
 from ratesim.analyses.dynamics.search import reached_from
 from ratesim.analyses.dynamics.solving import fixed_from
 from ratesim.analyses.dynamics.states import one_state
-from ratesim.analyses.dynamics.system import System
+from ratesim.analyses.dynamics.system import Dynamics
 from ratesim.analyses.dynamics.threads import with_one_pool
 from ratesim.errors import RatesimError
 
@@ -85,7 +85,7 @@ def fixed_point_branch(
         "border"), `bifurcation_parameter`, `bifurcation_frequency` (angular) and
         `bifurcation_point`, its index along `point`.
     """
-    system = System(net, inputs, ignore_delays, parameter)
+    system = Dynamics(net, inputs, ignore_delays, parameter)
     first, last = (float(system.number(parameter, end)) for end in (start, stop))
     if first == last or not np.isfinite(last - first) or not 0 < step <= 1:
         raise RatesimError("A branch needs distinct, finite start and stop, and 0 < step <= 1.")
@@ -126,7 +126,7 @@ class Curve:
     The parameter runs from 0 to 1, and the state, by each variable's own size, to a length near 1.
     """
 
-    def __init__(self, system: System, origin: np.ndarray, first: float, last: float) -> None:
+    def __init__(self, system: Dynamics, origin: np.ndarray, first: float, last: float) -> None:
         self.system, self.first, self.span = system, first, last - first
         self.scale = np.maximum(system.by_variable(np.abs(origin)), system.scales.size)
         self.scale *= np.sqrt(system.size)

@@ -6,7 +6,7 @@ import numpy as np
 
 from ratesim.analyses.dynamics.search import distinct
 from ratesim.analyses.dynamics.solving import damped_step, solved
-from ratesim.analyses.dynamics.system import System
+from ratesim.analyses.dynamics.system import Dynamics
 
 RUNAWAY = 1e3
 APPROACH = 40  # damped steps
@@ -18,7 +18,7 @@ LONGEST_STEP = 0.5  # so that a descent stays in its own valley
 class Speed:
     """The length of the motion. Variables of different units count relative to their sizes."""
 
-    def __init__(self, system: System) -> None:
+    def __init__(self, system: Dynamics) -> None:
         self.system, self.size = system, system.by_variable(system.scales.size)
         units = {system.unit_attrs(key)["units"] for key in system.variables}
         self.weights = np.full(system.size, 1 / system.dt if system.discrete else 1.0)

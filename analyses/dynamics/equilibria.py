@@ -12,10 +12,10 @@ from ratesim.analyses.dynamics.modes import described, linearised, modes_of
 from ratesim.analyses.dynamics.search import reached_from, search
 from ratesim.analyses.dynamics.solving import fixed_from
 from ratesim.analyses.dynamics.states import one_state
-from ratesim.analyses.dynamics.system import System, check_count
+from ratesim.analyses.dynamics.system import Dynamics, check_count
 from ratesim.analyses.dynamics.threads import with_one_pool
+from ratesim.analyses.ei.sending import signed_matrix
 from ratesim.analyses.labelled import as_names
-from ratesim.analyses.sending import signed_matrix
 from ratesim.errors import RatesimError, suggest
 
 if TYPE_CHECKING:
@@ -56,7 +56,7 @@ def fixed_points(
         Over `point`, in order of mean state: each variable by name, the flat `state`, and the
         variables of `stability`. It is empty if none was found.
     """
-    system = System(net, inputs, ignore_delays)
+    system = Dynamics(net, inputs, ignore_delays)
     low, high = np.full((2, system.size), [[-np.inf], [np.inf]])
     for key, pair in (bounds or {}).items():
         low[system.place(key)], high[system.place(key)] = system.limits(key, pair)
@@ -91,7 +91,7 @@ def jacobian(
         Over (`of`, `by`): how the derivative of one component, or in a discrete model its next
         value, depends on another.
     """
-    system = System(net, inputs, ignore_delays)
+    system = Dynamics(net, inputs, ignore_delays)
     system = system.stepped() if stepped else system
     coords = {"of": system.components, "by": system.components}
     return xr.DataArray(system.jacobian(one_state(system, state)), coords=coords, name="jacobian")
@@ -121,7 +121,7 @@ def stability(
         `multipliers` and `run_growth_rate` are those of one step of `run`, and `step_matters` says
         whether they disagree with the equations. Where the step changes the verdict, it is `run`'s.
     """
-    system = System(net, inputs, ignore_delays)
+    system = Dynamics(net, inputs, ignore_delays)
     return described(system, _fixed_point_at(system, state)[None]).isel(point=0)
 
 
@@ -151,7 +151,7 @@ def inhibition_stabilization(
         That of `stability`, with `inhibition_stabilized`, the `clamped_growth_rate`, and the mask
         `clamped` over components.
     """
-    system = System(net, inputs, ignore_delays)
+    system = Dynamics(net, inputs, ignore_delays)
     clamped = _inhibitory_components(system, inhibitory)
     point = _fixed_point_at(system, state)
     rest = modes_of(system, linearised(system, point), ~clamped)
@@ -164,7 +164,7 @@ def inhibition_stabilization(
     )
 
 
-def _fixed_point_at(system: System, state: Any) -> np.ndarray:
+def _fixed_point_at(system: Dynamics, state: Any) -> np.ndarray:
     if state is None:
         return reached_from(system, system.initial)
     given = one_state(system, state)
@@ -178,7 +178,7 @@ def _fixed_point_at(system: System, state: Any) -> np.ndarray:
     return point
 
 
-def _inhibitory_components(system: System, inhibitory: str | Sequence[str] | None) -> np.ndarray:
+def _inhibitory_components(system: Dynamics, inhibitory: str | Sequence[str] | None) -> np.ndarray:
     net = system.net
     if inhibitory is None:
         held = {name: _only_inhibits(net, name, system.inputs) for name in net.populations}

@@ -13,7 +13,7 @@ from scipy import integrate
 
 from ratesim.analyses.dynamics.modes import VISIBLE
 from ratesim.analyses.dynamics.states import one_state
-from ratesim.analyses.dynamics.system import System
+from ratesim.analyses.dynamics.system import Dynamics
 from ratesim.analyses.dynamics.threads import with_one_pool
 from ratesim.analyses.statistics import mean_interval
 from ratesim.errors import RatesimError
@@ -68,7 +68,7 @@ def lyapunov_exponent(
         `exponent`, in natural logarithms per unit of time; `blocks`, its value in each tenth of
         the duration; and from those, `sem` and the 95% interval `low` to `high`.
     """
-    system = System(net, inputs, ignore_delays)
+    system = Dynamics(net, inputs, ignore_delays)
     length = system.duration(duration, "duration")
     skipped = length / 5 if transient is None else system.duration(transient, "transient")
     if not (length >= BLOCKS * system.dt and skipped >= 0):
@@ -107,7 +107,7 @@ def lyapunov_exponent(
 
 
 def _measured(
-    system: System, point: np.ndarray, seed: np.ndarray, edges: np.ndarray, stretching: Stretching
+    system: Dynamics, point: np.ndarray, seed: np.ndarray, edges: np.ndarray, stretching: Stretching
 ) -> xr.Dataset | None:
     """None if the trajectory diverges."""
     direction, growth = seed, []
@@ -126,7 +126,7 @@ def _measured(
 
 
 def _integrate(
-    system: System, rtol: float, point: np.ndarray, direction: np.ndarray, steps: int
+    system: Dynamics, rtol: float, point: np.ndarray, direction: np.ndarray, steps: int
 ) -> tuple[np.ndarray, np.ndarray, float]:
     """The `Stretching` of the equations themselves."""
     count, sizes = system.size, system.scales.size

@@ -10,7 +10,7 @@ import numpy as np
 import xarray as xr
 
 from ratesim.analyses.dynamics.solving import NUDGE, isolated
-from ratesim.analyses.dynamics.system import System
+from ratesim.analyses.dynamics.system import Dynamics
 from ratesim.errors import RatesimError
 
 # Growth below this fraction of the rate that it is compared with cannot be told from none.
@@ -44,7 +44,7 @@ class Modes(NamedTuple):
 
 
 def described(
-    system: System,
+    system: Dynamics,
     states: np.ndarray,
     values: np.ndarray | None = None,
     fixed: np.ndarray | bool = True,
@@ -89,7 +89,7 @@ def described(
 
 
 def linearised(
-    system: System, state: np.ndarray, alone: bool | None = None, fixed: bool = True
+    system: Dynamics, state: np.ndarray, alone: bool | None = None, fixed: bool = True
 ) -> Linear:
     """The linear dynamics about a state, which may be known to be `alone`: isolated."""
     matrix = system.jacobian(state)
@@ -109,7 +109,7 @@ def linearised(
 
 
 def modes_of(
-    system: System, linear: Linear, free: np.ndarray | None = None, follows_run: bool = True
+    system: Dynamics, linear: Linear, free: np.ndarray | None = None, follows_run: bool = True
 ) -> Modes:
     """Those of the `free` components. With `follows_run`, the step's verdict wins."""
     part = np.s_[:, :] if free is None else np.ix_(free, free)
@@ -151,7 +151,7 @@ def _fastest(rates: np.ndarray) -> float:
     return np.abs(rates[np.isfinite(rates)]).max(initial=0)
 
 
-def _sorted(system: System, eigenvalues: np.ndarray) -> np.ndarray:
+def _sorted(system: Dynamics, eigenvalues: np.ndarray) -> np.ndarray:
     return eigenvalues[np.lexsort((-eigenvalues.imag, -system.rates(eigenvalues).real))]
 
 
@@ -159,7 +159,7 @@ def _verdict(kind: str) -> str:
     return kind.partition(" ")[0].replace("saddle", "unstable")
 
 
-def _kind(system: System, rates: np.ndarray, blur: float) -> str:
+def _kind(system: Dynamics, rates: np.ndarray, blur: float) -> str:
     leading, fastest = rates[0], _fastest(rates)
     band = max(blur, NEUTRAL * abs(leading.imag), 1e-14 * max(fastest, system.discrete / system.dt))
     if abs(leading.real) <= band:
@@ -175,7 +175,7 @@ def _taylor(z: np.ndarray, order: int) -> np.ndarray:
     return 1 + np.cumprod(np.outer(z, 1 / np.arange(1, order + 1)), axis=1).sum(1)
 
 
-def _taylor_order(system: System, matrix: np.ndarray, step: np.ndarray) -> int:
+def _taylor_order(system: Dynamics, matrix: np.ndarray, step: np.ndarray) -> int:
     """At rest, a Runge-Kutta step is the start of the series of exp(dt J), so it has J's modes."""
     size = system.scales.size
     term = series = size * np.random.default_rng(0).normal(size=system.size)
@@ -188,7 +188,7 @@ def _taylor_order(system: System, matrix: np.ndarray, step: np.ndarray) -> int:
     return 0
 
 
-def _at_kink(system: System, linear: Linear) -> Linear:
+def _at_kink(system: Dynamics, linear: Linear) -> Linear:
     """At a relu's threshold, take the side whose verdict small displacements obey."""
     state, gap = linear.state, NUDGE * system.reach(linear.state)
     directions = np.random.default_rng(0).normal(size=(8, system.size))

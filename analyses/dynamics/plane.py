@@ -12,7 +12,7 @@ from ratesim.analyses.dynamics.modes import described
 from ratesim.analyses.dynamics.search import search
 from ratesim.analyses.dynamics.solving import solve
 from ratesim.analyses.dynamics.states import one_state
-from ratesim.analyses.dynamics.system import System, check_count
+from ratesim.analyses.dynamics.system import Dynamics, check_count
 from ratesim.analyses.dynamics.threads import with_one_pool
 from ratesim.errors import RatesimError
 
@@ -47,7 +47,7 @@ def phase_plane(
         `dx` and `dy` over (`y`, `x`): derivatives, or in a discrete model the change in one step.
         If no variable is held, also the `fixed_points` within the ranges.
     """
-    system = System(net, inputs, ignore_delays)
+    system = Dynamics(net, inputs, ignore_delays)
     if not isinstance(ranges, Mapping) or len(ranges) != 2:
         raise RatesimError("Give two variables with ranges: {'E.r': (0, 1), 'I.r': (0, 1)}.")
     check_count("resolution", resolution, 2)
@@ -82,7 +82,7 @@ def phase_plane(
     return result.assign_attrs(x=across, y=up, others=treated)
 
 
-def _at_rest(system: System, states: np.ndarray, free: np.ndarray) -> np.ndarray:
+def _at_rest(system: Dynamics, states: np.ndarray, free: np.ndarray) -> np.ndarray:
     states, found = solve(system, states, free)
     for piece in system.pieces(len(states)) if found.all() else ():
         matrices = system.jacobian(states[piece])[:, free][:, :, free]

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 if TYPE_CHECKING:
-    from ratesim.analyses.dynamics.system import System
+    from ratesim.analyses.dynamics.system import Dynamics
 
 DISTANCES = np.logspace(-20, 15, 71) * 1.0123  # off the round numbers at which kinks lie
 NUDGE = 1e-5
@@ -27,7 +27,7 @@ class Scales(NamedTuple):
     coarse: np.ndarray
 
 
-def find_scales(system: System) -> Scales:
+def find_scales(system: Dynamics) -> Scales:
     """Units are probed one by one in a small network, and else each variable's all at once."""
     groups = np.eye(system.size, dtype=bool)
     if system.size > MOST_PROBED_ALONE:
@@ -55,7 +55,7 @@ def find_scales(system: System) -> Scales:
     return Scales(size @ groups, fine @ groups, coarse @ groups)
 
 
-def _probe(system: System, base: np.ndarray, directions: np.ndarray) -> np.ndarray:
+def _probe(system: Dynamics, base: np.ndarray, directions: np.ndarray) -> np.ndarray:
     """Five distances along each direction, or 0 where there is none.
 
     They are those of the first and the last bend, that which undoes its own motion, and the nearest

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from ratesim.analyses.dynamics.solving import fixed_from, isolated, solve, verified
-from ratesim.analyses.dynamics.system import System
+from ratesim.analyses.dynamics.system import Dynamics
 from ratesim.errors import RatesimError
 
 # The distance between distinct points, relative to each variable's size. That of a point which is
@@ -19,7 +19,7 @@ RELAXATION = 100  # steps
 
 
 def search(
-    system: System,
+    system: Dynamics,
     low: np.ndarray,
     high: np.ndarray,
     guesses: list[np.ndarray],
@@ -55,7 +55,7 @@ def search(
     return in_order(system, found.states)
 
 
-def reached_from(system: System, state: np.ndarray) -> np.ndarray:
+def reached_from(system: Dynamics, state: np.ndarray) -> np.ndarray:
     """The fixed point that the dynamics lead to from `state`, or else one near it."""
     points, found = fixed_from(
         system, np.vstack([relaxed(system, state[None], 4 * RELAXATION), state])
@@ -69,7 +69,7 @@ def reached_from(system: System, state: np.ndarray) -> np.ndarray:
     return points[np.linalg.norm((points - state) / system.scales.size, axis=1).argmin()]
 
 
-def relaxed(system: System, states: np.ndarray, steps: int) -> np.ndarray:
+def relaxed(system: Dynamics, states: np.ndarray, steps: int) -> np.ndarray:
     """Where the dynamics lead after a while, which is a good guess at a stable fixed point."""
     with np.errstate(all="ignore"):
         if system.discrete:
@@ -88,7 +88,7 @@ def relaxed(system: System, states: np.ndarray, steps: int) -> np.ndarray:
         return states
 
 
-def distinct(system: System, states: np.ndarray, known: np.ndarray, radius: float) -> np.ndarray:
+def distinct(system: Dynamics, states: np.ndarray, known: np.ndarray, radius: float) -> np.ndarray:
     """The indices of those states that lie near no known one, and no earlier one."""
     places, taken = (np.arcsinh(x / system.scales.size) for x in (states, known))
     left, kept = np.arange(len(states)), []
@@ -100,14 +100,14 @@ def distinct(system: System, states: np.ndarray, known: np.ndarray, radius: floa
     return np.array(kept, int)
 
 
-def in_order(system: System, states: np.ndarray) -> np.ndarray:
+def in_order(system: Dynamics, states: np.ndarray) -> np.ndarray:
     """By their mean, and then by each component."""
     keys = (states / system.scales.size.max()).round(8)
     return states[np.lexsort((*keys.T[::-1], keys.mean(1).round(7)))]
 
 
 class _Found:
-    def __init__(self, system: System, low: np.ndarray, high: np.ndarray) -> None:
+    def __init__(self, system: Dynamics, low: np.ndarray, high: np.ndarray) -> None:
         self._system, self._low, self._high = system, low, high
         self.states = np.empty((0, system.size))
 
@@ -129,7 +129,7 @@ class _Found:
 
 
 def _random_starts(
-    system: System, low: np.ndarray, high: np.ndarray, count: int, rng: np.random.Generator
+    system: Dynamics, low: np.ndarray, high: np.ndarray, count: int, rng: np.random.Generator
 ) -> np.ndarray:
     shape, (_, fine, coarse) = (count, system.size), system.scales
     kind = np.arange(count)[:, None]
@@ -143,7 +143,7 @@ def _random_starts(
 
 
 def _mixtures(
-    system: System, points: np.ndarray, count: int, rng: np.random.Generator
+    system: Dynamics, points: np.ndarray, count: int, rng: np.random.Generator
 ) -> np.ndarray:
     """Parts of a network combine their states, and between two attractors lies a saddle."""
     if len(points) < 2 or not count:

@@ -14,7 +14,7 @@ from ratesim.analyses.dynamics.modes import described
 from ratesim.analyses.dynamics.search import BLURRED, distinct
 from ratesim.analyses.dynamics.solving import solve, verified
 from ratesim.analyses.dynamics.states import many_states
-from ratesim.analyses.dynamics.system import System, check_count
+from ratesim.analyses.dynamics.system import Dynamics, check_count
 from ratesim.analyses.dynamics.threads import with_one_pool
 
 if TYPE_CHECKING:
@@ -51,7 +51,7 @@ def slow_points(
         Over `point`, slowest first: `speed`, the length of d(state)/dt or of a step's change over
         dt; `fixed`, whether it is a true fixed point; and the variables of `stability`.
     """
-    system = System(net, inputs, ignore_delays)
+    system = Dynamics(net, inputs, ignore_delays)
     check_count("samples", samples, 1)
     rng = np.random.default_rng(seed)
     starts = _far_apart(system, many_states(system, states), samples, rng)
@@ -81,7 +81,7 @@ def slow_points(
 
 
 def _far_apart(
-    system: System, states: np.ndarray, count: int, rng: np.random.Generator
+    system: Dynamics, states: np.ndarray, count: int, rng: np.random.Generator
 ) -> np.ndarray:
     """A network spends its time at attractors, so a random choice would miss the saddles."""
     if len(states) <= count:

@@ -7,7 +7,7 @@ from contextlib import suppress
 import numpy as np
 from scipy import linalg
 
-from ratesim.analyses.dynamics.system import System
+from ratesim.analyses.dynamics.system import Dynamics
 
 # Errors are motions over what a displacement by each variable's own size would cause. So a slow
 # variable, or one in a small unit, does not pass as a still one.
@@ -21,14 +21,14 @@ SMALL = 40  # components; a step then costs less than the call that takes it
 Solutions = tuple[np.ndarray, np.ndarray]  # states, and which of them are solutions
 
 
-def fixed_from(system: System, starts: np.ndarray) -> Solutions:
+def fixed_from(system: Dynamics, starts: np.ndarray) -> Solutions:
     """The verified fixed point, if any, that each start leads the solver to."""
     states, found = solve(system, starts)
     states[found], found[found] = verified(system, states[found])
     return states, found
 
 
-def solve(system: System, starts: np.ndarray, free: np.ndarray | None = None) -> Solutions:
+def solve(system: Dynamics, starts: np.ndarray, free: np.ndarray | None = None) -> Solutions:
     """Bring the `free` components, by default all, to rest."""
     states, found = starts.copy(), np.zeros(len(starts), bool)
     with np.errstate(all="ignore"):
@@ -37,7 +37,7 @@ def solve(system: System, starts: np.ndarray, free: np.ndarray | None = None) ->
     return states, found
 
 
-def verified(system: System, states: np.ndarray) -> Solutions:
+def verified(system: Dynamics, states: np.ndarray) -> Solutions:
     """Behind a gate that rounding has closed, every state is at rest. Open it, and solve again."""
     alone, step = _newton(system, states)
     states, found = states - np.where(alone[:, None], step, 0), np.ones(len(states), bool)
@@ -49,12 +49,12 @@ def verified(system: System, states: np.ndarray) -> Solutions:
     return states, found
 
 
-def isolated(system: System, states: np.ndarray) -> np.ndarray:
+def isolated(system: Dynamics, states: np.ndarray) -> np.ndarray:
     """Whether Newton's method would undo a nudge, as it does not on a continuum, kink or fold."""
     return _newton(system, states)[0]
 
 
-def _newton(system: System, states: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _newton(system: Dynamics, states: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Whether each state is isolated, and Newton's step from it."""
     pattern = _nudges(system)
     alone, step = np.zeros(len(states), bool), np.zeros(states.shape)
@@ -101,7 +101,7 @@ def damped_step(slopes: np.ndarray, errors: np.ndarray, damping: np.ndarray) -> 
     return steps
 
 
-def _solve(system: System, states: np.ndarray, free: slice | np.ndarray) -> np.ndarray:
+def _solve(system: Dynamics, states: np.ndarray, free: slice | np.ndarray) -> np.ndarray:
     """In place. A damping in proportion to the error converges fast, even onto a continuum."""
     count = len(states)
     motion, damping = system.motion(states), np.full(count, 0.01)
@@ -148,17 +148,17 @@ def _solve(system: System, states: np.ndarray, free: slice | np.ndarray) -> np.n
     return found
 
 
-def _nudges(system: System) -> np.ndarray:
+def _nudges(system: Dynamics) -> np.ndarray:
     """Two opposite directions, as (2, 1, size)."""
     return np.outer([1, -1], np.random.default_rng(0).uniform(0.5, 1, system.size))[:, None]
 
 
-def _excess(system: System, states: np.ndarray, motion: np.ndarray) -> np.ndarray:
+def _excess(system: Dynamics, states: np.ndarray, motion: np.ndarray) -> np.ndarray:
     """The motion, less what rounding puts into the difference of a map's two states."""
     return np.abs(motion) - 1e-15 * np.abs(states) * system.discrete
 
 
-def _polished(system: System, states: np.ndarray, free: slice | np.ndarray) -> Solutions:
+def _polished(system: Dynamics, states: np.ndarray, free: slice | np.ndarray) -> Solutions:
     """Plain Newton steps, for a mode too slow for the damped ones or a motion that rounds badly."""
     active, settled = np.arange(len(states)), np.zeros(len(states), bool)
     for iteration in range(8):
@@ -176,7 +176,7 @@ def _polished(system: System, states: np.ndarray, free: slice | np.ndarray) -> S
 
 
 def _scaled(
-    system: System, states: np.ndarray, motion: np.ndarray, free: slice | np.ndarray
+    system: Dynamics, states: np.ndarray, motion: np.ndarray, free: slice | np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The Jacobian with balanced rows and columns, the rows' weights, and the largest error."""
     slopes = system.motion_jacobian(states)[:, free]

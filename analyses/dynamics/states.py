@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from ratesim.analyses.dynamics.system import System, as_array
+from ratesim.analyses.dynamics.system import Dynamics, as_array
 from ratesim.errors import RatesimError
 
 
-def one_state(system: System, given: Any, otherwise: np.ndarray | None = None) -> np.ndarray:
+def one_state(system: Dynamics, given: Any, otherwise: np.ndarray | None = None) -> np.ndarray:
     """From a fixed point, a recording's end, a mapping by name, or an array.
 
     What is not given comes from `otherwise`, by default the initial state.
@@ -44,7 +44,7 @@ def one_state(system: System, given: Any, otherwise: np.ndarray | None = None) -
     return flat
 
 
-def many_states(system: System, given: Any) -> np.ndarray:
+def many_states(system: Dynamics, given: Any) -> np.ndarray:
     """(count, size), from every time and batch element. Each variable must be there."""
     if given is None:
         raise RatesimError("Give the states to start from, such as a recording of the network.")
@@ -79,7 +79,7 @@ def many_states(system: System, given: Any) -> np.ndarray:
     return _finite(np.hstack(parts))
 
 
-def _by_name(system: System, held: xr.DataTree | xr.Dataset) -> dict[str, xr.DataArray]:
+def _by_name(system: Dynamics, held: xr.DataTree | xr.Dataset) -> dict[str, xr.DataArray]:
     """The state variables in a recording, or in one object's part of it."""
     found = {}
     bare = [key.partition(".")[2] for key in system.variables]
@@ -98,7 +98,7 @@ def _by_name(system: System, held: xr.DataTree | xr.Dataset) -> dict[str, xr.Dat
     return found  # type: ignore[return-value]
 
 
-def _joined(system: System, given: Mapping[str, Any]) -> list[np.ndarray]:
+def _joined(system: Dynamics, given: Mapping[str, Any]) -> list[np.ndarray]:
     if missing := [key for key in system.variables if key not in given]:
         raise RatesimError(
             f"The states lack {', '.join(map(repr, missing))}. They need every state variable of "
@@ -117,7 +117,7 @@ def _joined(system: System, given: Mapping[str, Any]) -> list[np.ndarray]:
     ]
 
 
-def _own_dims(system: System, key: str, array: xr.DataArray) -> tuple:
+def _own_dims(system: Dynamics, key: str, array: xr.DataArray) -> tuple:
     """Those that number its units. If they are not the population's, they are the last."""
     dims = getattr(system.net[key.partition(".")[0]], "dims", ())
     if dims and set(dims) <= set(array.dims):

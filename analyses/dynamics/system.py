@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 JACOBIAN_ENTRIES_AT_ONCE = 2**19  # these stay in the cache
 
 
-class System:
+class Dynamics:
     """The noise-free dynamics of a network under constant inputs.
 
     States are (..., size). With `parameter`, `at` gives the system at one value of it.
@@ -58,18 +58,18 @@ class System:
             count = place.stop - place.start
             self.components[place] = [f"{name}[{k}]" for k in range(count)] if count > 1 else [name]
 
-    def at(self, value: float) -> System:
+    def at(self, value: float) -> Dynamics:
         """The system at this value of its parameter."""
         assert self.parameter
         twin = copy.copy(self)
         twin._values = {self.parameter: float(value)}
         return twin
 
-    def stepped(self) -> System:
+    def stepped(self) -> Dynamics:
         """The map that `run` iterates."""
         return self if self.discrete else self._variant("stepped")
 
-    def unsaturated(self) -> System:
+    def unsaturated(self) -> Dynamics:
         """The system with no smooth gate quite closed."""
         return self._variant("unsaturated")
 
@@ -210,7 +210,7 @@ class System:
                 result[key] = (("point", key.partition(".")[0] + "_unit"), values, attrs)
         return result
 
-    def _variant(self, name: str) -> System:
+    def _variant(self, name: str) -> Dynamics:
         if name not in self._fields:
             self._fields[name] = getattr(self.field, name)()
         twin = copy.copy(self)

@@ -83,16 +83,16 @@ def start_engine(
     """An engine at the state in `values`. Each backend is imported only when it is used."""
     if backend == "numba":
         with _collector_paused():
-            from ratesim.backends.compiled.engine import CompiledEngine
+            from ratesim.backends.cpu.runtime.engine import CompiledEngine
 
             return CompiledEngine(plan, values, batch, dtype)
     from ratesim.backends.interpreter import InterpretedEngine
 
     if backend == "torch":
-        from ratesim.backends.torch_arrays import TorchArrays
+        from ratesim.backends.torch.arrays import TorchArrays
 
         if compile:
-            from ratesim.backends.torch_blocks import BlockEngine
+            from ratesim.backends.torch.blocks import BlockEngine
 
             return BlockEngine(plan, values, TorchArrays(dtype, device))
         return InterpretedEngine(plan, values, TorchArrays(dtype, device))

@@ -6,8 +6,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from ratesim.description.wiring import Wiring
 from ratesim.plan.program import Side
-from ratesim.wiring import Wiring
 
 Array = Any
 

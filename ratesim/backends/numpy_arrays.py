@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from ratesim.backends.arrays import Multiplier
+from ratesim.description.wiring import Convolution, Sparse, Wiring
 from ratesim.equations.numeric import NUMPY_FUNCTIONS
 from ratesim.plan.program import Side
-from ratesim.wiring import Convolution, Sparse, Wiring
 
 
 class NumpyArrays:

@@ -5,8 +5,8 @@ from typing import Protocol
 import numpy as np
 
 from ratesim.backends.arrays import Array, Arrays
+from ratesim.description.wiring import Convolution, Dense, Sparse, Wiring
 from ratesim.plan.program import Side
-from ratesim.wiring import Convolution, Dense, Sparse, Wiring
 
 
 class View(Protocol):

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from math import sqrt
 from typing import TYPE_CHECKING, Any
 
-from ratesim.clock import Clock
+from ratesim.description.clock import Clock
 from ratesim.description.population import Population
 from ratesim.equations.expression import Name
 from ratesim.equations.functions import is_noise

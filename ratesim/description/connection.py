@@ -8,9 +8,9 @@ import scipy.sparse
 import xarray as xr
 
 from ratesim.description.population import Subgroup
+from ratesim.description.wiring import Dense, Sparse, Wiring
 from ratesim.errors import RatesimError
 from ratesim.units import Unit, split_unit, with_unit
-from ratesim.wiring import Dense, Sparse, Wiring
 
 KERNEL_DIMS = ("post_channel", "pre_channel", "kernel_y", "kernel_x")
 

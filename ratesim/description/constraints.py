@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ratesim.description.wiring import Wiring
 from ratesim.errors import RatesimError
-from ratesim.wiring import Wiring
 
 if TYPE_CHECKING:
     from ratesim.description.synapses import Synapses

@@ -8,9 +8,9 @@ import xarray as xr
 from ratesim.description.connection import Site
 from ratesim.description.layout import Layout
 from ratesim.description.population import Subgroup
+from ratesim.description.wiring import Convolution, Dense, Wiring
 from ratesim.errors import RatesimError
 from ratesim.units import as_numbers, split_unit
-from ratesim.wiring import Convolution, Dense, Wiring
 
 
 def correlate(site: Site, wiring: Wiring, pre: Any, post: Any, transposed: bool) -> np.ndarray:

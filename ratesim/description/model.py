@@ -5,11 +5,11 @@ import hashlib
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from numbers import Integral
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import xarray as xr
 
-from ratesim.clock import Clock
+from ratesim.description.clock import Clock
 from ratesim.description.component import Component
 from ratesim.description.lesions import add_mask, lesion_layout, lesion_mask
 from ratesim.description.methods import choose_method
@@ -18,6 +18,8 @@ from ratesim.description.signs import Answers, Signs
 from ratesim.description.synapses import Synapses
 from ratesim.errors import RatesimError, suggest
 from ratesim.units import with_unit
+
+AnyModel = TypeVar("AnyModel", bound="Model")
 
 
 def check_seed(seed: Any) -> int:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import scipy.sparse
 
-from ratesim.clock import Clock
+from ratesim.description.clock import Clock
 from ratesim.description.conditions import Conditions, Read
 from ratesim.description.constraints import NORM_ORDERS, Constraint, check_signs, extremes
 from ratesim.description.population import Population

@@ -11,7 +11,7 @@ import numpy as np
 import scipy.sparse
 import xarray as xr
 
-from ratesim.clock import Clock
+from ratesim.description.clock import Clock
 from ratesim.description.component import (
     UNBOUNDED,
     Bounds,
@@ -36,12 +36,12 @@ from ratesim.description.layout import Layout
 from ratesim.description.population import Population, Subgroup, as_subgroup
 from ratesim.description.signs import Signs, ask_for_effect
 from ratesim.description.weights import Weights
+from ratesim.description.wiring import Convolution, Sparse, Wiring
 from ratesim.equations.expression import Name, factors, names
 from ratesim.equations.parser import Equation, Kind, parse_equations
 from ratesim.equations.signs.cell import Cell
 from ratesim.errors import RatesimError, line_error, suggest
 from ratesim.units import ONE, Table, Unit, as_numbers, magnitude_in, second, split_unit, with_unit
-from ratesim.wiring import Convolution, Sparse, Wiring
 
 SPLITS = ("exc", "inh", "exc_sent", "inh_sent")
 End = Literal["pre", "post"]

@@ -11,10 +11,10 @@ from ratesim.description.connection import per_synapse
 from ratesim.description.layout import Layout
 from ratesim.description.model import Model
 from ratesim.description.synapses import SPLITS, Synapses
+from ratesim.description.wiring import Sparse, Wiring
 from ratesim.equations.parser import Kind
 from ratesim.errors import RatesimError
 from ratesim.units import ONE, Unit, unit_label
-from ratesim.wiring import Sparse, Wiring
 
 # Sparse values with more pairs than this are listed by synapse, and fixed weights are left out of
 # a recording's final state.

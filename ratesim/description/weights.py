@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from ratesim.description.connection import Connection, Rule, Site, from_matrix
+from ratesim.description.wiring import Sparse
 from ratesim.errors import RatesimError
-from ratesim.wiring import Sparse
 
 
 @dataclass

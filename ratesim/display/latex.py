@@ -54,9 +54,9 @@ def as_latex(model: Model) -> Latex:
 
 def _rows(owner: Population | Synapses) -> list[str]:
     lines: list[Equation | None] = [*owner.declared.values()]
-    printer = Printer()
+    printer = LatexPrinter()
     if isinstance(owner, Synapses):
-        lines, printer = [owner.summed, *lines], Printer(_delayed_names(owner))
+        lines, printer = [owner.summed, *lines], LatexPrinter(_delayed_names(owner))
     return [printer.equation(line) for line in lines if line and line.expression is not None]
 
 
@@ -86,7 +86,7 @@ def _word(word: str) -> str:
     return word if len(word) == 1 or word.isdigit() else rf"\mathrm{{{word}}}"
 
 
-class Printer:
+class LatexPrinter:
     """Prints expressions. The names in `delayed` are read one delay ago."""
 
     def __init__(self, delayed: frozenset[str] = frozenset()) -> None:

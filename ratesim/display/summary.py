@@ -13,12 +13,12 @@ from ratesim.description.model import Model
 from ratesim.description.population import Population
 from ratesim.description.signs import Signs, value_range
 from ratesim.description.synapses import Synapses
+from ratesim.description.wiring import Convolution, Dense
 from ratesim.equations.parser import Kind
 from ratesim.plan.ordering import in_order
 from ratesim.plan.program import Assign
 from ratesim.plan.system import System
 from ratesim.units import ONE, Unit, split_unit, unit_label
-from ratesim.wiring import Convolution, Dense
 
 WIDTH = 100
 

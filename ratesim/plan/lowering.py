@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from ratesim.description.constraints import Constraint
 from ratesim.description.model import Model
 from ratesim.description.signs import Signs
+from ratesim.description.wiring import Convolution
 from ratesim.equations.expression import UNITY, ZERO, Expression, call, total
 from ratesim.equations.parser import Kind
 from ratesim.errors import RatesimError, line_error
@@ -14,7 +15,6 @@ from ratesim.plan.scope import PopulationScope
 from ratesim.plan.sums import lower_sum
 from ratesim.plan.synapse_scope import SynapseScope
 from ratesim.plan.system import System, Variant
-from ratesim.wiring import Convolution
 
 
 def lower(

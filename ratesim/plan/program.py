@@ -10,9 +10,9 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from ratesim.clock import Clock
+from ratesim.description.clock import Clock
+from ratesim.description.wiring import Wiring
 from ratesim.equations.expression import ZERO, Expression, Number, call, leaves, map_leaves
-from ratesim.wiring import Wiring
 
 Side = Literal["row", "column"]
 Part = Literal["all", "positive", "negative"]

@@ -7,6 +7,7 @@ import scipy.sparse
 
 from ratesim.description.connection import per_synapse
 from ratesim.description.synapses import DEGREES, ENDS, End, Synapses
+from ratesim.description.wiring import Convolution, degrees
 from ratesim.equations.expression import Call, Expression, Name, call, names, nodes
 from ratesim.equations.functions import DRAWS, REDUCTIONS, is_noise
 from ratesim.equations.parser import Kind
@@ -15,7 +16,6 @@ from ratesim.plan.program import SCALAR, At, Delayed, History, Recall, Side, Slo
 from ratesim.plan.scope import PopulationScope, Scope, silenced
 from ratesim.plan.system import System, memory_name
 from ratesim.units import magnitude_in
-from ratesim.wiring import Convolution, degrees
 
 Place = Literal["pre", "post", "synapse"]
 MAX_LAG = 10**8

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ratesim.clock import Clock
+from ratesim.description.clock import Clock
 from ratesim.equations.expression import Expression
 from ratesim.plan.program import Assign, History, Noise, Operation, Slot, Space
 

@@ -9,7 +9,7 @@ import scipy.sparse
 import xarray as xr
 
 from ratesim.backends.protocol import Feed
-from ratesim.clock import Clock
+from ratesim.description.clock import Clock
 from ratesim.description.connection import per_synapse, refuse_repeats
 from ratesim.description.variables import Variable
 from ratesim.errors import RatesimError
@@ -193,12 +193,12 @@ def _fits_better(times: np.ndarray, factor: float, clock: Clock, steps: range) -
     return bool(spans_the_run or is_over_at_once or (gap < 0.0051 and share < 0.5))
 
 
-def with_times(value: Any, clock: Clock, first: int = 0) -> Any:
+def with_times(value: Any, clock: Clock) -> Any:
     """An array whose times no longer depend on this clock, so that it suits another step."""
     if not isinstance(value, xr.DataArray) or "time" not in value.dims:
         return value
     if "time" not in value.coords:
-        value = value.assign_coords(time=clock.times(range(first, first + value.sizes["time"])))
+        value = value.assign_coords(time=clock.time(np.arange(value.sizes["time"])))
     if value.time.dtype.kind == "m" or "units" in value.time.attrs:
         return value
     return value.assign_coords(time=value.time.assign_attrs(units=unit_label(clock.unit)))

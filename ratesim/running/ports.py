@@ -46,8 +46,8 @@ class Port:
         states, no_steps = [slot for slot in plan.carried if slot in read], range(1)
         parts = dict.fromkeys(("prime", "observe", "close", "derive", "advance"), ())
         lone = replace(
-            plan, evaluate=(*map(Load, states), *rules), results=(self.slot,), rates={}, memories={},
-            histories=(), recorded=(), **parts,
+            plan, evaluate=(*map(Load, states), *rules), results=(self.slot,), rates={},
+            memories={}, histories=(), recorded=(), **parts,
         )  # fmt: skip
         lone = plan.compiled.setdefault(self.slot, lone)
         own = start_engine("numba", lone, binding.values, size, binding.dtype, None)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from ratesim.clock import Clock
+from ratesim.description.clock import Clock
 from ratesim.description.conditions import Conditions
 from ratesim.description.population import Population
 from ratesim.description.signs import value_range

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from ratesim.backends.buffers import allocate
 from ratesim.description.population import Population
 from ratesim.description.synapses import Synapses
 from ratesim.description.variables import Variable
@@ -18,8 +19,10 @@ from ratesim.plan.program import Slot
 from ratesim.running.bind import Binding
 from ratesim.running.selection import float32_term
 from ratesim.running.start import stimulus_mark
+from ratesim.storage.version import FORMAT_VERSION
 from ratesim.units import unit_label
-from ratesim.version import FORMAT_VERSION
+
+_AT_ONCE = 8192  # times, which stay in the cache
 
 Reader = Callable[[Slot], np.ndarray]
 
@@ -55,7 +58,12 @@ class Labeller:
 
     def times(self, steps: range) -> xr.Variable:
         clock = self.binding.model.clock
-        index = pd.Index(clock.times(steps), copy=False)  # one for all datasets
+        times = allocate((len(steps),), np.float64)
+        for done in range(0, len(steps), _AT_ONCE):
+            part = steps[done : done + _AT_ONCE]
+            numbers = np.arange(part.start, part.stop, part.step, dtype=np.float64)
+            times[done : done + _AT_ONCE] = clock.time(numbers)
+        index = pd.Index(times, copy=False)  # one for all datasets
         return xr.Variable("time", index, {"units": unit_label(clock.unit)})
 
     def samples(

@@ -10,8 +10,8 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from ratesim.backends import start_engine
+from ratesim.backends.buffers import allocate
 from ratesim.backends.protocol import Advance, Chunk, Mode, Values
-from ratesim.buffers import allocate
 from ratesim.errors import DivergenceError
 from ratesim.plan.program import Slot
 from ratesim.running.bind import Binding

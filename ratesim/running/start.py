@@ -13,6 +13,7 @@ from ratesim.description.connection import Connection
 from ratesim.description.model import Model, derived_seed
 from ratesim.description.synapses import Synapses
 from ratesim.description.variables import Variable, find_variable
+from ratesim.description.wiring import Sparse
 from ratesim.errors import RatesimError
 from ratesim.plan.system import Variant
 from ratesim.running.batch import Batch
@@ -21,7 +22,6 @@ from ratesim.running.programs import program_for
 from ratesim.running.selection import declared_states
 from ratesim.storage.netcdf import check_format
 from ratesim.units import conversion, magnitude_in, parse_unit, with_unit
-from ratesim.wiring import Sparse
 
 _SAME_STRUCTURE = "It must come from a network with the same objects, sizes and variables."
 

@@ -11,24 +11,36 @@ from contextlib import suppress
 from itertools import islice, product
 from pathlib import Path
 from types import FunctionType
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from ratesim.description.component import Component
-from ratesim.description.model import Model
+from ratesim.description.model import AnyModel, Model
 from ratesim.errors import RatesimError
 from ratesim.storage.fingerprints import digest_of, members
 from ratesim.storage.networks import to_tree
 from ratesim.units import unit_label
 
-AnyModel = TypeVar("AnyModel", bound=Model)
-
 SUCCESSOR = "fingerprint"  # a key that only later identities have
 
 # A reduction's hash named the modules of our functions. These have moved since.
-_MODULES = dict.fromkeys(("open_recording", "save_recording"), "ratesim.running.recording_file")
+_MODULES = {
+    "storage.recordings": "running.recording_file",
+    "sweeping.compare": "compare",
+    **{f"analyses.ei.{name}": f"analyses.{name}" for name in ("roles", "sending")},
+    **{f"analyses.ei.{name}": "analyses.ei" for name in ("drives", "measures")},
+    **{f"analyses.dynamics.{name}": "analyses.dynamics.flows" for name in ("lyapunov", "plane")},
+    **{
+        f"analyses.fields.{name}": f"analyses.{name}"
+        for name in ("association", "gabor", "interaction", "similarity")
+    },
+    "analyses.lesions.effects": "analyses.lesions",
+    "analyses.ei.plots": "analyses.ei_plots",
+    "analyses.fields.plots": "analyses.association_plots",
+    "analyses.lesions.plots": "analyses.lesion_plots",
+}
 
 
 def began(attrs: Mapping[Any, Any]) -> bool:
@@ -93,7 +105,8 @@ def _members(value: Any) -> list[Any] | str:
         return [value.to_dict(data="array")]
     found = members(value)
     if isinstance(value, FunctionType) and found[0] == "ratesim":
-        found[0] = _MODULES.get(value.__qualname__, value.__module__)
+        home = value.__module__.removeprefix("ratesim.")
+        found[0] = f"ratesim.{_MODULES.get(home, home)}"
     return found[:4] if isinstance(value, Component) else found
 
 

@@ -12,7 +12,7 @@ from xarray.backends.file_manager import FILE_CACHE
 
 from ratesim.errors import RatesimError
 from ratesim.storage.files import PathLike, as_path, atomic, check_writable
-from ratesim.version import FORMAT_VERSION
+from ratesim.storage.version import FORMAT_VERSION
 
 _OPENERS = {
     "network": "rs.load",

@@ -15,11 +15,11 @@ from ratesim.description.component import Bounds, Component
 from ratesim.description.model import Model
 from ratesim.description.population import Population
 from ratesim.description.synapses import Synapses
+from ratesim.description.wiring import Convolution
 from ratesim.errors import RatesimError
 from ratesim.storage.netcdf import format_attrs
+from ratesim.storage.version import __version__
 from ratesim.units import ONE, Unit, parse_unit, split_unit, unit_label, with_unit
-from ratesim.version import __version__
-from ratesim.wiring import Convolution
 
 _CSR_PARTS = ("data", "indices", "indptr")
 

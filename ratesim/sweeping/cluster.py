@@ -20,10 +20,10 @@ from dask.system import CPU_COUNT
 from distributed import Client, KilledWorker, LocalCluster, as_completed
 
 from ratesim.errors import RatesimError
+from ratesim.storage.version import __version__
 from ratesim.sweeping.experiment import Experiment
 from ratesim.sweeping.table import Results
 from ratesim.sweeping.worker import limits_restored, run_part
-from ratesim.version import __version__
 
 _THREAD_VARIABLES = ("OMP", "MKL", "OPENBLAS", "NUMBA")
 _QUIET: dict[str, Any] = {

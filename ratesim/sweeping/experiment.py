@@ -24,7 +24,7 @@ from ratesim.running.tape import run_in_memory
 from ratesim.storage.format1 import as_begun, as_released
 from ratesim.sweeping.grid import Grid
 from ratesim.sweeping.points import Block, Reduce
-from ratesim.sweeping.table import Results, Table
+from ratesim.sweeping.table import Results, ResultTable
 
 
 def _seed_labels(seeds: Any) -> xr.DataArray:
@@ -127,7 +127,7 @@ class Experiment:
         return final + samples * sum(bytes_per_sample(binding, self.reduce is None).values())
 
     def run(self, points: range) -> Results:
-        grid, table = self.grid, Table(self.grid, points)
+        grid, table = self.grid, ResultTable(self.grid, points)
         per_seed = grid.size // grid.sizes["seed"] if self._has_seeds else grid.size
         for covered, box in grid.blocks(points, per_seed):
             recording = run_in_memory(self._binding(box))

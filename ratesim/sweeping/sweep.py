@@ -18,7 +18,7 @@ from ratesim.storage.files import PathLike
 from ratesim.sweeping.experiment import Experiment
 from ratesim.sweeping.grid import parts_left
 from ratesim.sweeping.store import SweepStore, stored_files
-from ratesim.sweeping.table import Results, Table, labelled
+from ratesim.sweeping.table import Results, ResultTable, labelled
 
 PART_BYTES = 128 << 20  # of recording
 PART_POINTS = 1000
@@ -113,7 +113,7 @@ def sweep(
         advice = "Summarise each point with reduce=, select less with record=[...], or thin it "
         check_memory("The sweep", {"recordings": point_bytes * grid.size}, advice + "with every=.")
 
-    table, done = Table(grid, range(grid.size)), []
+    table, done = ResultTable(grid, range(grid.size)), []
     for results in store.parts() if store else ():
         table.add(results)
         done.append(results.points)

@@ -61,7 +61,7 @@ class _Column:
         return xr.Variable((POINT, *self._one.dims), self._rows, self._attrs)
 
 
-class Table:
+class ResultTable:
     def __init__(self, grid: Grid, points: range) -> None:
         self._grid, self._points = grid, points
         self._diverged = np.zeros(len(points), bool)

@@ -10,9 +10,9 @@ from contextlib import ExitStack, contextmanager
 from ratesim.backends import thread_limit
 from ratesim.backends.blas import one_blas_thread
 from ratesim.errors import RatesimError
+from ratesim.storage.version import __version__
 from ratesim.sweeping.experiment import Experiment
 from ratesim.sweeping.table import Results
-from ratesim.version import __version__
 
 
 def run_part(experiment: Experiment, start: int, stop: int, version: str) -> Results:

@@ -14,7 +14,7 @@ from ratesim.errors import RatesimError
 from ratesim.storage.files import PathLike
 from ratesim.storage.netcdf import reading, write_tree
 from ratesim.storage.store import Store
-from ratesim.training.history import History
+from ratesim.training.history import LossHistory
 from ratesim.training.position import EpochMark, NotRepeatable, Position
 from ratesim.training.randomness import to_json
 from ratesim.training.stepper import Stepper
@@ -55,7 +55,7 @@ class Checkpoint(Store):
             for group in stepper.optimizer.param_groups
         ]
 
-    def save(self, history: History, position: Position) -> None:
+    def save(self, history: LossHistory, position: Position) -> None:
         if self._stepper.processes.rank:
             return
         attrs = self.attrs("checkpoint") | {
@@ -81,10 +81,10 @@ class Checkpoint(Store):
             nodes[name] = xr.Dataset(_variables(tensors), attrs={"plain": json.dumps(plain)})
         write_tree(xr.DataTree.from_dict(nodes), self.path, overwrite=True)
 
-    def restore(self, exact: bool) -> tuple[History, Position]:
+    def restore(self, exact: bool) -> tuple[LossHistory, Position]:
         """Load the file if there is one. A file of another training is left alone."""
         if not self.path.exists():
-            return History(), Position()
+            return LossHistory(), Position()
         with reading(self.path, "checkpoint") as tree:
             changed = self.changes(tree)
             if structural := [name for name in changed if name in _STRUCTURE]:
@@ -96,7 +96,7 @@ class Checkpoint(Store):
                 raise NotRepeatable(
                     f"it belongs to a training with another {' and '.join(changed)}"
                 )
-            history = History.from_dataset(tree.children["history"].to_dataset())
+            history = LossHistory.from_dataset(tree.children["history"].to_dataset())
             if history.epoch + bool(history.batches_in(history.epoch)) > len(self._factors):
                 raise RatesimError(
                     f"'{self.path}' has already trained for longer than epochs="

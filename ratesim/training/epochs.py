@@ -11,7 +11,7 @@ from ratesim.running.simulation import progress_bar
 from ratesim.storage import StopSignals
 from ratesim.training.batches import TrainingBatch
 from ratesim.training.checkpoints import Checkpoint
-from ratesim.training.history import History
+from ratesim.training.history import LossHistory
 from ratesim.training.position import NotRepeatable, Position
 from ratesim.training.randomness import Randomness, to_json
 from ratesim.training.stepper import Stepper
@@ -31,10 +31,10 @@ class Training:
         self._stepper, self._batches, self._steps = stepper, batches, steps
         self._validate, self._store, self._interval = validate, store, save_interval
         self._randomness = Randomness(stepper.device, batches, loss, validate)
-        self._history, self._position = History(), Position()
+        self._history, self._position = LossHistory(), Position()
         self._saved_at, self._can_save = time.monotonic(), False
 
-    def run(self, factors: Sequence[float], exact: bool, progress: bool) -> History:
+    def run(self, factors: Sequence[float], exact: bool, progress: bool) -> LossHistory:
         """`factors` scale the learning rate, one for each epoch."""
         processes = self._stepper.processes
         if processes.count > 1:  # so that all shuffle alike

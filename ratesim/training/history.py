@@ -8,7 +8,7 @@ import xarray as xr
 
 
 @dataclass
-class History:
+class LossHistory:
     losses: list[float] = field(default_factory=list)
     epochs: list[int] = field(default_factory=list)  # the epoch of each loss
     validations: dict[int, float] = field(default_factory=dict)  # by epoch
@@ -38,7 +38,7 @@ class History:
         return dataset
 
     @classmethod
-    def from_dataset(cls, dataset: xr.Dataset) -> "History":
+    def from_dataset(cls, dataset: xr.Dataset) -> "LossHistory":
         validations = dataset["validation"].to_series().to_dict() if "validation" in dataset else {}
         losses, epochs = dataset["loss"].values.tolist(), dataset["step_epoch"].values.tolist()
         return cls(losses, epochs, validations, int(dataset.attrs["epochs"]))

@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import xarray as xr
 
-from ratesim.description.model import check_seed
+from ratesim.description.model import AnyModel, Model, check_seed
 from ratesim.errors import RatesimError
-from ratesim.network import Network
 from ratesim.storage.files import PathLike, as_path
 from ratesim.storage.format1 import as_begun
 
@@ -25,7 +24,7 @@ _SCHEDULES: dict[str | None, Callable[[float], float]] = {
 
 
 def train(
-    network: Network,
+    network: AnyModel,
     batches: Iterable[Any] | Callable[[int], Iterable[Any]],
     loss: Callable[..., Any],
     *,
@@ -44,7 +43,7 @@ def train(
     compile: bool = False,
     seed: int | None = None,
     progress: bool = True,
-) -> tuple[Network, xr.Dataset]:
+) -> tuple[AnyModel, xr.Dataset]:
     """Train by gradient descent, and return the trained network and the history.
 
     Under `torchrun`, each process simulates its share of every batch's trials, and
@@ -118,7 +117,7 @@ def train(
 def _check_arguments(
     network: Any, batches: Any, loss: Any, epochs: Any, sizes: Mapping[str, Any]
 ) -> None:
-    if not isinstance(network, Network) or not callable(loss):
+    if not isinstance(network, Model) or not callable(loss):
         raise RatesimError("train takes a Network, its batches and a loss function, in that order.")
     if not isinstance(epochs, Integral) or int(epochs) < 1:
         raise RatesimError(f"epochs must be a positive integer, not {epochs!r}.")

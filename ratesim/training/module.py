@@ -14,8 +14,8 @@ from torch.nn.utils import parametrize
 from ratesim.backends import check_dtype
 from ratesim.backends.interpreter import Interpreter
 from ratesim.backends.protocol import Feed
-from ratesim.backends.torch_arrays import TorchArrays
-from ratesim.description.model import check_seed, derived_seed
+from ratesim.backends.torch.arrays import TorchArrays
+from ratesim.description.model import Model, check_seed, derived_seed
 from ratesim.description.variables import Variable, check_can_be_given, find_variable
 from ratesim.errors import RatesimError
 from ratesim.plan.program import Plan, Slot
@@ -28,8 +28,7 @@ from ratesim.training.tensors import AsNumpy, FlatInputs, flat_input, shaped_out
 from ratesim.training.trainables import find_trainables
 
 if TYPE_CHECKING:
-    from ratesim.backends.torch_blocks import Blocks
-    from ratesim.network import Network
+    from ratesim.backends.torch.blocks import Blocks
 
 
 class NetworkModule(torch.nn.Module):
@@ -41,9 +40,7 @@ class NetworkModule(torch.nn.Module):
 
     _like: Tensor
 
-    def __init__(
-        self, network: "Network", dtype: np.dtype, device: Any, compile: bool = False
-    ) -> None:
+    def __init__(self, network: Model, dtype: np.dtype, device: Any, compile: bool = False) -> None:
         super().__init__()
         arrays = TorchArrays(dtype, device)
         self._network = network.copy()
@@ -72,7 +69,7 @@ class NetworkModule(torch.nn.Module):
             if self._is_stored(key):
                 trainable.project(self[key])
 
-    def to_network(self) -> "Network":
+    def to_network(self) -> Any:
         """A new network with the present parameters, which runs on any backend."""
         self.project()
         network = self._network.copy()
@@ -264,7 +261,7 @@ def _parameter_name(key: str) -> str:
 
 
 def _blocks(plan: Plan) -> "Blocks":
-    from ratesim.backends.torch_blocks import Blocks  # slow to import
+    from ratesim.backends.torch.blocks import Blocks  # slow to import
 
     return Blocks(plan)
 

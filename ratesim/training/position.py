@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ratesim.errors import RatesimError
 from ratesim.training.batches import TrainingBatch
-from ratesim.training.history import History
+from ratesim.training.history import LossHistory
 from ratesim.training.randomness import Randomness, States
 from ratesim.training.stepper import Stepper
 
@@ -45,7 +45,12 @@ class Position:
             self.marks[-1].checksum = batch.checksum(checksum)
 
     def regain(
-        self, draw: Draw, history: History, stepper: Stepper, randomness: Randomness, exact: bool
+        self,
+        draw: Draw,
+        history: LossHistory,
+        stepper: Stepper,
+        randomness: Randomness,
+        exact: bool,
     ) -> Iterator[TrainingBatch] | None:
         """Draw the batches up to here again. Returns the rest of the epoch, if one is under way."""
         done = history.batches_in(history.epoch)
@@ -76,7 +81,7 @@ class Position:
         randomness.write(self.now)
         return rest
 
-    def _has_same_loss(self, batch: TrainingBatch, history: History, stepper: Stepper) -> bool:
+    def _has_same_loss(self, batch: TrainingBatch, history: LossHistory, stepper: Stepper) -> bool:
         number = len(history.losses) - history.batches_in(self.marks[-1].epoch)
         parameters = dict(stepper.module.named_parameters())
         present = {name: parameter.detach().clone() for name, parameter in parameters.items()}

@@ -3,20 +3,18 @@
 import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from ratesim.backends import check_dtype
+from ratesim.description.model import Model
 from ratesim.errors import DivergenceError, RatesimError
 from ratesim.training.batches import TrainingBatch
 from ratesim.training.module import NetworkModule
 from ratesim.training.processes import Processes
-
-if TYPE_CHECKING:
-    from ratesim.network import Network
 
 
 class _Module(NetworkModule):
@@ -121,7 +119,7 @@ def _seeded(seed: int, device: torch.device) -> Iterator[None]:
 class Stepper:
     def __init__(
         self,
-        network: "Network",
+        network: Model,
         loss: Callable[..., Any],
         *,
         optimizer: Callable[..., Any] | None,

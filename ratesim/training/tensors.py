@@ -9,14 +9,14 @@ import torch
 import xarray as xr
 from torch import Tensor
 
-from ratesim.backends.torch_arrays import TorchArrays
+from ratesim.backends.torch.arrays import TorchArrays
 from ratesim.description.model import Model
 from ratesim.description.variables import Variable
+from ratesim.description.wiring import Sparse
 from ratesim.errors import RatesimError
 from ratesim.running.batch import Batch
 from ratesim.running.inputs import ENDLESS, read_signal
 from ratesim.units import magnitude_in
-from ratesim.wiring import Sparse
 
 
 class FlatInputs(dict[str, Tensor]):

@@ -14,9 +14,9 @@ from ratesim.description.model import Model
 from ratesim.description.signs import value_range
 from ratesim.description.synapses import Synapses
 from ratesim.description.variables import Variable, find_variable
+from ratesim.description.wiring import Sparse
 from ratesim.errors import RatesimError
 from ratesim.units import with_unit
-from ratesim.wiring import Sparse
 
 _TINY = 1e-12
 

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from ratesim.backends.interpreter import Interpreter
-from ratesim.backends.torch_arrays import TorchArrays
-from ratesim.backends.torch_jacobian import Chain, by_rows, can_chain
+from ratesim.backends.torch.arrays import TorchArrays
+from ratesim.backends.torch.jacobian import Chain, by_rows, can_chain
 from ratesim.description.model import Model
 from ratesim.description.variables import check_can_be_given, find_variable
 from ratesim.errors import RatesimError, line_error

@@ -85,7 +85,7 @@ def fixture_atoms(checkpoint, seed=0):
 
 
 if __name__ == "__main__":
-    folder = Path(__file__).with_name("formats") / f"v{rs.version.FORMAT_VERSION}"
+    folder = Path(__file__).with_name("formats") / f"v{rs.storage.version.FORMAT_VERSION}"
     folder.mkdir(parents=True)
     fixture_network().save(folder / "network.nc")
     fixture_network().run(3 * ms, trials=2, backend="numpy", to=folder / "recording.nc")

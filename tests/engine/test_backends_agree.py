@@ -6,7 +6,7 @@ from engine.random_networks import random_network
 from support import assert_trees_close, joined, recurrent
 
 import ratesim as rs
-from ratesim.backends.compiled import engine, threads
+from ratesim.backends.cpu.runtime import engine, threads
 
 SEEDS = range(int(os.environ.get("RATESIM_RANDOM_NETWORKS", 16)))
 

@@ -8,7 +8,8 @@ from engine.random_networks import random_network
 from support import assert_trees_close, joined, sweep
 
 import ratesim as rs
-from ratesim.backends.compiled import engine, panels, threads
+from ratesim.backends.cpu.operators import panels
+from ratesim.backends.cpu.runtime import engine, threads
 
 
 def delayed_network(seed, longest, shortest=0, sparse=False, method="euler", reads="I"):

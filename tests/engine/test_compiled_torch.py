@@ -7,7 +7,7 @@ from engine.random_networks import random_network
 from support import assert_trees_close, recurrent
 
 import ratesim as rs
-from ratesim.backends import torch_blocks
+from ratesim.backends.torch import blocks as torch_blocks
 
 
 @pytest.fixture(autouse=True)

@@ -5,7 +5,8 @@ import xarray as xr
 from support import assert_trees_close
 
 import ratesim as rs
-from ratesim.backends.compiled import convolution_plans, engine, gemm_programs, threads
+from ratesim.backends.cpu.operators import convolution_plans, gemm_programs
+from ratesim.backends.cpu.runtime import engine, threads
 
 # source maps, kernel, stride, padding
 CASES = [

@@ -50,7 +50,7 @@ def test_every_setting_of_a_network_is_saved(tmp_path):
 
 
 def test_there_is_a_fixture_of_the_present_format():
-    assert FIXTURES[-1].name == f"v{rs.version.FORMAT_VERSION}"
+    assert FIXTURES[-1].name == f"v{rs.storage.version.FORMAT_VERSION}"
 
 
 @pytest.mark.parametrize("folder", FIXTURES, ids=lambda folder: folder.name)

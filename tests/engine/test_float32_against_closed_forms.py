@@ -12,7 +12,7 @@ from support import assert_trees_close, recurrent, sweep
 
 import ratesim as rs
 from ratesim import ms
-from ratesim.backends import torch_blocks
+from ratesim.backends.torch import blocks as torch_blocks
 from ratesim.plan.passes import precision
 
 LATE = 6_000_000  # steps of 0.1 ms

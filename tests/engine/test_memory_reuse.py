@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import ratesim as rs
-from ratesim import buffers
+from ratesim.backends import buffers
 from ratesim.running import free_memory
 
 

@@ -105,7 +105,7 @@ def test_all_spellings_compile():
 
 def test_gradients_of_a_traced_block(monkeypatch):
     monkeypatch.setattr(
-        "ratesim.backends.torch_blocks.compile_graph",
+        "ratesim.backends.torch.blocks.compile_graph",
         lambda graph, device: torch.compile(graph, backend="aot_eager"),
     )
     lines = "e = exp(-k * x) \n y = a / (b + c * e) + x / (1 - e) + log(1 + exp(x))"

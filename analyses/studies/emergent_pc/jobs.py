@@ -17,7 +17,7 @@ EXTRA_UNITS = 64
 
 
 @dataclass(frozen=True)
-class Model:
+class Architecture:
     """One of the thesis's four networks, and what its loss counts."""
 
     title: str
@@ -27,10 +27,10 @@ class Model:
 
 # The slowest first, so that parallel workers finish at about the same time.
 MODELS = {
-    "lstm": Model("LSTM", "error", ("error.a", "rep.r")),
-    "bathtub-extra": Model("Bathtub", "tub", ("tub.a",)),
-    "bathtub": Model("Bathtub", "tub", ("tub.a",)),
-    "srn": Model("SRN", "error", ("error.a", "rep.b")),
+    "lstm": Architecture("LSTM", "error", ("error.a", "rep.r")),
+    "bathtub-extra": Architecture("Bathtub", "tub", ("tub.a",)),
+    "bathtub": Architecture("Bathtub", "tub", ("tub.a",)),
+    "srn": Architecture("SRN", "error", ("error.a", "rep.b")),
 }
 
 

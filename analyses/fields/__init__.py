@@ -1,0 +1,1 @@
+"""Receptive fields, interaction maps and association fields."""

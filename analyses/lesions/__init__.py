@@ -1,0 +1,1 @@
+"""Lesion studies with controls."""

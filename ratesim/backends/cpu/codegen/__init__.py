@@ -1,0 +1,1 @@
+"""From a plan to the source of its time loop."""

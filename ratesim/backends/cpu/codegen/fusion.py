@@ -1,0 +1,203 @@
+"""Group a plan's operations into stages: fused loops, and calls of ready-made operators."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Literal
+
+from ratesim.backends.cpu.codegen.rewrites import BlockSum, rewritten
+from ratesim.description.wiring import Convolution
+from ratesim.equations.expression import Call, nodes
+from ratesim.plan.ordering import needed
+from ratesim.plan.program import (
+    SCALAR,
+    Assign,
+    DelayedProduct,
+    History,
+    Operation,
+    Operations,
+    Part,
+    Plan,
+    Product,
+    Side,
+    Slot,
+    Space,
+    SynapseSum,
+)
+
+# How a loop runs: over its space's entries; over a wiring's synapses, row by row; or the same on
+# one thread, because it adds into columns.
+Walk = Literal["flat", "rows", "scatter"]
+
+_PLAIN = ("add", "sub", "mul", "neg")
+
+
+@dataclass(eq=False)
+class Stage:
+    operations: list[Operation]
+
+    @property
+    def reads(self) -> set[Slot]:
+        return {slot for operation in self.operations for slot in operation.reads()}
+
+    @property
+    def writes(self) -> set[Slot]:
+        return {operation.target for operation in self.operations}
+
+
+@dataclass(eq=False)
+class Loop(Stage):
+    space: Space
+    walk: Walk
+    temporary: set[Slot] = field(default_factory=set)  # needed nowhere else, so never stored
+
+
+@dataclass(eq=False)
+class Products(Stage):
+    """The sum and the signed parts of one product, which can share a pass over the weights."""
+
+    operand: Slot
+    weight: Slot
+    into: Side
+
+    @property
+    def targets(self) -> dict[Part, Slot]:
+        return {op.part: op.target for op in self.operations if isinstance(op, Product)}
+
+    @property
+    def history(self) -> History | None:
+        """Where each synapse has its own lag."""
+        first = self.operations[0]
+        return first.history if isinstance(first, DelayedProduct) else None
+
+    @property
+    def space(self) -> Space:
+        return self.operations[0].target.space
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """The stages of each part of a step; see `Plan`."""
+
+    evaluate: list[Stage]
+    observe: list[Stage]
+    close: list[Stage]
+    advance: list[Stage]
+
+    @property
+    def stages(self) -> list[Stage]:
+        return self.evaluate + self.observe + self.close + self.advance
+
+
+def schedule(plan: Plan) -> Schedule:
+    plan = rewritten(plan)
+    advancing = plan.derive + plan.advance
+    # What no operator and no recording needs joins the loops that update the state. So plastic
+    # weights are summed and changed in one pass.
+    wanted = [op.target for op in plan.evaluate if not isinstance(op, Assign | SynapseSum)]
+    wanted += [*plan.recorded, *(slot for op in plan.observe for slot in op.reads())]
+    early = needed(plan.evaluate, wanted)
+    made_early = {op.target for op in early} - _cheaper_to_repeat(early, plan)
+    late = tuple(op for op in plan.evaluate if op.target not in made_early)
+    used_late = needed(late, (slot for op in advancing for slot in op.reads()))
+
+    products: dict[tuple, Products] = {}
+    evaluate, observe = _fuse(early, products), _fuse(plan.observe, products)
+    advance = _fuse(used_late + advancing, None)
+    stored = {*plan.carried, *plan.recorded}
+    stored.update(slot for stage in evaluate + observe + advance for slot in _inputs(stage))
+    _mark_temporaries(evaluate + observe + advance, stored)
+
+    # What only the last step must show is computed again there, and not stored at every step.
+    loops = [stage for stage in evaluate + observe if isinstance(stage, Loop)]
+    missing = {op.target for op in late}.union(*(loop.temporary for loop in loops))
+    again = tuple(op for op in plan.evaluate + plan.observe if op.target in missing)
+    close = _fuse(needed(again + plan.close, plan.results), {})
+    _mark_temporaries(close, {*plan.results, *(slot for stage in close for slot in _inputs(stage))})
+    return Schedule(evaluate, observe, close, advance)
+
+
+def _cheaper_to_repeat(early: Operations, plan: Plan) -> set[Slot]:
+    """Plain arithmetic that nothing needs as an array. Redoing it costs less than storing it."""
+    arrays = {*plan.recorded, *(slot for op in plan.observe for slot in op.reads())}
+    for op in plan.step:
+        is_elementwise = isinstance(op, Assign | BlockSum)
+        arrays.update(slot for slot in op.reads() if not is_elementwise or slot not in op.leaves)
+    return {
+        op.target
+        for op in early
+        if isinstance(op, Assign) and op.target not in arrays and op.target.space is not SCALAR
+        if all(n.function in _PLAIN for n in nodes(op.operand) if isinstance(n, Call))
+    }
+
+
+def _mark_temporaries(stages: list[Stage], stored: set[Slot]) -> None:
+    for stage in stages:
+        if isinstance(stage, Loop):
+            stage.temporary = {
+                op.target for op in stage.operations if isinstance(op, Assign)
+            } - stored
+
+
+def _inputs(stage: Stage) -> Iterable[Slot]:
+    """What a stage reads that it has not just made itself."""
+    made: set[Slot] = set()
+    for operation in stage.operations:
+        yield from (slot for slot in operation.reads() if slot not in made)
+        made.add(operation.target)
+
+
+def _fuse(operations: Operations, products: dict[tuple, Products] | None) -> list[Stage]:
+    """`products` holds those that later parts may join. Without it, none is joined."""
+    stages: list[Stage] = []
+    for operation in _as_late_as_possible(operations) if products is not None else operations:
+        if isinstance(operation, Product):
+            key = operation.operand, operation.weight, operation.into
+            known = None if products is None else products.get(key)
+            if known and operation.part not in known.targets:
+                known.operations.append(operation)
+                continue
+            stages.append(stage := Products([operation], *key))
+            if products is not None:
+                products[key] = stage
+        elif isinstance(operation, Assign | SynapseSum):
+            _add_to_loop(stages, operation)
+        else:
+            stages.append(Stage([operation]))
+    return stages
+
+
+def _as_late_as_possible(operations: Operations) -> list[Operation]:
+    """An order that puts each assignment beside its first use, where it need not be stored."""
+    levels: dict[Slot, int] = {}  # from the end; loops take the even ones, and operators the odd
+    for operation in reversed(operations):
+        level = levels.get(operation.target, 0)
+        if isinstance(operation, Assign | BlockSum):
+            level += level % 2
+        else:
+            level |= 1
+        levels[operation.target] = level
+        for slot in operation.reads():
+            levels[slot] = max(levels.get(slot, 0), level)
+    return sorted(operations, key=lambda operation: -levels[operation.target])
+
+
+def _add_to_loop(stages: list[Stage], operation: Assign | SynapseSum) -> None:
+    """Join the last loop of the same kind, if nothing in between stands in the way."""
+    if isinstance(operation, BlockSum):
+        space, walk = operation.over, "flat"
+    elif isinstance(operation, SynapseSum):
+        space, walk = operation.over, "rows" if operation.into == "row" else "scatter"
+    else:
+        space = operation.target.space
+        walk = "flat" if isinstance(space.wiring, Convolution | None) else "rows"
+    reads = set(operation.reads())
+    for stage in reversed(stages):
+        if isinstance(stage, Loop) and (stage.space, stage.walk) == (space, walk):
+            sums = {op.target for op in stage.operations if isinstance(op, SynapseSum)}
+            overwrites = isinstance(operation, SynapseSum) and operation.target in stage.reads
+            if sums.isdisjoint(reads) and not overwrites:
+                return stage.operations.append(operation)
+            break
+        if not reads.isdisjoint(stage.writes) or operation.target in stage.reads | stage.writes:
+            break
+    return stages.append(Loop([operation], space, walk))  # type: ignore[arg-type]

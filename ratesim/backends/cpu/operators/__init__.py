@@ -1,0 +1,1 @@
+"""The ready-made operators and functions that generated code calls."""

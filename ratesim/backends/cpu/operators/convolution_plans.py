@@ -1,0 +1,177 @@
+"""Choose how a convolution or its transpose is computed, and make that operator's arguments.
+
+Folding each stride-sized block of positions into channels leaves a correlation with stride 1, and
+the transpose is one too, with the kernel turned around. A transpose also has a second way, taken
+at each step on which few units are active: it stamps their atoms and skips the silent ones.
+"""
+
+import hashlib
+from collections.abc import Callable
+from dataclasses import astuple
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from ratesim.backends.cpu.operators import convolutions
+from ratesim.backends.cpu.operators.gemm_programs import GemmProgram, correlation
+from ratesim.backends.cpu.operators.vectors import REGISTER
+from ratesim.backends.cpu.runtime.memory import Memory
+from ratesim.backends.cpu.runtime.table import aligned_zeros
+from ratesim.description.wiring import Convolution
+from ratesim.plan.program import Side
+
+Keep = Callable[[str, Callable[[], Any]], Any]
+Prepared = tuple[GemmProgram, list[np.ndarray]]
+
+_RECENT_BYTES = 48 << 20
+_recent: dict[tuple, Prepared] = {}
+
+# The cost of stamping, in multiply-adds of a matrix product.
+_PER_WEIGHT, _PER_ATOM_ROW = 4, 10
+_GROUP_BYTES = 512 << 10  # of atoms that are stamped together, and so stay in the cache
+
+
+def convolution_call(
+    wiring: Convolution,
+    kernel: np.ndarray,
+    into: Side,
+    memory: Memory,
+    exact_signs: bool,
+    keep: Keep,
+) -> tuple[Callable[..., None], list[Any]]:
+    """With `exact_signs` the Fourier form is not used, as its rounding errors have either sign."""
+    forward, dtype = into == "row", memory.dtype
+    if max(wiring.shape[:2]) < 4 and wiring.stride == (1, 1):
+        return convolutions.planar, keep("planar", lambda: _planar(wiring, kernel, forward, dtype))
+
+    def prepare() -> Prepared:
+        folded = _folded(wiring, kernel)
+        if forward:
+            program = correlation(folded, wiring.target[1:], dtype, exact_signs)
+        else:
+            height, width = (
+                -(-(wiring.source[1 + n] + wiring.padding[n]) // wiring.stride[n]) for n in (0, 1)
+            )
+            program = correlation(
+                folded[::-1, ::-1].swapaxes(2, 3), (height, width), dtype, exact_signs
+            )
+        return program, program.arguments()
+
+    key = hashlib.sha256(np.ascontiguousarray(kernel).data).digest(), kernel.dtype, *astuple(wiring)
+    program, (*lists, constants) = keep(
+        "program", lambda: _remembered((*key, into, dtype, exact_signs), prepare)
+    )
+    source = wiring.source, wiring.stride, wiring.padding
+    if forward:
+        ends = (
+            _geometry(*source, program.image),
+            _geometry(wiring.target, (1, 1), (0, 0), program.output),
+        )
+        stamping, canvas = list[Any]([0] * 7), 0
+    else:
+        margin = [-(-wiring.shape[2 + n] // wiring.stride[n]) - 1 for n in (0, 1)]
+        ends = (
+            _geometry(wiring.target, (1, 1), margin, program.image),
+            _geometry(*source, program.output),
+        )
+        stamping, canvas = _stamping(wiring, kernel, program.cost, memory, keep)
+    areas = (
+        constants,
+        memory.shared_scratch(prod(program.image)),
+        memory.passing_scratch(max(program.shared, canvas)),
+        memory.private(program.private, dtype),
+    )
+    return convolutions.channels_last, [*lists, program.result, *ends, *areas, *stamping]
+
+
+def _remembered(key: tuple, prepare: Callable[[], Prepared]) -> Prepared:
+    """A spectrum takes as long to make as fifty steps, and runs often repeat their kernels."""
+    prepared: Prepared | None = _recent.pop(key, None)
+    prepared = _recent[key] = prepare() if prepared is None else prepared
+    size = 0
+    for older, (_, arrays) in reversed(list(_recent.items())):
+        size += sum(array.nbytes for array in arrays)
+        if size > _RECENT_BYTES:
+            _recent.pop(older, None)
+    return prepared
+
+
+def _geometry(
+    maps: tuple[int, ...], stride: Any, padding: Any, pixels: tuple[int, int, int]
+) -> np.ndarray:
+    rows, columns, length = pixels
+    return np.array([*maps, *stride, *padding, rows, columns, columns * length, length], np.int64)
+
+
+def _folded(wiring: Convolution, kernel: np.ndarray) -> np.ndarray:
+    """(out, in, y, x) as (y, x, (position in the stride, in), out)."""
+    (targets, sources, height, width), (down, across) = kernel.shape, wiring.stride
+    padded = np.pad(kernel, [(0, 0), (0, 0), (0, -height % down), (0, -width % across)])
+    blocks = padded.reshape(targets, sources, -1, down, padded.shape[3] // across, across)
+    return blocks.transpose(2, 4, 3, 5, 1, 0).reshape(blocks.shape[2], blocks.shape[4], -1, targets)
+
+
+def _stamping(
+    wiring: Convolution, kernel: np.ndarray, cost: float, memory: Memory, keep: Keep
+) -> tuple[list[Any], int]:
+    """The arguments, and the size of the canvas."""
+    (atoms, channels, height, width), dtype = kernel.shape, memory.dtype
+    lanes = REGISTER // dtype.itemsize
+    length = -(-width * channels // lanes) * lanes
+
+    def lay_out() -> np.ndarray:
+        rows = aligned_zeros((atoms, height, length), dtype)
+        rows[..., : width * channels] = kernel.transpose(0, 2, 3, 1).reshape(atoms, height, -1)
+        return rows
+
+    most = min(wiring.rows, int(cost / (height * (_PER_WEIGHT * length + _PER_ATOM_ROW))))
+    rows, columns = (wiring.source[1 + n] + 2 * wiring.padding[n] for n in (0, 1))
+    row_length = -(-(columns * channels + lanes) // lanes) * lanes  # an atom's padding overhangs
+    group = int(np.clip(_GROUP_BYTES // (height * length * dtype.itemsize), 4, 64))
+    stamp = (
+        *wiring.target,
+        height,
+        length,
+        wiring.stride[0],
+        rows,
+        row_length,
+        wiring.stride[1] * channels,
+        group,
+    )
+    back = *wiring.source, 1, 1, *wiring.padding, rows, columns, row_length, channels
+    return [
+        most,
+        memory.private(-(-atoms // group) * prod(wiring.target[1:]), np.int64),
+        memory.private(group, np.int64),
+        memory.private(group, dtype),
+        keep("atoms", lay_out),
+        np.array(stamp, np.int64),
+        np.array(back, np.int64),
+    ], rows * row_length
+
+
+def _planar(
+    wiring: Convolution, kernel: np.ndarray, forward: bool, dtype: np.dtype
+) -> list[np.ndarray]:
+    made, given = (wiring.target, wiring.source) if forward else (wiring.source, wiring.target)
+    windows = []
+    for y, x, target, source in wiring.offsets():
+        starts = [
+            w[0].start * maps[2] + w[1].start
+            for w, maps in ((target, wiring.target), (source, wiring.source))
+        ]
+        extent = [window.stop - window.start for window in target]
+        windows.append([y * wiring.shape[3] + x, *extent, *(starts if forward else starts[::-1])])
+    areas = made[1] * made[2], given[1] * given[2]
+    geometry = (
+        made[0],
+        given[0],
+        *areas,
+        wiring.shape[2] * wiring.shape[3],
+        len(windows),
+        made[2],
+        given[2],
+    )
+    oriented = np.ascontiguousarray(kernel if forward else kernel.swapaxes(0, 1), dtype)
+    return [oriented, np.array(windows, np.int64), np.array(geometry, np.int64)]

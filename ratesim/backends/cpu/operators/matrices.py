@@ -1,0 +1,133 @@
+"""Operators for products with matrices: tiny, sparse, diagonal, and by BLAS for a batch.
+
+All but `blas_product` take the same first arguments: source, total, positive,
+negative, rows, and whether the total and the signed parts are wanted. They make the parts in the
+same pass over the weights, and the total does not depend on whether they do.
+"""
+
+from typing import Any
+
+from numba import int32, int64, uint16
+
+from ratesim.backends.cpu.operators.maths import fma, relu
+from ratesim.backends.cpu.operators.vectors import prefetch
+from ratesim.backends.cpu.runtime.primitives import (
+    ELEMENTS,
+    OBSERVED,
+    STEP,
+    array,
+    compiled,
+    inlined,
+    invoke,
+    pointer,
+    shifted,
+)
+from ratesim.backends.cpu.runtime.team import share
+
+_STRETCH = 256  # rows
+
+
+@compiled
+def tiny_product(a: Any, run: Any, zero: Any) -> None:
+    """..., columns, weights as (row, column). Too small for vectors."""
+    first, last = share(a[8], run)
+    columns = a[11]
+    for b in range(run[ELEMENTS]):
+        source = array(a, 0, b, zero)
+        for row in range(first, last):
+            weights = shifted(pointer(a[12], zero), row * columns)
+            total = positive = negative = zero
+            for k in range(columns):
+                total, term = fma(weights[k], source[k], total), weights[k] * source[k]
+                positive, negative = positive + relu(term), negative - relu(-term)
+            if a[9]:
+                array(a, 2, b, zero)[row] = total
+            if a[10]:
+                array(a, 4, b, zero)[row], array(a, 6, b, zero)[row] = positive, negative
+
+
+@inlined
+def _sparse_rows(a: Any, run: Any, zero: Any, column_of: Any) -> None:
+    starts, weights = pointer(a[11], int64), pointer(a[13], zero)
+    first, last = share(a[8], run)
+    backwards = run[STEP] & 1 and last - first > _STRETCH
+    for turn in range(first, last):
+        row = turn
+        if backwards:  # stretch by stretch, to find the last step's last rows still in the cache
+            done = (turn - first) // _STRETCH * _STRETCH
+            row = max(first, last - done - _STRETCH) + turn - first - done
+        start, stop = starts[row], starts[row + 1]
+        for b in range(run[ELEMENTS]):
+            source = array(a, 0, b, zero)
+            if a[9]:
+                p, k = zero, start
+                if stop - start >= 8:  # four chains, as each addition waits for the last
+                    q = r = s = zero
+                    while k + 4 <= stop:
+                        prefetch(weights, k + 512)
+                        p = fma(weights[k], source[column_of[k]], p)
+                        q = fma(weights[k + 1], source[column_of[k + 1]], q)
+                        r = fma(weights[k + 2], source[column_of[k + 2]], r)
+                        s = fma(weights[k + 3], source[column_of[k + 3]], s)
+                        k += 4
+                    p = (p + q) + (r + s)
+                while k < stop:
+                    p = fma(weights[k], source[column_of[k]], p)
+                    k += 1
+                array(a, 2, b, zero)[row] = p
+            if a[10] and run[OBSERVED]:
+                positive = negative = zero
+                for k in range(start, stop):
+                    term = weights[k] * source[column_of[k]]
+                    positive += relu(term)
+                    negative -= relu(-term)
+                array(a, 4, b, zero)[row], array(a, 6, b, zero)[row] = positive, negative
+
+
+@compiled
+def sparse_product(a: Any, run: Any, zero: Any) -> None:
+    """..., row starts, 32-bit columns, weights"""
+    _sparse_rows(a, run, zero, pointer(a[12], int32))
+
+
+@compiled
+def narrow_sparse_product(a: Any, run: Any, zero: Any) -> None:
+    """The same with 16-bit columns, which leaves less to read from memory."""
+    _sparse_rows(a, run, zero, pointer(a[12], uint16))
+
+
+@compiled
+def diagonal_product(a: Any, run: Any, zero: Any) -> None:
+    """..., weights of a one-to-one wiring"""
+    weights = pointer(a[11], zero)
+    first, last = share(a[8], run)
+    for b in range(run[ELEMENTS]):
+        source, total = array(a, 0, b, zero), array(a, 2, b, zero)
+        for k in range(first, last if a[9] else first):
+            total[k] = weights[k] * source[k]
+        positive, negative = array(a, 4, b, zero), array(a, 6, b, zero)
+        for k in range(first, last if a[10] and run[OBSERVED] else first):
+            term = weights[k] * source[k]
+            positive[k], negative[k] = relu(term), zero - relu(-term)
+
+
+@compiled
+def blas_product(a: Any, run: Any, zero: Any) -> None:
+    """source, target, gemm, weights, scratch for its integers, its letters, (1, beta)
+
+    The scratch holds rows, elements, columns and the weights' leading dimension.
+    """
+    sizes, letters, factors = pointer(a[6], int32), pointer(a[7], int32), pointer(a[8], zero)
+    sizes[1] = run[ELEMENTS]
+    rows, elements, columns, leading = (
+        sizes,
+        shifted(sizes, 1),
+        shifted(sizes, 2),
+        shifted(sizes, 3),
+    )
+    weights, source, target = pointer(a[5], zero), array(a, 0, 0, zero), array(a, 2, 0, zero)
+    invoke(
+        a[4],
+        (letters, shifted(letters, 1), rows, elements, columns, factors, weights, leading,
+         source, columns, shifted(factors, 1), target, rows),
+    )  # fmt: skip

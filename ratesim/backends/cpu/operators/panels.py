@@ -1,0 +1,167 @@
+"""The operator for a dense matrix times one vector at a time, and its arguments.
+
+The sums of a panel of rows stay in registers, and the columns of silent units are never read. A
+rate that decays takes hundreds of time constants to reach zero, so faint units are added last, and
+left out wherever that provably changes no bit.
+"""
+
+from typing import Any
+
+import numpy as np
+from numba import int32
+
+from ratesim.backends import for_each
+from ratesim.backends.cpu.operators.maths import absolute, as_bits, from_bits
+from ratesim.backends.cpu.operators.vectors import (
+    PANEL,
+    absorbs,
+    add,
+    add_scaled,
+    lanes,
+    load,
+    negative_part,
+    positive_part,
+    scale,
+    split_by_sign,
+    store,
+    zero_panel,
+)
+from ratesim.backends.cpu.runtime.memory import Memory
+from ratesim.backends.cpu.runtime.primitives import (
+    ELEMENTS,
+    OBSERVED,
+    STEP,
+    array,
+    compiled,
+    copy_numbers,
+    pointer,
+    shifted,
+)
+from ratesim.backends.cpu.runtime.table import aligned_zeros
+from ratesim.backends.cpu.runtime.team import share
+
+_OWN_CACHE, _SHARED_CACHE = 2 << 20, 16 << 20  # bytes, roughly
+_FAINT = 2.0**-12  # of the rounding error of the largest value
+_FEWEST_FOR_FAINT = 1 << 15  # weights
+
+
+def packed(matrix: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """(panel, column, lane), with each row's highest and lowest weight as two further columns."""
+    width, columns = PANEL // dtype.itemsize, matrix.shape[1]
+    panels = aligned_zeros((-(-len(matrix) // width), columns + 2, width), dtype)
+    at_once = max(1, _OWN_CACHE // panels[0].nbytes)
+
+    def pack(first: int) -> None:
+        for number, panel in enumerate(panels[first : first + at_once], first):
+            block = matrix[number * width : (number + 1) * width]
+            panel[:columns, : len(block)] = block.T
+            panel[columns:, : len(block)] = block.max(axis=1), block.min(axis=1)
+
+    for_each(pack, range(0, len(panels), at_once))
+    return panels
+
+
+def arguments(panels: np.ndarray, memory: Memory) -> list[Any]:
+    """Columns, weights, scratch for the list of columns and for a panel, the order of the columns,
+    and the share of the largest value under which a unit is faint."""
+    columns, width = panels.shape[1] - 2, panels.shape[2]
+    scratch = memory.private(2 * columns + 2, np.int32), memory.private(3 * width, memory.dtype)
+    # Weights beyond the caches arrive faster when several stretches are read side by side.
+    streams = 4 if panels.nbytes > _SHARED_CACHE else 2 if panels.nbytes > _OWN_CACHE else 1
+    stretch = -(-columns // streams)
+    order = np.argsort(np.arange(columns) % stretch, kind="stable").astype(np.int32)
+    faint = np.finfo(memory.dtype).eps * _FAINT * (panels.size >= _FEWEST_FOR_FAINT)
+    return [columns, panels, *scratch, order, np.array([faint], memory.dtype)]
+
+
+@compiled
+def panel_product(a: Any, run: Any, zero: Any) -> None:
+    """As for any matrix, then `arguments`."""
+    rows, columns, empty = a[8], a[11], zero_panel(zero)
+    spare, width = pointer(a[14], zero), lanes(empty)
+    wants_parts = a[10] != 0 and run[OBSERVED] != 0
+    first, last = share((rows + width - 1) // width, run)
+    for b in range(run[ELEMENTS]):
+        source = array(a, 0, b, zero)
+        smallest, largest, any_negative = _extremes(source, columns, zero)
+        listed, cutoff = pointer(a[15], int32), largest * pointer(a[16], zero)[0]
+        strong, faint = columns, 0
+        if smallest <= cutoff:
+            strong, faint = _list_units(source, listed, columns, cutoff, pointer(a[13], int32))
+            listed = pointer(a[13], int32)
+        for turn in range(first, last):
+            # Going back and forth finds the last step's last panels still in the cache.
+            panel = first + last - 1 - turn if (run[STEP] + b) & 1 else turn
+            weights = shifted(pointer(a[12], zero), panel * (columns + 2) * width)
+            total = positive = negative = empty
+            start, stop = 0, strong
+            while True:
+                if not wants_parts:
+                    for n in range(start, stop):
+                        block = load(weights, listed[n] * width, empty)
+                        total = add_scaled(total, block, source[listed[n]])
+                elif any_negative:
+                    for n in range(start, stop):
+                        value, block = source[listed[n]], load(weights, listed[n] * width, empty)
+                        total, terms = add_scaled(total, block, value), scale(block, value)
+                        positive = add(positive, positive_part(terms))
+                        negative = add(negative, negative_part(terms))
+                else:
+                    for n in range(start, stop):
+                        value, block = source[listed[n]], load(weights, listed[n] * width, empty)
+                        total, (above, below) = (
+                            add_scaled(total, block, value),
+                            split_by_sign(block),
+                        )
+                        positive = add_scaled(positive, above, value)
+                        negative = add_scaled(negative, below, value)
+                if start or not faint:
+                    break
+                # No faint term lies outside these bounds, which are doubled for rounding.
+                is_unchanged, bound = True, cutoff + cutoff
+                for n in range(4 if any_negative else 2):
+                    extreme = load(weights, (columns + (n & 1)) * width, empty)
+                    extreme = scale(extreme, -1 if n & 2 else 1)
+                    is_unchanged &= absorbs(total, extreme, bound)
+                    if wants_parts:
+                        is_unchanged &= absorbs(positive, positive_part(extreme), bound)
+                        is_unchanged &= absorbs(negative, negative_part(extreme), bound)
+                if is_unchanged:
+                    break
+                start, stop = columns + 1, columns + 1 + faint
+            store(spare, 0, total)
+            store(spare, width, positive)
+            store(spare, 2 * width, negative)
+            count = width if (panel + 1) * width <= rows else rows - panel * width
+            for n in range(0 if a[9] else 1, 3 if wants_parts else 1):
+                target = shifted(array(a, 2 + 2 * n, b, zero), panel * width)
+                copy_numbers(target, shifted(spare, n * width), count)
+
+
+@compiled
+def _extremes(source: Any, count: int, zero: Any) -> tuple[Any, Any, bool]:
+    """The smallest and the largest size, and whether any value is negative.
+
+    Sizes are compared by their bits, which vectorises, and puts NaN above all else.
+    """
+    smallest = largest = as_bits(absolute(source[0]))
+    negatives = 0
+    for k in range(count):
+        size = as_bits(absolute(source[k]))
+        smallest = size if size < smallest else smallest
+        largest = size if size > largest else largest
+        negatives += source[k] < 0
+    return from_bits(smallest, zero), from_bits(largest, zero), negatives > 0
+
+
+@compiled
+def _list_units(source: Any, order: Any, count: int, cutoff: Any, listed: Any) -> tuple[int, int]:
+    """List the units above the cutoff, and from `count + 1` on the faint ones. Count both."""
+    strong = faint = 0
+    for n in range(count):
+        unit = order[n]
+        size = absolute(source[unit])
+        listed[strong] = listed[count + 1 + faint] = unit
+        strong += not size <= cutoff
+        faint += (size <= cutoff) & (size != 0)
+    return strong, faint

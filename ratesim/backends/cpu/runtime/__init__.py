@@ -1,0 +1,1 @@
+"""What runs a compiled time loop: its cache, memory, addresses and threads."""

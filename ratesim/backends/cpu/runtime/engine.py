@@ -1,0 +1,261 @@
+"""Bind a plan's compiled time loop to one run's arrays."""
+
+import ctypes
+from contextlib import nullcontext
+from typing import Any
+
+import numpy as np
+
+from ratesim.backends.blas import one_blas_thread
+from ratesim.backends.buffers import allocate
+from ratesim.backends.cpu.codegen.barriers import loops_without_barrier
+from ratesim.backends.cpu.codegen.fusion import Products, Stage
+from ratesim.backends.cpu.codegen.loops import LoopSource
+from ratesim.backends.cpu.codegen.rewrites import BLOCK, Total, with_scalars
+from ratesim.backends.cpu.codegen.source import STORES, Kernel, write_kernel
+from ratesim.backends.cpu.operators import copies
+from ratesim.backends.cpu.operators.delays import ring_offsets
+from ratesim.backends.cpu.operators.products import SMALLEST_BLAS_TILE, ProductBuilder
+from ratesim.backends.cpu.runtime import primitives
+from ratesim.backends.cpu.runtime.cache import compile_source
+from ratesim.backends.cpu.runtime.memory import LONGEST_FLAT, Memory
+from ratesim.backends.cpu.runtime.primitives import COUNT, FIRST, MODE
+from ratesim.backends.cpu.runtime.table import AddressTable, Invocation, Rows, aligned_zeros
+from ratesim.backends.cpu.runtime.threads import YIELD_ADDRESS, Crowding, divide, run_together
+from ratesim.backends.interpreter import Interpreter
+from ratesim.backends.numpy_arrays import NumpyArrays
+from ratesim.backends.protocol import Advance, Chunk, Values
+from ratesim.description.wiring import Dense, Sparse
+from ratesim.plan import program as ops
+from ratesim.plan.program import Plan, Slot
+
+_MAIN = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)  # releases the GIL
+_WORTH_THREADS = 300_000  # nanoseconds of work in a chunk
+_NO_ROWS = Rows([np.zeros((1, 1), np.int64)])
+
+
+class CompiledEngine:
+    works_in_place = True
+
+    def __init__(self, plan: Plan, values: Values, batch: int, dtype: np.dtype) -> None:
+        self._plan, self._dtype, self._batch = plan, dtype, batch
+        self._kernel, self._constants = kernel_and_constants(plan, values, dtype)
+        self._main = _MAIN(compile_source(self._kernel.source).address)
+        self._lasting = {
+            slot: aligned_zeros((batch, slot.space.size), slot.dtype(dtype))
+            for slot in (*plan.carried, *plan.varying.intersection(plan.results))
+        }
+        self.write({slot: values[slot] for slot in plan.carried if slot in values})
+        self._prepared: dict[Any, Any] = {}
+        self._crowding = Crowding()
+        self._bind()
+
+    def read(self, slot: Slot) -> np.ndarray:
+        if slot in self._lasting:
+            return self._lasting[slot]
+        return self._constants[slot].astype(self._dtype, copy=False)
+
+    def release(self, slot: Slot) -> np.ndarray:
+        if slot in self._lasting:
+            return self._lasting[slot]
+        copy = allocate(self._constants[slot].shape, self._dtype)
+        copy[...] = self._constants[slot]
+        return copy
+
+    def write(self, values: Values) -> None:
+        for slot, array in self._plan.with_twins(values).items():
+            self._lasting[slot][...] = array
+
+    def keep(self, rows: np.ndarray) -> None:
+        """`rows` ascend, so each kept row can move up in place."""
+        moves = [(new, old) for new, old in enumerate(rows) if new != old]
+        for slot, array in self._lasting.items():
+            if slot.space.size > 1000:
+                for new, old in moves if slot in self._plan.carried else ():
+                    array[new] = array[old]
+            else:
+                array[: len(rows)] = array[rows]
+            self._lasting[slot] = array[: len(rows)]
+        self._constants = {s: v[rows] if len(v) > 1 else v for s, v in self._constants.items()}
+        self._batch = len(rows)
+        self._bind()
+
+    def prepare(self, chunk: Chunk) -> Advance:
+        for slot, position in self._loads.items():
+            feed = chunk.feeds[slot]
+            rows = (
+                _NO_ROWS if feed.rows is None else Rows([feed.rows.astype(np.int64)[:, None]], True)
+            )
+            self._table.put(
+                position, feed.data, rows, feed.samples.astype(np.int64), *feed.data.shape[1:]
+            )
+        for slot, position in self._stores.items():
+            if slot in chunk.out:
+                self._table.put(position, Rows([chunk.out[slot]], whole_batch=True))
+        division, table_for = self._division, self._table.frozen()
+        run = _new_run(chunk, self._batch)
+        table, entries = table_for(0, 0), run.data
+        main, addresses = self._main, (table.ctypes.data, run.ctypes.data)
+        is_simple = division.tile == self._batch and not self._uses_blas
+        most_alone = _WORTH_THREADS / (division.nanoseconds * self._batch) if is_simple else 0
+
+        def advance(first: int, count: int, mode: int, kept: Any = table) -> None:  # alive with it
+            if count > most_alone:
+                return self._share_out(chunk, table_for, first, count, mode)
+            entries[FIRST], entries[COUNT], entries[MODE] = first, count, mode
+            return main(*addresses)
+
+        return advance
+
+    def _share_out(self, chunk: Chunk, table_for: Any, step: int, count: int, mode: int) -> None:
+        division = self._division
+        work = division.nanoseconds * self._batch * count
+        alone = work <= _WORTH_THREADS or (division.is_team and self._crowding.is_crowded)
+        workers = 1 if alone else division.workers
+        team = workers if division.is_team else 1
+        barrier = aligned_zeros((8,), np.int64)
+        firsts = range(0, self._batch, division.tile)
+        # A team's members all go through the tiles. Other workers take whichever is next.
+        queue, aborted = iter(firsts), list[bool]()
+
+        def work_on_tiles(worker: int) -> None:
+            run = _new_run(chunk, 0)
+            run[[primitives.THREAD, primitives.THREADS]] = worker % team, team
+            run[[FIRST, COUNT, MODE]] = step, count, mode
+            run[[primitives.BARRIER, primitives.YIELD]] = barrier.ctypes.data, YIELD_ADDRESS
+            for first in firsts if division.is_team else queue:
+                if aborted:
+                    return
+                run[primitives.ELEMENTS] = min(division.tile, self._batch - first)
+                table = table_for(worker, first)
+                self._main(table.ctypes.data, run.ctypes.data)
+
+        def abort() -> None:
+            aborted.append(True)
+            barrier[0] = 1 << 62  # opens every barrier
+
+        # Each worker calls BLAS itself. A second pool of threads would fight with them.
+        limit = one_blas_thread() if self._uses_blas else nullcontext()
+        with limit, self._crowding.watching(team):
+            run_together(work_on_tiles, workers, abort)
+
+    def _bind(self) -> None:
+        kernel = self._kernel
+        self._division = division = divide(kernel.schedule, self._batch, self._dtype.itemsize)
+        products = [stage for stage in kernel.positions if isinstance(stage, Products)]
+        self._uses_blas = division.tile >= SMALLEST_BLAS_TILE and bool(products)
+        self._memory = memory = Memory(
+            self._lasting, self._constants, {stage.operand for stage in products}, division.tile,
+            division.workers, division.is_team, self._dtype,
+        )  # fmt: skip
+        self._table = table = AddressTable(kernel.size, division.workers, self._dtype)
+        self._loads: dict[Slot, int] = {}
+        unbarred = loops_without_barrier(kernel.schedule) if division.is_team else set()
+        for stage, position in kernel.positions.items():
+            if stage in kernel.loops:
+                entries = self._loop_entries(kernel.loops[stage])
+                table.put(position, table.append(stage not in unbarred, *entries))
+                continue
+            starts = table.put_calls(position, self._calls(stage))
+            if isinstance(load := stage.operations[0], ops.Load):
+                self._loads[load.target] = starts[0]
+        start = table.size
+        self._stores = {
+            slot: table.append(_NO_ROWS, memory[slot], slot.space.size)
+            for slot in self._plan.sampled
+        }
+        table.put(STORES, start, table.size)
+
+    def _calls(self, stage: Stage) -> list[Invocation]:
+        memory, operation = self._memory, stage.operations[0]
+        if isinstance(stage, Products):
+            return ProductBuilder(memory, stage, self._prepared).calls()
+        target, size = memory[operation.target], operation.target.space.size
+        match operation:
+            case ops.Load():
+                return [Invocation(copies.load, [0, _NO_ROWS, 0, 0, 0, target, size])]
+            case Total(_, source, function, count):
+                divisor = count if function == "mean" else 1
+                return [
+                    Invocation(copies.total, [target, memory[source], source.space.size, divisor])
+                ]
+            case ops.Reduce(_, source):
+                return [Invocation(copies.largest, [target, memory[source], source.space.size])]
+            case ops.Window(_, source, offset):
+                places = (
+                    min(size, source.space.size),
+                    1,
+                    max(0, -offset),
+                    0,
+                    0,
+                    max(0, offset),
+                    0,
+                    0,
+                )
+            case ops.Recall(_, source, history):
+                places = size, history.depth, 0, 0, 0, 0, size, history.depth - int(history.lag[0])
+            case ops.Push(_, source, history):
+                places = source.space.size, history.depth, 0, source.space.size, 0, 0, 0, 0
+            case _:
+                raise NotImplementedError(operation)
+        dtype = source.dtype(self._dtype)
+        return [Invocation(copies.copy, [target, memory[source], *places], dtype=dtype)]
+
+    def _loop_entries(self, source: LoopSource) -> list[Any]:
+        """As `run_loop` reads them, after the first."""
+        loop, memory, wiring = source.loop, self._memory, source.loop.space.wiring
+        clock, size = self._plan.clock, loop.space.size
+        arrays = [np.array([clock.dt, *clock.ratio]), *(memory[slot] for slot in source.arrays)]
+        if source.kind == "Blocks":
+            terms = [memory.private(BLOCK, self._dtype) for _ in source.term_buffers]
+            return [False, -(-size // BLOCK), False, *arrays, size, *terms]
+        if source.kind == "Flat":
+            is_flat = size <= LONGEST_FLAT and not source.has_scalars and not wiring
+            return [is_flat, size, False, *arrays]
+        assert wiring is not None
+        entries: list[Any] = [False, wiring.rows, loop.walk == "scatter", *arrays]
+        for history in source.histories:
+            width = history.source.space.size
+            if history not in self._prepared:
+                self._prepared[history] = ring_offsets(wiring, history)
+            entries += [self._prepared[history], width, history.ring.space.size]
+        longest = int(np.diff(wiring.row_starts).max())
+        if isinstance(wiring, Dense):
+            entries.append(wiring.columns)
+        elif isinstance(wiring, Sparse):
+            entries += [np.ascontiguousarray(wiring.row_starts, np.int64), wiring.column_of]
+        else:
+            geometry = (
+                *wiring.source,
+                *wiring.shape[2:],
+                *wiring.target[1:],
+                *wiring.stride,
+                *wiring.padding,
+            )
+            lists = memory.private(longest, np.int64), memory.private(longest, np.int32)
+            entries += [np.array(geometry, np.int64), *lists]
+        entries += [memory.private(longest, self._dtype) for _ in source.term_buffers]
+        return entries + [wiring.columns] * (loop.walk == "scatter")
+
+
+def _new_run(chunk: Chunk, elements: int) -> np.ndarray:
+    run = aligned_zeros((primitives.RUN_SIZE,), np.int64)
+    run[primitives.THREADS], run[primitives.ELEMENTS] = 1, elements
+    run[primitives.EVERY], run[primitives.ORIGIN] = chunk.every, chunk.steps.start
+    return run
+
+
+def kernel_and_constants(
+    plan: Plan, values: Values, dtype: np.dtype
+) -> tuple[Kernel, dict[Slot, np.ndarray]]:
+    """The constants are those among the given values, and those that follow from them."""
+    arrays, varying, values = NumpyArrays(dtype), plan.varying, plan.with_twins(values)
+    read = {slot for operation in plan.setup for slot in operation.reads() if slot in values}
+    machine = Interpreter(plan, {s: arrays.convert(values[s], s.wide) for s in read}, arrays)
+    with arrays.simulating():
+        machine.run(plan.setup)
+    constants = {s: v for s, v in {**values, **machine.values}.items() if s not in varying}
+    rewritten, scalars = with_scalars(plan, constants)
+    if (key := (dtype, *scalars)) not in plan.compiled:
+        plan.compiled[key] = write_kernel(rewritten, dtype)
+    return plan.compiled[key], constants | scalars

@@ -1,0 +1,118 @@
+"""How many threads a run gets, how they share its work, and how they are started."""
+
+import ctypes
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from ratesim.backends import available_threads
+from ratesim.backends.cpu.codegen.fusion import Loop, Products, Schedule, Stage
+from ratesim.description.wiring import Convolution, Dense
+
+_BARRIER_NANOSECONDS = 1000  # with the cache lines that change hands at one
+_L1_BYTES = 32 << 10
+_TILE_BYTES = 32 << 20
+
+if sys.platform == "win32":
+    YIELD_ADDRESS = ctypes.cast(ctypes.windll.kernel32.SwitchToThread, ctypes.c_void_p).value
+else:
+    YIELD_ADDRESS = ctypes.cast(ctypes.CDLL(None).sched_yield, ctypes.c_void_p).value
+
+
+@dataclass(frozen=True)
+class Division:
+    """Either each worker takes tiles of the batch, or all share each element as a team."""
+
+    tile: int
+    workers: int
+    is_team: bool
+    nanoseconds: float  # a rough cost of one step of one element
+
+
+def _nanoseconds(stage: Stage) -> float:
+    if isinstance(stage, Products):
+        wiring = stage.weight.space.wiring
+        assert wiring is not None
+        if isinstance(wiring, Convolution):
+            return 0.02 * wiring.rows * wiring.size / wiring.shape[0] + wiring.rows + wiring.columns
+        if stage.history:
+            return 0.2 * wiring.size if stage.operand == stage.history.ring else wiring.rows
+        return wiring.size * (0.08 if isinstance(wiring, Dense) else 0.4)
+    space = stage.space if isinstance(stage, Loop) else stage.operations[0].target.space
+    if isinstance(stage, Loop) and isinstance(space.wiring, Convolution):
+        return space.wiring.rows * space.size / space.wiring.shape[0]
+    return 0.5 * space.size if isinstance(stage, Loop) else 0.1 * min(space.size, 10**4)
+
+
+def divide(schedule: Schedule, batch: int, itemsize: int) -> Division:
+    stages = schedule.evaluate + schedule.advance
+    cost = sum(_nanoseconds(stage) for stage in stages) + 5 * len(stages) + 1
+    threads = available_threads()
+    team = min(threads, int(cost / (_BARRIER_NANOSECONDS * (len(stages) + 1))))
+    slots = {slot for stage in stages for slot in stage.reads | stage.writes}
+    products = [s.weight for s in schedule.stages if isinstance(s, Products) and not s.history]
+    element_bytes = max(1, itemsize * sum(slot.space.size for slot in slots.difference(products)))
+    is_dense = any(isinstance(weight.space.wiring, Dense) for weight in products)
+    if team >= 2 * batch:
+        return Division(1, team, True, cost)
+
+    tile = _L1_BYTES // element_bytes
+    # A matrix is read once for each tile, so a large one calls for large tiles.
+    matrices = [w.space.size for w in products if not isinstance(w.space.wiring, Convolution)]
+    if sum(matrices) * itemsize > max(_L1_BYTES, element_bytes) // 2:
+        tile = max(tile, min(256 if is_dense else 4, _TILE_BYTES // element_bytes))
+    workers = min(threads, batch)
+    tiles = -(-batch // (workers * max(1, tile))) * workers
+    return Division(-(-batch // tiles), workers, False, cost)
+
+
+class Crowding:
+    """Notices when other programs hold the cores. A team that takes turns is slower than one."""
+
+    def __init__(self) -> None:
+        self._alone_until, self._pause = 0.0, 1.0
+
+    @property
+    def is_crowded(self) -> bool:
+        return time.perf_counter() < self._alone_until
+
+    @contextmanager
+    def watching(self, team: int) -> Iterator[None]:
+        wall, processor = time.perf_counter(), time.process_time()
+        yield
+        now = time.perf_counter()
+        if team > 1 and now - wall > 0.05:
+            if time.process_time() - processor < 0.7 * team * (now - wall):
+                self._alone_until, self._pause = now + self._pause, min(2 * self._pause, 8.0)
+            else:
+                self._pause = 1.0
+
+
+def run_together(work: Callable[[int], None], workers: int, abort: Callable[[], None]) -> None:
+    """Run work(0) here and the others on threads. No thread outlives the call, even on Ctrl-C."""
+    errors: list[BaseException] = []
+
+    def guarded(worker: int) -> None:
+        try:
+            work(worker)
+        except BaseException as error:
+            errors.append(error)
+            abort()
+
+    threads = [threading.Thread(target=guarded, args=(n,)) for n in range(1, workers)]
+    try:
+        for thread in threads:
+            thread.start()
+        work(0)
+        for thread in threads:
+            thread.join()
+    except BaseException:
+        abort()
+        for thread in filter(threading.Thread.is_alive, threads):
+            thread.join()
+        raise
+    if errors:
+        raise errors[0]

@@ -1,0 +1,1 @@
+"""The interpreter's operations in torch, and its compiled blocks."""

@@ -1,0 +1,118 @@
+"""The interpreter's operations in torch: differentiable, and on any device."""
+
+import copy
+import warnings
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ratesim.backends.arrays import Multiplier
+from ratesim.backends.torch.functions import Functions
+from ratesim.backends.torch.products import convolution, dense_product, sparse_product
+from ratesim.description.wiring import Convolution, Sparse, Wiring
+from ratesim.errors import RatesimError
+
+
+def find_device(device: Any) -> torch.device:
+    try:
+        found = torch.device("cpu" if device is None else device)
+    except (RuntimeError, TypeError) as error:
+        raise RatesimError(f"Unknown device {device!r}. Use 'cpu', 'cuda' or 'cuda:1'.") from error
+    if found.type == "cuda" and (found.index or 0) >= torch.cuda.device_count():
+        reason = (
+            f"torch sees {torch.cuda.device_count()} CUDA devices"
+            if torch.version.cuda
+            else "this torch was built without CUDA"
+        )
+        raise RatesimError(
+            f"device={device!r} was asked for, but {reason}. Use device='cpu', or a CUDA build of "
+            "torch on a machine with a GPU."
+        )
+    return found
+
+
+class TorchArrays:
+    def __init__(self, dtype: np.dtype, device: Any, pool_gradients: bool = False) -> None:
+        self.dtype = getattr(torch, dtype.name)
+        self.device = find_device(device)
+        self.pool_gradients = pool_gradients
+        self._is_traced = False
+        self._maths = Functions(may_look=self.device.type == "cpu")
+        try:
+            self.full((1,), 0.0)
+        except (RuntimeError, TypeError, AssertionError, ImportError) as error:
+            reason = str(error).partition("\n")[0][:200]
+            raise RatesimError(f"torch cannot use {dtype} on '{device}': {reason}") from error
+
+    @property
+    def functions(self) -> Mapping[str, Callable[..., Tensor]]:
+        return self._maths.by_name
+
+    def for_tracing(self) -> "TorchArrays":
+        """A version whose choices depend on no tensor's values, and that uses plain operations."""
+        traced = copy.copy(self)
+        traced.pool_gradients, traced._is_traced = False, True
+        traced._maths = Functions(may_look=False)
+        return traced
+
+    def convert(self, values: Any, wide: bool = False) -> Tensor:
+        if isinstance(values, np.ndarray) and min(values.strides, default=0) < 0:
+            values = values.copy()
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "The given NumPy array is not writable")
+            return torch.as_tensor(values, dtype=self._dtype(wide), device=self.device)
+
+    def indices(self, values: np.ndarray) -> Tensor:
+        return torch.tensor(values, dtype=torch.int64, device=self.device)
+
+    def to_numpy(self, values: Tensor) -> np.ndarray:
+        return values.detach().cpu().numpy()
+
+    def full(self, shape: tuple[int, ...], value: float, wide: bool = False) -> Tensor:
+        limit = torch.finfo(self._dtype(wide)).max
+        value = value if abs(value) <= limit else value * torch.inf
+        return torch.full(shape, value, dtype=self._dtype(wide), device=self.device)
+
+    def broadcast(self, values: Tensor, shape: tuple[int, ...]) -> Tensor:
+        return values.expand(shape)
+
+    def copy(self, values: Tensor) -> Tensor:
+        return values.clone(memory_format=torch.contiguous_format)
+
+    def reduce(self, function: str, values: Tensor) -> Tensor:
+        return getattr(torch, "amax" if function == "max" else function)(values, -1, keepdim=True)
+
+    def scatter_add(self, values: Tensor, indices: Tensor, size: int) -> Tensor:
+        return values.new_zeros(len(values), size).index_add(1, indices, values)
+
+    def multiplier(self, wiring: Wiring, weights: Tensor) -> Multiplier:
+        if isinstance(wiring, Convolution):
+            return convolution(wiring, weights)
+        if isinstance(wiring, Sparse):
+            return sparse_product(wiring, weights, compress=not self._is_traced)
+        return dense_product(weights.reshape(wiring.shape), self.pool_gradients)
+
+    def has_no_negative(self, values: Tensor) -> bool:
+        # On an accelerator, the host would have to wait for the answer.
+        return values.is_cpu and not self._is_traced and bool(values.detach().min() >= 0)
+
+    def too_large(self, values: Tensor) -> Tensor | None:
+        limit = torch.finfo(self.dtype).max ** 0.5
+        if not values.requires_grad or self._maths.all_within(values, -limit, limit):
+            return None
+        return values.abs() > limit
+
+    def guard(self, values: Tensor, used: Tensor) -> Tensor:
+        return torch.where(used, values, values.detach()) if values.requires_grad else values
+
+    def simulating(self) -> AbstractContextManager[Any]:
+        return torch.no_grad()
+
+    def _dtype(self, wide: bool) -> torch.dtype:
+        return (
+            torch.float64 if wide and self.device.type != "mps" else self.dtype
+        )  # Apple's has none
