@@ -44,7 +44,9 @@ class Port:
         if not (is_plain and engine.works_in_place and binding.dtype == np.float64):
             return
         states, no_steps = [slot for slot in plan.carried if slot in read], range(1)
-        parts = dict.fromkeys(("prime", "observe", "close", "derive", "advance"), ())
+        parts: dict[str, Any] = dict.fromkeys(
+            ("prime", "observe", "close", "derive", "advance"), ()
+        )
         lone = replace(
             plan, evaluate=(*map(Load, states), *rules), results=(self.slot,), rates={},
             memories={}, histories=(), recorded=(), **parts,

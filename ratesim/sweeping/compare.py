@@ -83,7 +83,7 @@ def check_step(network: Network, duration: Any, **options: Any) -> xr.Dataset:
         for name, exact in node.data_vars.items():
             size, change = (
                 abs(exact.values).max(),
-                abs(one[owner][name].values - exact.values).max(),
+                abs(one[f"{owner}/{name}"].values - exact.values).max(),
             )
             errors[f"{owner}.{exact.attrs['variable']}"] = change / size if size else change
     attrs = {key: one.attrs[key] for key in ("dt", "time_units", "method")}

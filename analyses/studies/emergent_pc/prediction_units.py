@@ -4,8 +4,7 @@ import numpy as np
 import xarray as xr
 
 import ratesim as rs
-from ratesim.analyses import drive_roles, lesion_study, median_roles, sent_map
-from ratesim.analyses.ei import drives as drive
+from ratesim.analyses import drive, drive_roles, lesion_study, median_roles, sent_map
 from ratesim.analyses.studies.claims import Claim
 from ratesim.analyses.studies.emergent_pc import curves, pictures
 from ratesim.analyses.studies.emergent_pc.jobs import LENGTH
