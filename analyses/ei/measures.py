@@ -1,5 +1,6 @@
 """Excitation and inhibition: how balanced a population's input is, and what it costs."""
 
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,6 +13,7 @@ from ratesim.analyses.labelled import (
     averaged_dims,
     common_unit,
     in_pieces,
+    projection_attrs,
     projections,
     require_dims,
     split_of,
@@ -116,9 +118,10 @@ def energy(rec: xr.DataTree, activity: str | Sequence[str]) -> xr.Dataset:
     xarray.Dataset
         Over `population`, per unit: `activity`, the mean absolute value of the variable, and
         `transmission`, the mean of exc - inh over the synapses that a unit receives.
-        `mean_activity` and `mean_transmission` weigh every unit of every population alike.
+        `mean_activity` and `mean_transmission` weigh every unit of every population alike. If a
+        projection has no one effect, the transmission is left out, with a warning.
     """
-    parts, sizes, rates, currents = {}, [], {}, {}
+    parts, sizes, rates, currents, unsplit = {}, [], {}, {}, []
     rec = in_pieces(rec)
     for key in as_names(activity):
         population, _, name = key.partition(".")
@@ -129,13 +132,24 @@ def energy(rec: xr.DataTree, activity: str | Sequence[str]) -> xr.Dataset:
         level = abs(rates[key]).mean(dims, skipna=False)
         transmission = xr.zeros_like(level)
         for source in projections(rec, "post", population):
+            if "effect" not in projection_attrs(rec, source):
+                unsplit.append(source)
+                continue
             split = split_of(rec, source, ("exc", "inh"))
             currents[source] = split.exc
             transmission = transmission + (split.exc - split.inh).mean(dims, skipna=False)
         parts[population] = xr.Dataset({"activity": level, "transmission": transmission})
         sizes.append(int(np.prod([rates[key].sizes[dim] for dim in dims])))
     result = stack(parts, "population").compute().assign_coords(units=("population", sizes))
-    for name, arrays in (("activity", rates), ("transmission", currents)):
+    measures = {"activity": rates, "transmission": currents}
+    if unsplit:
+        warnings.warn(
+            f"The transmission is left out, since there is no one effect of {', '.join(unsplit)}. "
+            "To have it, give those synapses effect=+1 or effect=-1, and run again.",
+            stacklevel=2,
+        )
+        result, measures = result.drop_vars("transmission"), {"activity": rates}
+    for name, arrays in measures.items():
         like = common_unit(arrays, f"The terms of the {name}", "Count populations one by one.")
         mean = result[name].weighted(result["units"]).mean("population", skipna=False)
         result.update(with_units(xr.Dataset({name: result[name], f"mean_{name}": mean}), like))

@@ -75,6 +75,8 @@ def plot_energy(result: xr.Dataset, kind: str = "transmission", *, ax: Axes | No
     """Each population's "transmission" or "activity" over time."""
     if kind not in ("activity", "transmission"):
         raise RatesimError(f"kind must be 'activity' or 'transmission'; got {kind!r}.")
+    if kind not in result:
+        raise RatesimError(f"This result has no {kind}, as a projection needs effect=.")
     ax = axes(ax)
     means = mean_except(result[kind], ["population", "time"])
     ax.set_ylabel(axis_label(f"{kind} per unit", means))

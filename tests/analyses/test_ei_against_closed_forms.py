@@ -155,3 +155,13 @@ def test_median_roles_use_the_spread_of_trials_on_a_normal_scale():
     )
     assert roles.predictive.values.tolist() == [False, False, True, True, False]
     assert roles.selective.sel(label="dog").values.tolist() == [False, False, False, True, False]
+
+
+def test_energy_gives_the_activity_of_cells_whose_inputs_have_no_one_effect():
+    lstm = rs.models.prednet("lstm", pixels=5, units=3)
+    rec = lstm.run(4, inputs={"error.x": np.arange(5.0)}, backend="numpy")
+    with pytest.warns(UserWarning, match="error_to_forget.*effect="):
+        result = analyses.energy(rec, ["error.a", "rep.r"])
+    assert set(result.data_vars) == {"activity", "mean_activity"}
+    both = np.hstack([rec["error"].a, rec["rep"].r])
+    np.testing.assert_allclose(result.mean_activity, abs(both).mean(axis=1))

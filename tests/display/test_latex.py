@@ -6,12 +6,12 @@ from matplotlib.mathtext import MathTextParser
 
 import ratesim as rs
 from ratesim import models, ms
-from ratesim.display.latex import Printer, symbol
+from ratesim.display.latex import LatexPrinter, symbol
 from ratesim.equations.syntax import parse_expression
 
 
 def printed(text):
-    return Printer()(parse_expression(text))
+    return LatexPrinter()(parse_expression(text))
 
 
 @pytest.mark.parametrize(

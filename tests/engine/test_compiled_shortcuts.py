@@ -55,9 +55,8 @@ def test_delayed_sums_depend_on_no_cut_sampling_or_thread(dtype, monkeypatch):
     options = {"dtype": dtype, "inputs": {"P.r": starts}}
     whole = network.run(20, **options)
     first = network.run(4.3, **options)
-    xr.testing.assert_equal(
-        joined(first, network.run(15.7, start=first, **options), "S"), whole["S"].to_dataset()
-    )
+    rest = network.run(15.7, start=first, dtype=dtype)
+    xr.testing.assert_equal(joined(first, rest, "S"), whole["S"].to_dataset())
     for every in (3, 8, 11):
         thinned = network.run(20, every=every / 10, **options)
         np.testing.assert_array_equal(thinned["S"].inh, whole["S"].inh[:, ::every])

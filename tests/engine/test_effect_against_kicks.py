@@ -86,7 +86,8 @@ def kicked(net, outputs, levels=(0.05, 0.5, 2.0)):
     labels = {"kick": [1, 0], "case": range(len(rows))}
     given = xr.DataArray(np.array(source), labels, ("kick", "case", "time", "unit"))
     record = [f"P.{name}" for name in outputs.split()]
-    rec = net.run(80 * net.dt, inputs={"S.r": given}, record=record, backend="numpy", strict=False)
+    options = {"record": record, "shared_noise": ["kick"], "backend": "numpy", "strict": False}
+    rec = net.run(80 * net.dt, inputs={"S.r": given}, **options)
     values = (
         rec["P"].to_dataset().to_dataarray().isel(unit=0).transpose("kick", "case", "time", ...)
     )

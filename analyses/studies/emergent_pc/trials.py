@@ -4,7 +4,6 @@ import numpy as np
 import xarray as xr
 
 import ratesim as rs
-from ratesim.analyses import energy
 from ratesim.analyses.studies.emergent_pc.jobs import LENGTH, MODELS
 from ratesim.data import LabelledImages, image_sequences
 
@@ -104,7 +103,9 @@ class Trials:
 
 def activity(rec: xr.DataTree, model: str = "bathtub") -> xr.DataArray:
     """What the thesis's loss counts, per (trial, time)."""
-    return energy(rec, MODELS[model].counted).mean_activity
+    counted = [rec[key.replace(".", "/")] for key in MODELS[model].counted]
+    sums = xr.concat([abs(values).sum("unit", skipna=False) for values in counted], "part")
+    return sums.astype(float).sum("part", skipna=False) / sum(v.sizes["unit"] for v in counted)
 
 
 def as_models(curves: dict[str, xr.DataArray]) -> xr.DataArray:
