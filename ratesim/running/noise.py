@@ -1,22 +1,23 @@
 """Random draws as a pure function of the seed, the stream's name, the trial, the step and the unit.
 
 Nothing is drawn in sequence, so no backend, thread count or cut into chunks can change a value.
-Each level of the key is passed through the SplitMix64 finaliser.
+Each level of the key is passed through the SplitMix64 finaliser. One compiled loop makes the draws
+for every backend.
 """
 
 import hashlib
 from functools import cached_property
+from itertools import product
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtri
 
 from ratesim.backends import for_each
 from ratesim.backends.protocol import Feed
 from ratesim.plan.program import Noise
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
-_BLOCK = 1 << 15  # draws at a time, to stay in the processor's cache
+_PIECE = 1 << 17  # draws that are worth handing to a thread
 
 
 def _mixed(keys: np.ndarray, counters: np.ndarray) -> np.ndarray:
@@ -59,6 +60,15 @@ class NoiseSource:
                 data = (data + (1 - 2 * (numbers % 2))[:, None] * bridge) / np.sqrt(2)
         return Feed(np.ascontiguousarray(data, dtype), rows if len(distinct) > 1 else None, order)
 
+    def fill(self, noise: Noise, out: np.ndarray, first_step: int = 0, first: int = 0) -> None:
+        """Write `feed`'s draws into (step, batch element, unit), from element `first` on.
+
+        `out` may be any view whose units are adjacent. Threads can fill their parts at once.
+        """
+        assert not self.is_halved
+        numbers = self.numbers[first : first + out.shape[1]]
+        _fill(out, _keys(noise, self.seed, numbers), first_step, noise.uniform)
+
 
 def label_numbers(dim: str, labels: np.ndarray) -> np.ndarray:
     """A number for each label along a dimension. A label that is repeated gets a new one."""
@@ -74,19 +84,28 @@ def _hashed(text: str) -> int:
     return int.from_bytes(hashlib.sha256(text.encode()).digest()[:8])
 
 
+def _keys(noise: Noise, seed: int, trials: np.ndarray) -> np.ndarray:
+    return _mixed(np.array(_hashed(f"{seed} {noise.stream}"), np.uint64), trials)
+
+
+def _fill(out: np.ndarray, keys: np.ndarray, first_step: int, uniform: bool) -> None:
+    from ratesim.backends.cpu.operators.draws import fill  # imports numba
+
+    fill(out, keys, first_step, uniform)
+
+
 def _draws(
     noise: Noise, seed: int, trials: np.ndarray, steps: range, dtype: np.dtype
 ) -> np.ndarray:
-    by_trial = _mixed(np.array(_hashed(f"{seed} {noise.stream}"), np.uint64), trials)
-    by_step = _mixed(by_trial, np.arange(steps.start, steps.stop)).ravel()
-    units = np.arange(noise.slot.space.size)
-    draws = np.empty((len(by_step), len(units)), dtype)
-    height = max(1, _BLOCK // max(1, len(units)))
+    keys, units = _keys(noise, seed, trials), noise.slot.space.size
+    draws = np.empty((len(trials), len(steps), units), dtype)
+    length = max(1, min(len(steps), _PIECE // max(1, units)))
+    height = max(1, _PIECE // max(1, length * units))
 
-    def draw(start: int) -> None:
-        bits = _mixed(by_step[start : start + height], units) >> np.uint64(12)
-        uniform = (bits.view(np.int64) + 0.5) * 2.0**-52
-        draws[start : start + height] = uniform if noise.uniform else ndtri(uniform)
+    def draw(corner: tuple[int, int]) -> None:
+        rows, step = slice(corner[0], corner[0] + height), corner[1]
+        piece = draws[rows, step : step + length].swapaxes(0, 1)
+        _fill(piece, keys[rows], steps.start + step, noise.uniform)
 
-    for_each(draw, range(0, len(by_step), height))
-    return draws.reshape(len(trials), len(steps), len(units))
+    for_each(draw, list(product(range(0, len(trials), height), range(0, len(steps), length))))
+    return draws

@@ -1,0 +1,182 @@
+"""Uniform and normal draws from a hash of the trial's key, the step and the unit.
+
+A normal draw is the quantile of a uniform one u. As in Giles' erfinv, that is (u - 1/2) times a
+polynomial in w = -log(4 u (1 - u)), which vectorises. One draw in a thousand is too far out for it.
+"""
+
+import ctypes
+import math
+from functools import cache
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import float64, uint64
+from numba.extending import intrinsic
+
+from ratesim.backends.cpu.operators.maths import Value, fma, from_bits
+from ratesim.backends.cpu.runtime.cache import operator_address
+from ratesim.backends.cpu.runtime.primitives import (
+    arrays_are_distinct,
+    compiled,
+    copy_numbers,
+    inlined,
+    pointer,
+    shifted,
+)
+
+_KEYS, _OUT, _SCRATCH, _STEPS, _TRIALS, _UNITS = range(6)
+_STEP_STRIDE, _TRIAL_STRIDE, _FIRST, _UNIFORM = range(6, 10)
+_BLOCK = 256  # draws at a time: most blocks then have none in the tails
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+_WIDEST = 6.25  # the w up to which the polynomials hold
+_TAIL = math.exp(-_WIDEST)
+
+# Chebyshev interpolants, as powers of w - _WIDEST / 2. Their relative errors are 1e-8 and 4e-17.
+_SINGLE = (
+    4.677241420053186, 0.6792699142432431, -0.017065833092112327, -0.0020950123184267583,
+    0.0005282353590326073, -3.9278423194550196e-05, -3.903156697574331e-06, 1.203956182963645e-06,
+    -7.255729239079397e-08, -1.3032392360537143e-08, 1.9752832008069767e-09,
+)  # fmt: skip
+_DOUBLE = (
+    4.677241420053186, 0.6792699174022778, -0.017065798354537514, -0.002095023138970764,
+    0.0005281640990949132, -3.926570572865955e-05, -3.86213008102979e-06, 1.1977789738280351e-06,
+    -8.222345771920401e-08, -1.1632361418234641e-08, 2.9732939407438165e-09, -1.531391677222886e-10,
+    -3.670417501796957e-11, 7.440130809216707e-12, -2.296230119431586e-13, -1.1317209342491929e-13,
+    1.8657458499696055e-14, -1.139351379435706e-16, -3.6817432283575694e-16, 4.405082983392989e-17,
+    3.25275413180589e-18, -9.89837611118075e-19, -3.1494076975594577e-21, 9.166096396196052e-21,
+)  # fmt: skip
+
+
+def fill(out: np.ndarray, keys: np.ndarray, first_step: int, uniform: bool) -> None:
+    """Write draws into (step, trial, unit), with a key for each trial. Releases the GIL."""
+    if not out.size:
+        return
+    keys = np.ascontiguousarray(keys, np.uint64)
+    assert out.shape[1] == len(keys)
+    assert out.flags.writeable
+    assert out.shape[2] == 1 or out.strides[2] == out.itemsize
+    strides = [stride // out.itemsize for stride in out.strides[:2]]
+    scratch = np.empty(3 * _BLOCK + 8)
+    addresses = keys.ctypes.data, out.ctypes.data, (scratch.ctypes.data + 63) // 64 * 64
+    table = (ctypes.c_int64 * 10)(*addresses, *out.shape, *strides, first_step, uniform)
+    _kernel(out.dtype)(table, None)
+
+
+@cache
+def _kernel(dtype: np.dtype) -> Any:
+    return ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)(operator_address(draw, dtype))
+
+
+def _polynomial(x: Value, coefficients: Any) -> Value:
+    """Four interleaved Horner chains, since one would keep the processor waiting."""
+    square, chains = x * x, []
+    fourth = square * square
+    for first in range(4):
+        *lower, total = (x.number(c) for c in coefficients[first::4])
+        for coefficient in reversed(lower):
+            total = total.fma(fourth, coefficient)
+        chains.append(total)
+    return chains[3].fma(x, chains[2]).fma(square, chains[1].fma(x, chains[0]))
+
+
+def _log(x: Value) -> Value:
+    """For a positive, normal x = m 2**n with m near 1, by the series of artanh."""
+    builder, kind = x.builder, x.raw.type
+    bits, digits, bias = (ir.IntType(64), 52, 1023) if x.is_double else (ir.IntType(32), 23, 127)
+    root = int((0.5**0.5 * 2 - 1) * 2**digits) + ((bias - 1) << digits)  # the bits of sqrt(1/2)
+    moved = builder.add(builder.bitcast(x.raw, bits), bits((bias << digits) - root))
+    m = builder.add(builder.and_(moved, bits((1 << digits) - 1)), bits(root))
+    n = builder.or_(builder.lshr(moved, bits(digits)), bits((bias + digits) << digits))
+    m, n = (Value(builder, builder.bitcast(part, kind)) for part in (m, n))
+    s = (m - 1.0) / (m + 1.0)
+    series = _polynomial(s * s, [2 / (2 * k + 1) for k in range(10 if x.is_double else 4)])
+    return s.fma(series, (n - (2.0**digits + bias)) * math.log(2))
+
+
+def _unary(body: Any) -> Any:
+    def typed(context: Any, x: Any) -> Any:
+        return x(x), lambda _, builder, __, arguments: body(Value(builder, arguments[0])).raw
+
+    return intrinsic(typed)
+
+
+_centred_w = _unary(lambda spread: spread.number(-_WIDEST / 2) - _log(spread))
+_factor = _unary(lambda w: _polynomial(w, _DOUBLE if w.is_double else _SINGLE))
+
+
+@inlined
+def _begin_mix(bits: Any) -> Any:
+    """SplitMix64's finaliser, in two halves: two short loops are faster than one long one."""
+    return (bits ^ (bits >> uint64(30))) * uint64(0xBF58476D1CE4E5B9)
+
+
+@inlined
+def _end_mix(bits: Any) -> Any:
+    bits = (bits ^ (bits >> uint64(27))) * uint64(0x94D049BB133111EB)
+    return bits ^ (bits >> uint64(31))
+
+
+@compiled
+def _uniforms(counters: Any, values: Any, spreads: Any, count: int, offset: float) -> None:
+    """u - 1/2 + offset, and 4 u (1 - u), which keeps the tails' digits in single precision."""
+    arrays_are_distinct()
+    for n in range(count):
+        bits = _end_mix(counters[n]) >> uint64(12) | uint64(0x3FF0000000000000)
+        centred = from_bits(bits, 0.0) - 1.5 + 2.0**-53
+        values[n] = centred + offset
+        spreads[n] = fma(-4.0 * centred, centred, 1.0)
+
+
+@compiled
+def _normals(values: Any, spreads: Any, work: Any, count: int, zero: Any) -> None:
+    arrays_are_distinct()
+    far, tail = False, type(zero)(_TAIL)
+    for n in range(count):
+        work[n] = _centred_w(spreads[n])
+        far |= spreads[n] < tail
+    for n in range(count):
+        work[n] = values[n] * _factor(work[n])
+    if far:
+        for n in range(count):
+            if spreads[n] < tail:
+                # Halley's method on the area beyond z, from its asymptotic form.
+                area = float64(spreads[n]) / (2 + 4 * abs(float64(values[n])))
+                z = -2 * math.log(area)
+                z = math.sqrt(z - math.log(math.tau * z))
+                for _ in range(3):
+                    excess = math.erfc(z * 0.5**0.5) / 2 - area
+                    step = excess * math.tau**0.5 * math.exp(z * z / 2)
+                    z += step / (1 - z * step / 2)
+                work[n] = z if values[n] > 0 else -z
+
+
+@compiled
+def draw(table: Any, run: Any, zero: Any) -> None:
+    """A block is several short rows, or a part of a long one."""
+    keys, out, units = pointer(table[_KEYS], uint64), pointer(table[_OUT], zero), table[_UNITS]
+    counters, work = pointer(table[_SCRATCH], uint64), pointer(table[_SCRATCH], zero)
+    values = pointer(table[_SCRATCH] + 8 * _BLOCK, zero)
+    spreads = pointer(table[_SCRATCH] + 16 * _BLOCK, zero)
+    drawn = values if table[_UNIFORM] else work
+    trials, rows = table[_TRIALS], table[_STEPS] * table[_TRIALS]
+    height, step, trial = max(1, _BLOCK // units), 0, 0
+    for top in range(0, rows, height):
+        count, first_step, first_trial = min(height, rows - top), step, trial
+        for left in range(0, units, _BLOCK):
+            width, step, trial = min(_BLOCK, units - left), first_step, first_trial
+            for row in range(count):
+                key = _end_mix(_begin_mix(keys[trial] + uint64(table[_FIRST] + step + 1) * _GOLDEN))
+                counter, place = key + uint64(left) * _GOLDEN, shifted(counters, row * width)
+                for n in range(width):
+                    counter += _GOLDEN
+                    place[n] = _begin_mix(counter)
+                step, trial = (step + 1, 0) if trial + 1 == trials else (step, trial + 1)
+            _uniforms(counters, values, spreads, count * width, 0.5 * table[_UNIFORM])
+            if not table[_UNIFORM]:
+                _normals(values, spreads, work, count * width, zero)
+            step, trial = first_step, first_trial
+            for row in range(count):
+                start = step * table[_STEP_STRIDE] + trial * table[_TRIAL_STRIDE] + left
+                copy_numbers(shifted(out, start), shifted(drawn, row * width), width)
+                step, trial = (step + 1, 0) if trial + 1 == trials else (step, trial + 1)
