@@ -15,9 +15,10 @@ from ratesim.plan.lowering import is_settable, unsettable
 from ratesim.plan.program import Slot
 from ratesim.running.bind import Binding
 from ratesim.running.footprint import bytes_per_sample, check_fits
-from ratesim.running.inputs import Signal
+from ratesim.running.inputs import ENDLESS, Signal
 from ratesim.running.ports import PLAIN, Port
 from ratesim.running.simulation import Simulation
+from ratesim.running.step_check import SHORTEST_RUN
 from ratesim.running.tape import Tape
 from ratesim.storage import StopSignals
 from ratesim.units import with_unit
@@ -44,6 +45,7 @@ class Simulator:
         self._ready = 0  # the step at which the prepared ones end
         self._last: dict[Slot, np.ndarray] | None = None  # the last step's, if since overwritten
         self._has_looked = False
+        self._written_at = -ENDLESS  # the step of the last write
 
     @property
     def t(self) -> Any:
@@ -65,12 +67,16 @@ class Simulator:
             self._prepared(first, n, Mode.LAST)
             simulation.check_finite(self._prepared, first if n > 1 else None)
         except DivergenceError as error:
-            error.recording = self.recording()
+            error.recording = self._recording()
             error.recording.attrs["complete"] = 0
             raise
 
     def recording(self) -> xr.DataTree:
         """What `run` would have returned for the steps so far. ``start=`` goes on from it."""
+        self._simulation.step_check.at_end(self._simulation.engine, self._simulation.now)
+        return self._recording()
+
+    def _recording(self) -> xr.DataTree:
         if self._is_unstarted:
             self._look()
         self._ready, last, engine = 0, self._last or {}, self._simulation.engine
@@ -88,7 +94,10 @@ class Simulator:
 
     def __setitem__(self, key: str, value: Any) -> None:
         port = self._ports.get(key) or self._port(key)
-        self._has_looked, kind = False, type(value)
+        self._has_looked, kind, now = False, type(value), self._simulation.now
+        if now - self._written_at >= SHORTEST_RUN:
+            self._end_hold()
+        self._written_at = now
         fits = kind in PLAIN or (
             kind is np.ndarray
             and value.dtype.kind in "fiub"
@@ -106,6 +115,13 @@ class Simulator:
     @property
     def _is_unstarted(self) -> bool:
         return self._simulation.now == self._simulation.binding.steps.start
+
+    def _end_hold(self) -> None:
+        """The values that have held since the last write are about to change."""
+        simulation, now = self._simulation, self._simulation.now
+        held, self._written_at = now - max(self._written_at, simulation.binding.steps.start), now
+        simulation.step_check.before_write(simulation.engine, now, held)
+        self._ready = min(self._ready, simulation.step_check.due)
 
     def _make_ready(self, n: Any) -> bool:
         """Prepare a window that holds the next `n` steps, or else take them here."""

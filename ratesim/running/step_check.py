@@ -1,83 +1,118 @@
-"""Notice when the method that ratesim chose visibly changes the dynamics at this step size.
-
-A fixed step feeds whatever rotates: Euler adds half the square of the angle that a step turns.
-So a few batch elements are followed ahead, without noise and with their inputs held. If their
-velocity keeps turning, they are followed for some cycles under two methods, which must agree.
-"""
+"""When to test whether the method that ratesim chose visibly changes the dynamics at this step."""
 
 import numpy as np
 
-from ratesim.backends.interpreter import Interpreter
-from ratesim.backends.numpy_arrays import NumpyArrays
 from ratesim.backends.protocol import Engine
 from ratesim.errors import RatesimError
-from ratesim.plan.integrators import METHODS, Method
+from ratesim.plan.integrators import METHODS
 from ratesim.plan.ordering import needed
 from ratesim.plan.program import Plan, Slot
-from ratesim.running.bind import ENDLESS, Binding
+from ratesim.running.bind import Binding
+from ratesim.running.inputs import ENDLESS, Signal
+from ratesim.running.look_ahead import Flow, norm
+from ratesim.running.step_errors import (
+    distorts,
+    may_distort,
+    overshooting,
+    swinging,
+    turning_rates,
+)
 
 SHORTEST_RUN = 16  # steps
-_SPACING = 32  # each check comes this many times as late as the last
+_SPACING = 32  # each regular check comes this many times as late as the last
 _SMALL = 20_000  # values that a step computes, up to which a check takes no noticeable time
-_LOOK_AHEAD, _LONGEST_TRIAL = 16, 256  # steps
-_HARMLESS_TURN = {1: 0.06, 2: 0.3, 4: 0.9}  # radians in a step, by the method's order
+_STEPS_PER_CHECK = 1024  # that pay for one more
+_FREE_CHECKS = 8  # of a small network's stimuli or writes, however short the run
+_INTO_STIMULUS = 256  # steps: enough for an oscillation to grow, too few for a weak one to fade
 _DYING = 0.02  # the share of its speed that a motion loses in a step, if it soon dies out
-_VISIBLE = 0.25  # a relative change of amplitude
+_NEVER = 2 * ENDLESS
 
 
 class StepCheck:
     """`due` is the step of the next check."""
 
     def __init__(self, binding: Binding) -> None:
-        self.binding, self._passed = binding, 0.0
-        self._earlier: tuple[int, np.ndarray] | None = None  # the last check's step and speeds
+        self.binding, self._last, self._is_written = binding, binding.steps.start, False
+        self._speeds: np.ndarray | None = None  # at the last check
+        self._passed = 0.0, 0  # a turning rate, and for how many steps, that was found harmless
         steps, plan, is_small = binding.steps, binding.plain_plan, binding.plan.work <= _SMALL
         self._states = [slot for slot in plan.rates if slot.space.wiring is None]
+        self._spare = _FREE_CHECKS * is_small
+        self._stimuli: dict[int, int] = {}  # the step of a check, and how long that input lasts
+        self.due = self._regular = _NEVER
         is_wanted = not binding.model.method_is_named and len(steps) >= SHORTEST_RUN
-        self.due = 2 * ENDLESS
         if is_wanted and self._states and (is_small or _has_loop(plan, self._states)):
-            self.due = min(steps.start + (0 if is_small else _SPACING**2), steps.stop)
+            self._regular = min(steps.start + (0 if is_small else _SPACING**2), steps.stop)
+            most = self._spare + min(len(steps) // _STEPS_PER_CHECK, 64)
+            for signal in binding.signals.values():
+                self._stimuli |= _moments(signal, steps, most)
+            self.due = min([self._regular, *self._stimuli])
 
     def if_due(self, engine: Engine, now: int) -> None:
-        if now >= self.due:
-            steps = self.binding.steps
-            later = steps.start + _SPACING * max(1, now - steps.start)
-            later = steps.stop if 4 * (later - steps.start) > len(steps) else later
-            self.due = later if now < steps.stop else 2 * ENDLESS
-            with np.errstate(all="ignore"):
-                self._check(engine, min(now, steps.stop - 1))
+        if now < self.due:
+            return
+        steps, elapsed = self.binding.steps, now - self.binding.steps.start
+        lasting = self._stimuli.get(now)
+        self._stimuli = {step: length for step, length in self._stimuli.items() if step > now}
+        if now >= self._regular:
+            later = _SPACING * max(1, elapsed)
+            later = min(later, elapsed + _gap(elapsed)) if self._is_written else later
+            self._regular = steps.stop if 4 * later > len(steps) else steps.start + later
+            self._regular = self._regular if now < steps.stop else _NEVER
+            lasting = None
+        self.due = min([self._regular, *self._stimuli])
+        self._check(engine, min(now, steps.stop - 1), lasting)
 
-    def _check(self, engine: Engine, now: int) -> None:
-        size, method = self.binding.batch.size, METHODS[self.binding.model.method]
-        count = min(size, max(2, min(64, _SMALL // self.binding.plan.work)))
-        elements = np.linspace(0, size - 1, count).astype(int)
-        flow, harmless = (
-            _Flow(self.binding, engine, self._states, elements, now),
-            _HARMLESS_TURN[method.order],
-        )
-        path = flow.follow(method, 2)
-        first, second = np.diff(path, axis=0)
-        earlier, self._earlier = self._earlier, (now, _norm(first))
-        if not (_norm(second - first) > harmless / 2 * _norm(first)).any():
+    def before_write(self, engine: Engine, now: int, lasting: int) -> None:
+        """Test the values that have held for the last steps, and more often from now on."""
+        elapsed = now - self.binding.steps.start
+        if self._regular == _NEVER:
             return
-        overshoots = (first * second).sum(-1) < -0.3 * _norm(first) ** 2
-        for place in np.flatnonzero(overshoots & flow.is_moving(path))[:1]:
-            exact = np.diff(flow.follow(METHODS["rk4"], 2, parts=8), axis=0)[:, place]
-            if exact[0] @ exact[1] >= 0:
-                raise self._error("overshoots and swings back", elements[place], now)
-        if (
-            earlier
-            and (_norm(first) <= earlier[1] * max(0.02, np.exp(-_DYING * (now - earlier[0])))).all()
-        ):
+        if not self._is_written:
+            self._is_written, self._regular = True, min(self._regular, now + _gap(elapsed))
+            self.due = min(self.due, self._regular)
+        if lasting >= 2 * SHORTEST_RUN and self._spare + elapsed // _STEPS_PER_CHECK > 0:
+            self._spare -= 1
+            self._check(engine, min(now, self.binding.steps.stop - 1), lasting)
+
+    def at_end(self, engine: Engine, now: int) -> None:
+        """The check that ends a run, for one whose end was not known."""
+        if self._regular < _NEVER and now >= self._last + SHORTEST_RUN:
+            self._check(engine, min(now, self.binding.steps.stop - 1), None)
+
+    @np.errstate(all="ignore")
+    def _check(self, engine: Engine, now: int, lasting: int | None) -> None:
+        """`lasting` is for how many steps a new input holds. By default, the whole run counts."""
+        binding, method = self.binding, METHODS[self.binding.model.method]
+        horizon = lasting or (binding.steps.stop if len(binding.steps) < ENDLESS else now)
+        count = min(binding.batch.size, max(2, min(64, _SMALL // binding.plan.work)))
+        elements = np.linspace(0, binding.batch.size - 1, count).astype(int)
+        flow = Flow(binding, engine, self._states, elements, now)
+        is_first = now == binding.steps.start  # a later check will see what lasts
+        path = flow.follow(flow.start, method, 2 if is_first else 3)
+        speeds, earlier, waited = norm(path[1] - path[0]), self._speeds, now - self._last
+        self._speeds, self._last = speeds, now
+        for place in overshooting(flow, method, path):
+            raise self._error("overshoots and swings back", elements[place], now)
+        if lasting or horizon > 4 * self._passed[1]:
+            self._passed = 0.0, horizon
+        fading = max(0.02, np.exp(-_DYING * waited))
+        if is_first or not (lasting or earlier is None or (speeds > fading * earlier).any()):
             return
-        if now == self.binding.steps.start:  # a later check will see what lasts
+        rates = turning_rates(flow, path)
+        suspects = may_distort(method, rates, horizon) & (rates > 1.5 * self._passed[0])
+        if not suspects.any():
             return
-        turns = _sustained_turns(flow.scaled_velocities(flow.follow(method, _LOOK_AHEAD)), harmless)
-        if (turn := turns.max()) > 1.5 * self._passed:
-            element = elements[[turns.argmax()]]
-            if _Flow(self.binding, engine, self._states, element, now).differs(method, turn):
-                raise self._error("changes the size of an oscillation", element[0], now)
-            self._passed = turn
+        rates = swinging(flow, method, np.where(suspects, rates, 0))
+        if len(elements := elements[rates > 0]):
+            flow = Flow(binding, engine, self._states, np.tile(elements, 2), now)
+            verdicts = distorts(flow, method, rates[rates > 0], horizon)
+            if True in verdicts:
+                raise self._error(
+                    "changes the size of an oscillation", elements[verdicts.index(True)], now
+                )
+            if None not in verdicts:
+                self._passed = rates.max(), horizon
 
     def _error(self, harm: str, element: int, now: int) -> RatesimError:
         model, place = self.binding.model, self.binding.batch.describe(int(element))
@@ -90,95 +125,38 @@ class StepCheck:
         )
 
 
-class _Flow:
-    """The units' rates of change for some batch elements, with all else held as it is now."""
-
-    def __init__(
-        self, binding: Binding, engine: Engine, states: list[Slot], elements: np.ndarray, now: int
-    ) -> None:
-        plan, self._states, self._dt = binding.plain_plan, states, binding.model.clock.dt
-        present = binding.values | {slot: engine.read(slot) for slot in plan.carried}
-        chosen = {s: v[elements] if len(v) > 1 else v for s, v in present.items()}
-        self._machine = machine = Interpreter(plan, chosen, NumpyArrays(np.dtype(np.float64)))
-        noises = {noise.slot: np.full((1, 1), 0.5 * noise.uniform) for noise in plan.noises}
-        fed = binding.feeds(
-            range(now, now + 1), [slot for slot in plan.loaded if slot not in noises]
-        )
-        held = {s: f.data[[0] if f.rows is None else f.rows[elements], 0] for s, f in fed.items()}
-        machine.step, machine.load = now, (noises | held).__getitem__
-        machine.run(plan.setup)
-        self._rates = [plan.rates[slot] for slot in states]
-        self._operations = needed((*plan.evaluate, *plan.derive), self._rates)
-        ends = np.cumsum([slot.space.size for slot in states])
-        self._parts = [slice(end - s.space.size, end) for s, end in zip(states, ends, strict=True)]
-        self._start = np.empty((len(elements), ends[-1]))
-        for slot, part in zip(states, self._parts, strict=True):
-            self._start[:, part] = chosen[slot]
-
-    def follow(self, method: Method, steps: int, parts: int = 1) -> np.ndarray:
-        """The states over (step, element, value). Each step is taken in so many parts."""
-        path, dt = [self._start], self._dt / parts
-        for _ in range(steps * parts):
-            slopes = [self._slope(path[-1])]
-            for weights in (*method.stages, method.weights):
-                moved = path[-1] + dt * sum(
-                    w * k for w, k in zip(weights, slopes, strict=True) if w
-                )
-                slopes += [] if weights is method.weights else [self._slope(moved)]
-            path.append(moved)
-        return np.array(path[::parts])
-
-    def is_moving(self, path: np.ndarray) -> np.ndarray:
-        return _norm(path[1] - path[0]) > 0.01 * _norm(path[1])
-
-    def scaled_velocities(self, path: np.ndarray) -> np.ndarray:
-        """Each variable at the same size, whatever its unit. One that rests counts for nothing."""
-        velocities = np.diff(path, axis=0)
-        for part in self._parts:
-            speed, level = (_norm(x[..., part]).max(axis=0)[:, None] for x in (velocities, path))
-            velocities[..., part] /= np.where(speed > 1e-6 * level, speed, np.inf)
-        return np.nan_to_num(velocities, posinf=0, neginf=0)
-
-    def differs(self, method: Method, turn: float) -> bool:
-        """Whether a better method gives a visibly other amplitude, where there still is one."""
-        steps = int(np.clip(8 * np.pi / turn, 48, _LONGEST_TRIAL))
-        better = METHODS["heun" if method.order == 1 and turn < 0.3 else "rk4"]
-        paths = self.follow(method, steps), self.follow(better, steps, 1 + int(2 * turn))
-        for part in self._parts:
-            own, exact = (path[:, 0, part] for path in paths)
-            early = _norm(exact[: steps // 2].std(axis=0))
-            late = [_norm(path[steps // 2 :].std(axis=0)) for path in (own, exact)]
-            is_there = max(late) > max(0.2 * early, 0.01 * _norm(exact).mean())
-            if is_there and abs(late[0] - late[1]) > _VISIBLE * max(late):
-                return True
-        return False
-
-    def _slope(self, state: np.ndarray) -> np.ndarray:
-        machine, slope = self._machine, np.empty_like(state)
-        machine.values.update(zip(self._states, (state[:, p] for p in self._parts), strict=True))
-        machine.run(self._operations)
-        for rate, part in zip(self._rates, self._parts, strict=True):
-            slope[:, part] = machine.values[rate]
-        return slope
+def _gap(elapsed: int) -> int:
+    """Between the checks of a closed loop."""
+    return min(max(_STEPS_PER_CHECK // 2, elapsed), 4 * _STEPS_PER_CHECK)
 
 
-def _norm(values: np.ndarray) -> np.ndarray:
-    return np.sqrt(np.vecdot(values, values))
-
-
-def _sustained_turns(velocities: np.ndarray, harmless: float) -> np.ndarray:
-    """The angle of a step for each element, or 0 where it is small, dies out or is only chaos."""
-    by_element = velocities.transpose(1, 0, 2)
-    gram = by_element @ by_element.transpose(0, 2, 1)
-    speeds = np.sqrt(np.diagonal(gram, 0, 1, 2))
-    cosines = np.diagonal(gram, 1, 1, 2) / (speeds[:, 1:] * speeds[:, :-1])
-    turns = np.arccos(np.nan_to_num(cosines, nan=1).clip(-1, 1)).mean(axis=1)
-    half = _LOOK_AHEAD // 2
-    growth = np.log(speeds[:, half:].max(axis=1) / speeds[:, :half].max(axis=1)) / half
-    spread = np.linalg.eigvalsh(gram)
-    is_flat = (spread[:, -3] < 0.02 * spread[:, -2]) | (velocities.shape[-1] <= 16)
-    lasts = growth > -(turns**2) - _DYING
-    return np.where((turns > harmless) & lasts & (is_flat | (turns > 4 * harmless)), turns, 0)
+def _moments(signal: Signal, steps: range, most: int) -> dict[int, int]:
+    """Steps at which an input is at its various levels, and for how long it is."""
+    if signal.starts is None or len(signal.starts) < 2 or not most:
+        return {}
+    starts = signal.starts.clip(steps.start, steps.stop)
+    first, stop = np.searchsorted(starts, [steps.start + 1, steps.stop])
+    used = slice(max(first - 1, 0), stop)
+    data = signal.data[:: max(1, len(signal.data) // 4), used]
+    levels = np.einsum("rsu,u->s", data, np.linspace(1, 2, data.shape[2]))  # patterns differ too
+    changes = np.flatnonzero(np.diff(levels, prepend=np.nan))
+    levels, starts = levels[changes], starts[used][changes]
+    lengths = np.diff(starts, append=steps.stop)
+    holds = np.flatnonzero(lengths >= SHORTEST_RUN)
+    moments = {}
+    if 0 < len(holds) and len(levels) > 1:
+        longest = holds[np.argsort(-lengths[holds], kind="stable")]
+        distinct = longest[np.unique(levels[longest], return_index=True)[1]]
+        for k in distinct[np.linspace(len(distinct) - 1, 0, min(most, len(distinct))).astype(int)]:
+            if starts[k] > steps.start or lengths[k] < _STEPS_PER_CHECK:  # else a regular one does
+                moments[starts[k] + min(lengths[k] - 1, _INTO_STIMULUS)] = lengths[k]
+            if _STEPS_PER_CHECK < lengths[k] < steps.stop - starts[k]:
+                moments[starts[k] + lengths[k] - 1] = lengths[k]
+    if len(brief := np.flatnonzero(lengths < SHORTEST_RUN)) >= SHORTEST_RUN:  # it varies smoothly
+        for k in brief[[levels[brief].argmin(), levels[brief].argmax()]]:
+            near = abs(levels[brief] - levels[k]) <= np.ptp(levels) / 4
+            moments[starts[k]] = lengths[brief][near].sum()
+    return {int(step): int(n) for step, n in moments.items() if n >= SHORTEST_RUN}
 
 
 def _has_loop(plan: Plan, states: list[Slot]) -> bool:

@@ -132,3 +132,116 @@ def test_check_step_follows_one_path_of_the_noise_and_the_inputs():
         assert rs.check_step(net, 30 * ms, inputs={"P.drive": drive}, trials=2).error.max() < 1e-12
     with pytest.raises(rs.RatesimError, match="counts steps"):
         rs.check_step(rs.Network(rs.Population(1, "x = prev(x)", name="P"), dt=1), 3)
+
+
+def dayan_abbott(tau_i, dt=1.0, method=None):
+    """Their excitatory-inhibitory pair, whose rest is stable while tau_i is under 40 ms."""
+    cell = "dr/dt = (-r + relu(I + drive)) / tau \n I \n drive"
+    E, I = (
+        rs.Population(1, cell, name=name, params={"tau": tau * ms})
+        for name, tau in (("E", 10), ("I", tau_i))
+    )
+    E.drive, I.drive, E.r, I.r = 10, -10, 30, 20
+    wiring = [(E, E, 1.25), (E, I, 1.0), (I, E, -1.0)]
+    synapses = [rs.Synapses(a, b, "I_post = w * r_pre (summed)", w=w) for a, b, w in wiring]
+    return rs.Network(E, I, *synapses, dt=dt * ms, method=method)
+
+
+def two_units(w, dt, transfer="", method=None):
+    cells = rs.Population(2, f"dr/dt = -r + {transfer}(I) \n I", name="E")
+    cells.r = [0.3, 0]
+    loop = rs.Synapses(cells, cells, "I_post = w * r_pre (summed)", w=np.array(w, float))
+    return rs.Network(cells, loop, dt=dt, method=method)
+
+
+def amplitude_error(net, steps, **options):
+    """The largest change that Euler makes in any quarter of a run, over the amplitude so far."""
+
+    def amplitudes(method):
+        rec = net.copy(method=method).run(steps * net.dt, record=["E.r"], **options)
+        return np.ptp(rec["E"].r.values[:, 0].reshape(4, -1), axis=1)
+
+    own, exact = amplitudes("euler"), amplitudes("rk4")
+    return (abs(own - exact) / np.maximum.accumulate(np.maximum(own, exact))).max()
+
+
+ROTATION = [[1, -0.1], [0.1, 1]]
+SPOILT = {
+    "tau_i = 36": (lambda: dayan_abbott(36), 2000),
+    "tau_i = 38": (lambda: dayan_abbott(38), 2000),
+    "tau_i = 39.8, finely": (lambda: dayan_abbott(39.8, 0.1), 200_000),
+    "rotation": (lambda: two_units(ROTATION, 0.5), 1000),
+    "slow rotation": (lambda: two_units(ROTATION, 0.05), 100_000),
+    "saturating": (lambda: two_units([[1.96, -2], [2, 0]], 0.3, "tanh"), 1000),
+}
+SOUND = {
+    "tau_i = 30": (lambda: dayan_abbott(30), 2000),
+    "tau_i = 50": (lambda: dayan_abbott(50), 2000),
+    "tau_i = 38, finely": (lambda: dayan_abbott(38, 0.1), 20_000),
+    "tau_i = 50, finely": (lambda: dayan_abbott(50, 0.1), 200_000),
+    "brief rotation": (lambda: two_units(ROTATION, 0.1), 2000),
+    "limit cycle": (lambda: two_units([[2.5, -2], [2, 0]], 0.02, "tanh"), 100_000),
+}
+
+
+@pytest.mark.parametrize("name", SPOILT)
+def test_a_slow_oscillation_that_the_step_feeds_is_refused(name):
+    net, steps = SPOILT[name][0](), SPOILT[name][1]
+    assert amplitude_error(net, steps) > 0.25
+    with pytest.raises(rs.RatesimError, match=r"dt = .* too long"):
+        net.run(steps * net.dt, record=[])
+
+
+@pytest.mark.parametrize("name", SOUND)
+def test_an_oscillation_that_the_step_hardly_changes_runs(name):
+    net, steps = SOUND[name][0](), SOUND[name][1]
+    assert amplitude_error(net, steps) < 0.25
+    net.run(steps * net.dt, record=[])
+
+
+def test_the_one_element_near_the_bifurcation_is_found():
+    with pytest.raises(rs.RatesimError, match="tau=38"):
+        dayan_abbott(30).run(2000 * ms, inputs={"I.tau": sweep("tau", [20, 30, 38, 60]) * ms})
+
+
+@pytest.mark.parametrize("course", ["pulse", "samples", "bump"])
+def test_an_oscillation_that_lasts_only_during_a_stimulus_is_refused(course):
+    net, steps = pair(6, 1), np.arange(1000)
+    net["E"].drive = 0
+    drive = {
+        "pulse": data.pulse(200 * ms, 400 * ms, amplitude=10),
+        "samples": xr.DataArray(10.0 * (abs(steps - 400) < 200), dims="time"),
+        "bump": xr.DataArray(np.maximum(10 - ((steps - 400) / 60) ** 2, 0), dims="time"),
+    }[course]
+    with pytest.raises(rs.RatesimError, match="too long"):
+        net.run(1000 * ms, inputs={"E.drive": drive})
+
+
+@pytest.mark.parametrize("way", ["switched off", "recorded", "written at each step"])
+def test_a_simulator_is_checked_after_writes(way):
+    sim = pair(6, 1).simulator(inputs={"E.drive": 0})
+    sim.step(2000)
+    sim["E.drive"] = 10
+    sim.step(200)
+    with pytest.raises(rs.RatesimError, match="too long"):  # noqa: PT012
+        if way == "recorded":
+            sim.recording()
+        for _ in range(1 if way == "switched off" else 3000):
+            sim["E.drive"] = 0 if way == "switched off" else 10
+            sim.step()
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize(("n", "size"), [(15, 0.1), (15, 1.0), (18, 0.01)])
+def test_a_winner_take_all_that_swings_back_once_runs(n, size, seed):
+    rng = np.random.default_rng(seed)
+    net = recurrent(n, w=np.eye(n) - 1, cell="dr/dt = -r + relu(I + drive) \n I \n drive", dt=0.1)
+    net["P"].r, net["P"].drive = size * rng.random(n), 1 + 0.2 * rng.random(n)
+    own, exact = (x.run(100)["final/P"].r for x in (net, net.copy(dt=0.01, method="rk4")))
+    np.testing.assert_allclose(own, exact, atol=0.02)
+
+
+def test_inhibition_that_zigzags_for_ever_is_refused():
+    net = recurrent(30, w=-np.ones((30, 30)), cell="dr/dt = -r + relu(I + 1) \n I \n drive", dt=0.1)
+    with pytest.raises(rs.RatesimError, match="overshoots"):
+        net.run(100)

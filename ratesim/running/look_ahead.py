@@ -1,0 +1,107 @@
+"""Follow some batch elements ahead of a run, without noise and with their inputs held."""
+
+from functools import cached_property
+
+import numpy as np
+
+from ratesim.backends.interpreter import Interpreter
+from ratesim.backends.numpy_arrays import NumpyArrays
+from ratesim.backends.protocol import Engine
+from ratesim.plan.integrators import Method
+from ratesim.plan.ordering import needed
+from ratesim.plan.program import Slot
+from ratesim.running.bind import Binding
+
+
+class Flow:
+    """The units' rates of change, with all else as it is now. A state is (element, value)."""
+
+    def __init__(
+        self, binding: Binding, engine: Engine, states: list[Slot], elements: np.ndarray, now: int
+    ) -> None:
+        plan, self._states, self._dt = binding.plain_plan, states, binding.model.clock.dt
+        present = binding.values | {slot: engine.read(slot) for slot in plan.carried}
+        chosen = {s: v[elements] if len(v) > 1 else v for s, v in present.items()}
+        self._machine = machine = Interpreter(plan, chosen, NumpyArrays(np.dtype(np.float64)))
+        noises = {noise.slot: np.full((1, 1), 0.5 * noise.uniform) for noise in plan.noises}
+        fed = binding.feeds(
+            range(now, now + 1), [slot for slot in plan.loaded if slot not in noises]
+        )
+        held = {s: f.data[[0] if f.rows is None else f.rows[elements], 0] for s, f in fed.items()}
+        machine.step, machine.load = now, (noises | held).__getitem__
+        machine.run(plan.setup)
+        self._rates = [plan.rates[slot] for slot in states]
+        self._operations = needed((*plan.evaluate, *plan.derive), self._rates)
+        self._sizes = [slot.space.size for slot in states]
+        ends = np.cumsum(self._sizes)
+        self._firsts = ends - self._sizes
+        self._parts = list(map(slice, self._firsts, ends))
+        self.start = np.empty((len(elements), ends[-1]))
+        for slot, part in zip(states, self._parts, strict=True):
+            self.start[:, part] = chosen[slot]
+
+    def change(self, state: np.ndarray, within_cells: bool = False) -> np.ndarray:
+        """Euler's step. `within_cells` keeps the synaptic sums of the last call."""
+        machine, slope, operations = self._machine, np.empty_like(state), self._operations
+        machine.values.update(zip(self._states, (state[:, p] for p in self._parts), strict=True))
+        machine.run(tuple(op for op in operations if op.is_local) if within_cells else operations)
+        for rate, part in zip(self._rates, self._parts, strict=True):
+            slope[:, part] = machine.values[rate]
+        slope *= self._dt
+        return slope
+
+    def step(
+        self, state: np.ndarray, method: Method, length: float = 1, parts: int = 1
+    ) -> np.ndarray:
+        """The state after `length` of the network's steps, taken as `parts` equal ones."""
+        for _ in range(parts):
+            changes = [self.change(state)]
+            for weights in (*method.stages, method.weights):
+                terms = (w * length / parts * k for w, k in zip(weights, changes, strict=True) if w)
+                moved = sum(terms, state)
+                changes += [] if weights is method.weights else [self.change(moved)]
+            state = moved
+        return state
+
+    def follow(
+        self, state: np.ndarray, method: Method, count: int, length: float = 1, parts: int = 1
+    ) -> np.ndarray:
+        """The states over (step, element, value)."""
+        path = [state]
+        for _ in range(count):
+            path.append(self.step(path[-1], method, length, parts))
+        return np.array(path)
+
+    def sizes(self, values: np.ndarray) -> np.ndarray:
+        """The norm of each variable, in place of its units' values."""
+        return np.sqrt(np.add.reduceat(values * values, self._firsts, axis=-1))
+
+    def spread(self, sizes: np.ndarray) -> np.ndarray:
+        """Each variable's number at all of its units."""
+        return np.repeat(sizes, self._sizes, axis=-1)
+
+    def weights(self, path: np.ndarray) -> np.ndarray:
+        """What gives each variable the same speed, whatever its unit. One at rest gets 0."""
+        speed, level = (self.sizes(x).max(axis=0) for x in (np.diff(path, axis=0), path))
+        return self.spread(np.where(speed > 1e-6 * level, 1 / speed, 0))
+
+    def liveliest(self, path: np.ndarray, count: int) -> np.ndarray:
+        """The places of the values that move most: so many of each variable."""
+        moves = np.ptp(path, axis=0).max(axis=0)
+        return np.concatenate([p.start + np.argsort(-moves[p])[:count] for p in self._parts])
+
+    @cached_property
+    def fastest_rate(self) -> float:
+        """Of any motion, per step, also of one that has died out. By power iteration."""
+        state = self.start
+        scale, base = self.spread(self.sizes(state)) + 1e-30, self.change(state)
+        kick, gains = np.cos(np.arange(state.shape[1]) ** 2.0) + 0 * state, []
+        for _ in range(4):
+            kick *= 1e-6 / norm(kick)[:, None]
+            kick = (self.change(state + scale * kick) - base) / scale
+            gains.append(1e6 * norm(kick))
+        return float(np.nan_to_num(np.sqrt(gains[-1] * gains[-2])).max())
+
+
+def norm(values: np.ndarray) -> np.ndarray:
+    return np.sqrt(np.vecdot(values, values))
