@@ -27,6 +27,7 @@ def documented_modules():
     return [module for module in modules if ">>> " in Path(module.__file__).read_text("utf-8")]
 
 
+@pytest.mark.filterwarnings("ignore:At 1 of 1 points, steps of dt = 1.0")  # which a page shows
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if examples(page)], ids=lambda page: page.stem
 )

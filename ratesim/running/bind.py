@@ -60,8 +60,9 @@ class Binding:
 
         states = {v.key: origin.signal(v, batch) for v in declared_states(model)} if origin else {}
         self.given = dict(self.read(key, value) for key, value in inputs.items())
-        if origin and not model.follows_format1:
-            origin.check_stimuli(self.given)
+        is_part = options.noise_keys is not None  # of a batch that was checked whole
+        if origin and not (model.follows_format1 or is_part):
+            origin.check_stimuli(self.given, batch)
         winners = states if model.follows_format1 else {}
         self.signals = states | self.given | winners | lesion_signals(model, batch, self.steps)
         self._plan_for_signals()
@@ -74,9 +75,10 @@ class Binding:
         seed = (
             (origin.seed if origin else model.noise_seed) if options.seed is None else options.seed
         )
-        self.seed, self.shared_noise = check_seed(seed), options.shared_noise
-        if self.shared_noise is None and origin:
-            self.shared_noise = origin.attr("shared_noise")
+        self.seed, shared = check_seed(seed), options.shared_noise
+        self.shared_noise: Any = origin and origin.attr("shared_noise")
+        if shared is not None:
+            self.shared_noise = [shared] if isinstance(shared, str) else list(shared)
         self.noise_dims = self._noise_dims(inputs)
 
     @cached_property
@@ -213,25 +215,21 @@ class Binding:
     def _noise_dims(self, inputs: Mapping[str, Any]) -> list[str]:
         """Those along which the noise differs: trials, and other patterns or courses of input."""
         batch, origin = self.batch, self.origin
-        earlier = origin.attr("noise_dims") if origin else []
-        if self.shared_noise is not None:
-            shared = (
-                [self.shared_noise] if isinstance(self.shared_noise, str) else self.shared_noise
-            )
-            self.shared_noise = list(shared)
-            for dim in () if self.options.shared_noise is None else set(shared) - set(batch.dims):
+        earlier = origin.attr("noise_dims") if origin and not self.model.follows_format1 else None
+        if self.options.shared_noise is not None:
+            for dim in set(self.shared_noise) - set(batch.dims):
                 raise RatesimError(f"shared_noise names '{dim}'. {suggest(str(dim), batch.dims)}")
-            return sorted({"trial", *batch.dims, *(earlier or ())} - set(shared))
+            return sorted({"trial", *batch.dims, *(earlier or ())} - set(self.shared_noise))
         found = {"trial", *(earlier or ())}
         for value, (key, signal) in zip(inputs.values(), self.given.items(), strict=False):
             if signal.dims and not self.model.follows_format1:
                 variable = find_variable(self.model, key)
                 is_pattern = set(getattr(value, "dims", ())) & {"time", *variable.layout.dims}
                 found |= set(signal.dims) if is_pattern and not variable.wiring else set()
-        # A recording of the first release shared them, and is continued as it was begun.
-        return sorted(
-            found - (set(origin.batch_dims()) - {"trial"} if origin and earlier is None else set())
-        )
+        if origin and earlier is None:  # the first release shared them, and it goes on as begun
+            found -= origin.batch_dims() - {"trial"}
+        # What an earlier run named holds for its own dimensions, and says nothing of new ones.
+        return sorted(found - set(self.shared_noise or ()))
 
     def _check_batch_names(self) -> None:
         labels = set(self.batch.coords)

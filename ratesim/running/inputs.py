@@ -50,6 +50,11 @@ class Signal:
         data[:, 0], data[:, 1:] = value, self.data
         return replace(self, data=data, starts=np.insert(self.starts, 0, first_step))
 
+    def unended(self) -> "Signal":
+        """The same signal without its last sample."""
+        assert self.starts is not None
+        return replace(self, data=np.ascontiguousarray(self.data[:, :-1]), starts=self.starts[:-1])
+
     def feed(self, steps: range, rows: np.ndarray | None, dtype: np.dtype) -> Feed:
         """Only the samples that these steps read are converted."""
         assert self.starts is not None

@@ -6,11 +6,30 @@ import numpy as np
 
 from ratesim.backends.interpreter import Interpreter
 from ratesim.backends.numpy_arrays import NumpyArrays
-from ratesim.backends.protocol import Engine
+from ratesim.backends.protocol import Engine, Values
 from ratesim.plan.integrators import Method
 from ratesim.plan.ordering import needed
 from ratesim.plan.program import Slot
 from ratesim.running.bind import Binding
+
+
+def machine_at(
+    binding: Binding, carried: Values, elements: np.ndarray, now: int, dtype: np.dtype
+) -> Interpreter:
+    """An interpreter for some batch elements, whose state is `carried`."""
+    plan = binding.plain_plan
+    machine = Interpreter(plan, {}, NumpyArrays(dtype))
+    machine.bind({s: _rows(v, elements) for s, v in binding.values.items()} | dict(carried))
+    noises = {noise.slot: np.full((1, 1), 0.5 * noise.uniform) for noise in plan.noises}
+    fed = binding.feeds(range(now, now + 1), [slot for slot in plan.loaded if slot not in noises])
+    held = {s: f.data[[0] if f.rows is None else f.rows[elements], 0] for s, f in fed.items()}
+    machine.step, machine.load = now, (noises | held).__getitem__
+    machine.run(plan.setup)
+    return machine
+
+
+def _rows(values: np.ndarray, elements: np.ndarray) -> np.ndarray:
+    return values[elements] if len(values) > 1 else values
 
 
 class Flow:
@@ -20,16 +39,8 @@ class Flow:
         self, binding: Binding, engine: Engine, states: list[Slot], elements: np.ndarray, now: int
     ) -> None:
         plan, self._states, self._dt = binding.plain_plan, states, binding.model.clock.dt
-        present = binding.values | {slot: engine.read(slot) for slot in plan.carried}
-        chosen = {s: v[elements] if len(v) > 1 else v for s, v in present.items()}
-        self._machine = machine = Interpreter(plan, chosen, NumpyArrays(np.dtype(np.float64)))
-        noises = {noise.slot: np.full((1, 1), 0.5 * noise.uniform) for noise in plan.noises}
-        fed = binding.feeds(
-            range(now, now + 1), [slot for slot in plan.loaded if slot not in noises]
-        )
-        held = {s: f.data[[0] if f.rows is None else f.rows[elements], 0] for s, f in fed.items()}
-        machine.step, machine.load = now, (noises | held).__getitem__
-        machine.run(plan.setup)
+        carried = {slot: _rows(engine.read(slot), elements) for slot in plan.carried}
+        self._machine = machine_at(binding, carried, elements, now, np.dtype(np.float64))
         self._rates = [plan.rates[slot] for slot in states]
         self._operations = needed((*plan.evaluate, *plan.derive), self._rates)
         self._sizes = [slot.space.size for slot in states]
@@ -38,7 +49,7 @@ class Flow:
         self._parts = list(map(slice, self._firsts, ends))
         self.start = np.empty((len(elements), ends[-1]))
         for slot, part in zip(states, self._parts, strict=True):
-            self.start[:, part] = chosen[slot]
+            self.start[:, part] = carried[slot]
 
     def change(self, state: np.ndarray, within_cells: bool = False) -> np.ndarray:
         """Euler's step. `within_cells` keeps the synaptic sums of the last call."""

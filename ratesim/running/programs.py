@@ -13,11 +13,12 @@ from ratesim.description.model import Model
 from ratesim.description.signs import Signs
 from ratesim.description.synapses import Synapses, check_weights_are_read
 from ratesim.description.variables import Variable, find_variable
+from ratesim.equations.expression import Call
 from ratesim.plan.build import build_plan
 from ratesim.plan.lowering import is_settable, lower, unsettable
 from ratesim.plan.passes.precision import Precision
-from ratesim.plan.program import Plan, Slot
-from ratesim.plan.system import System, Variant
+from ratesim.plan.program import Plan, Reduce, Slot
+from ratesim.plan.system import System, Variant, lesion_name
 from ratesim.running.selection import (
     carried_variables,
     final_variables,
@@ -81,6 +82,8 @@ def program_for(
     program = None if more_results else model.programs.pop(key, None)
     if program is None:
         system = lower(model, variant, effects, signs)
+        if model.follows_format1:
+            _count_lesioned_units(model, system)
         for name in given:
             if not is_settable(system, system.slots[name]):
                 raise unsettable(system, system.slots[name])
@@ -108,10 +111,21 @@ def stored_values(model: Model, program: Program) -> dict[Slot, np.ndarray]:
     return values
 
 
+def _count_lesioned_units(model: Model, system: System) -> None:
+    """In `sum`, `mean` and `max`, as the first release did."""
+    masks = [lesion_name(name, n) for name, own in model.lesions.items() for n in range(len(own))]
+    slots = {system.slots.get(name) for name in masks}
+    for source in [rule.operand for rule in system.rules.values() if isinstance(rule, Reduce)]:
+        rule = system.rules.get(source)
+        while rule and isinstance(term := rule.operand, Call) and term.arguments[0] in slots:
+            rule = system.rules[rule.target] = replace(rule, operand=term.arguments[2])
+
+
 def _structure(model: Model) -> tuple:
     """All that a plan depends on and that can change once a network is made."""
     lesions = tuple((name, len(masks)) for name, masks in model.lesions.items())
-    return model.clock, model.method, lesions, *map(_form, model.synapses.values())
+    forms = map(_form, model.synapses.values())
+    return model.clock, model.method, model.follows_format1, lesions, *forms
 
 
 def _form(synapses: Synapses) -> tuple:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import reduce
 from numbers import Integral
 from typing import Any
 
@@ -18,12 +19,14 @@ from ratesim.plan.system import System
 from ratesim.running.bind import Binding
 from ratesim.running.footprint import check_fits, final_bytes
 from ratesim.running.free_memory import note_recording
+from ratesim.running.look_ahead import machine_at
 from ratesim.running.options import Options
 from ratesim.running.recording import Labeller, free_name
 from ratesim.running.simulation import Simulation, progress_bar
 from ratesim.units import ONE, conversion, magnitude_in, second, split_unit
 
 _TINY = 1e-3  # a variable that stays smaller than this is measured against its own size
+_ROUNDINGS = 8  # of its own error, within which a change is no change
 
 
 class Criterion:
@@ -88,13 +91,23 @@ class Criterion:
             ring = engine.read(history.ring).reshape(-1, history.depth, history.source.space.size)
             arrived = np.abs(ring[:, 0] - engine.read(history.source)).max(axis=1)
             changes.append((history.source, np.maximum(arrived, np.ptp(ring, axis=1).max(axis=1))))
-        scales, residual = self._scales(simulation, active), np.zeros(len(active))
+        sizes = self._largest_sizes(simulation, active)
+        plain, scaled = np.zeros(len(active)), []
         for x, change in changes:
-            residual = np.maximum(residual, change / scales.get(x, 1))
+            plain, size = np.maximum(plain, change), sizes.get(x, 1)
+            scaled.append((x, change, np.where((size > 0) & (size < _TINY), size, 1)))
+        residual = reduce(np.maximum, (change / scale for _, change, scale in scaled), plain)
+        # A variable that is only the rounding of larger ones is not tiny, and may never settle.
+        floor = 1000 * np.finfo(binding.dtype).eps * reduce(np.maximum, sizes.values(), 0 * plain)
+        is_waiting = (plain <= self.tol) & (residual > self.tol)
+        if any((is_waiting & (scale < np.minimum(floor, _TINY))).any() for *_, scale in scaled):
+            rounding, residual = self._rounding(simulation, active), plain
+            for x, change, scale in scaled:
+                is_rounding = (scale < floor) & (change <= _ROUNDINGS * rounding[x])
+                residual = np.maximum(residual, np.where(is_rounding, 0, change / scale))
         return residual
 
-    def _scales(self, simulation: Simulation, active: np.ndarray) -> dict[Slot, np.ndarray]:
-        """1, or the size of a tiny variable. One that is only the others' rounding is not tiny."""
+    def _largest_sizes(self, simulation: Simulation, active: np.ndarray) -> dict[Slot, np.ndarray]:
         binding, sizes = simulation.binding, {}
         for x, slot in self._sizes.items():
             if x not in self._largest:
@@ -102,14 +115,24 @@ class Criterion:
                 self._largest[x] = np.zeros(binding.batch.size) + first
             sizes[x] = np.fmax(self._largest[x][active], simulation.engine.read(slot)[:, 0])
             self._largest[x][active] = sizes[x]
-        if not any((size < _TINY).any() for size in sizes.values()):
-            return {}
-        rounding = 1000 * np.finfo(binding.dtype).eps * np.max(list(sizes.values()), axis=0)
-        floors = {x: 0 if self._is_physical(binding, x) else rounding for x in sizes}
-        return {x: np.where((floors[x] < s) & (s < _TINY), s, 1) for x, s in sizes.items()}
+        return sizes
 
-    def _is_physical(self, binding: Binding, slot: Slot) -> bool:
-        return any(v.key == slot.name and v.unit != ONE for v in binding.program.final)
+    @np.errstate(all="ignore")
+    def _rounding(self, simulation: Simulation, active: np.ndarray) -> dict[Slot, np.ndarray]:
+        """The error of each change: its spread in float32 with other last bits, for this dtype."""
+        binding, plan = simulation.binding, simulation.binding.plain_plan
+        single, rng, results = np.finfo(np.float32), np.random.default_rng(0), []
+        state = {slot: simulation.engine.read(slot) for slot in plan.carried}
+        for _ in range(6):
+            near = {s: v * (1 + single.eps * rng.normal(size=v.shape[1])) for s, v in state.items()}
+            machine = machine_at(binding, near, active, simulation.now, single.dtype)
+            machine.run((*plan.evaluate, *plan.observe, *plan.close))
+            results.append(machine.values)
+        ratio = float(np.finfo(binding.dtype).eps / single.eps)
+        return {
+            x: ratio * np.ptp([values[slot][:, 0] for values in results], axis=0)
+            for x, slot in (self._sizes | self._changes).items()
+        }
 
 
 def settle(

@@ -44,6 +44,7 @@ class Simulator:
         self._prepared: Advance | None = None
         self._ready = 0  # the step at which the prepared ones end
         self._last: dict[Slot, np.ndarray] | None = None  # the last step's, if since overwritten
+        self._final = {binding.slot(variable) for variable in binding.program.final}
         self._has_looked = False
         self._written_at = -ENDLESS  # the step of the last write
 
@@ -166,9 +167,11 @@ class Simulator:
             self._has_looked = True
 
     def _keep_last(self, slots: Any) -> None:
+        """Only what a recording ends with. An engine that took no step has computed no other."""
         if not self._is_unstarted:
-            read = self._simulation.engine.read
-            self._last = {slot: read(slot).copy() for slot in slots} | (self._last or {})
+            read, last = self._simulation.engine.read, self._last or {}
+            wanted = self._final.intersection(slots).difference(last)
+            self._last = last | {slot: read(slot).copy() for slot in wanted}
 
     def _port(self, key: str) -> Port:
         binding, variable = self._simulation.binding, find_variable(self._model, key)

@@ -1,10 +1,11 @@
 """Take up a network's state from where a recording ended."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from math import prod
 from typing import Any
+from zlib import crc32
 
 import numpy as np
 import xarray as xr
@@ -18,6 +19,7 @@ from ratesim.errors import RatesimError
 from ratesim.plan.system import Variant
 from ratesim.running.batch import Batch
 from ratesim.running.inputs import Signal
+from ratesim.running.noise import label_numbers
 from ratesim.running.programs import program_for
 from ratesim.running.selection import declared_states
 from ratesim.storage.netcdf import check_format
@@ -66,9 +68,8 @@ class Start:
     def batch_dims(self) -> set[str]:
         return {str(dim) for node in self.tree.subtree for dim in node.dims}
 
-    def check_stimuli(self, given: Mapping[str, Signal]) -> None:
+    def check_stimuli(self, given: Mapping[str, Signal], batch: Batch) -> None:
         """Refuse a new stimulus that is over before the run begins."""
-        earlier = self.attr("stimuli")
         for key, signal in given.items():
             if signal.starts is None or signal.starts[0] >= self.step:
                 continue
@@ -77,14 +78,25 @@ class Start:
             ]
             is_back = np.array_equal(signal.data[:, 0], signal.data[:, -1])
             is_over = len(changes) > 0 and changes[-1] < self.step + is_back
-            own, had = stimulus_mark(signal), (earlier or {}).get(key)
-            is_same = had is not None and all(a == b for a, b in zip(own, had, strict=False))
-            if is_over and not (key in self.inputs if earlier is None else is_same):
+            if is_over and not self._had(key, signal, batch):
                 raise RatesimError(
                     f"The input '{key}' changes only before the start of this run, and the run of "
                     "start= did not have it. Its times count from t = 0, so add the time at which "
                     "that run ended, or use net.with_state(rec), whose clock starts afresh."
                 )
+
+    def _had(self, key: str, signal: Signal, batch: Batch) -> bool:
+        """Whether each batch element had its own row of this input."""
+        if (stimuli := self.attr("stimuli")) is None:  # the first release kept only the names
+            return key in self.inputs
+        if key not in stimuli:
+            return False
+        dims, marks = stimuli[key]
+        labels = self.selected() | batch.coords
+        own = stimulus_marks(signal, dims, labels, batch)
+        if all(dim in labels for dim in dims):
+            return set(own) <= set(marks.split())
+        return {mark[:8] for mark in own} <= {mark[:8] for mark in marks.split()}
 
     def _check_clock(self, model: Model) -> None:
         attrs, clock = self.tree.attrs, model.clock
@@ -123,7 +135,8 @@ class Start:
         return Signal(dims, flat.reshape(prod(flat.shape[:-1]), 1, flat.shape[-1]))
 
     def has(self, variable: Variable) -> bool:
-        return variable.name in self.tree.children[variable.owner].data_vars
+        node = self.tree.children.get(variable.owner)
+        return node is not None and variable.name in node.data_vars
 
     def _find(self, variable: Variable) -> xr.DataArray:
         if variable.owner in self.tree.children:
@@ -133,22 +146,34 @@ class Start:
         raise RatesimError(f"The recording has no final '{variable.key}'. {_SAME_STRUCTURE}")
 
 
-def stimulus_mark(signal: Signal) -> list[Any]:
-    """Enough to know a time course again. Without a batch, that includes its size."""
-    assert signal.starts is not None
-    times = [len(signal.starts), int(signal.starts[-1]), int(signal.starts.sum())]
-    return times if signal.dims else [*times, f"{signal.data.sum():.6g}"]
+def stimulus_marks(
+    signal: Signal, dims: Sequence[str], labels: Mapping[str, xr.Variable], batch: Batch
+) -> list[str]:
+    """Eight hexadecimal digits for a time course, and eight for where along `dims` it is given."""
+    times = crc32(np.ascontiguousarray(signal.starts, np.int64).data)
+    courses = [crc32(np.ascontiguousarray(row, np.float64).data, times) for row in signal.data]
+    sizes = {dim: batch.sizes[dim] for dim in (*signal.dims, *dims) if dim in batch.sizes}
+    rows = xr.Variable(signal.dims, np.reshape(courses, [sizes[dim] for dim in signal.dims]))
+    columns = [rows, *(labels[dim].to_base_variable() for dim in dims if dim in labels)]
+    table = zip(
+        *(column.set_dims(sizes).values.ravel().tolist() for column in columns), strict=True
+    )
+    return [f"{course:08x}{crc32(repr(place).encode()):08x}" for course, *place in table]
 
 
 def take_state(model: Model, recording: Any) -> None:
     """Make a recording's final state and plastic weights the model's initial values."""
     start, batch = Start.read(recording), Batch()
-    model.noise_seed = derived_seed(start.seed, start.step)
-    memories = program_for(model, model.signs(), Variant(), (), ()).system.memories
-    sources = [find_variable(model, source.name) for source in memories.values()]
-    computed = [v for v in sources if v.attrs["kind"] in ("definition", "summed")]
-    for variable in declared_states(model) + computed:
-        flat, owner = start.signal(variable, batch).data[0, 0], model[variable.owner]
+    program = program_for(model, model.signs(), Variant(), (), ())
+    recorded = {variable.key: variable for variable in declared_states(model)}
+    for memory in program.hidden:
+        source = program.system.memories.get(program.slot(memory))
+        variable = source and find_variable(model, source.name)
+        if variable and variable.attrs["kind"] in ("definition", "summed"):
+            recorded[variable.key] = memory if start.has(memory) else variable
+    for key, kept in recorded.items():
+        variable = find_variable(model, key)
+        flat, owner = start.signal(kept, batch).data[0, 0], model[variable.owner]
         if batch.size > 1:
             raise RatesimError(
                 f"The recording holds {batch.size} final states, along {batch.dims}. Pick one, as "
@@ -166,3 +191,6 @@ def take_state(model: Model, recording: Any) -> None:
         else:
             value = Connection(variable.wiring, value).as_given()
         owner.set(variable.name, with_unit(value, variable.unit))
+    labels, dims = start.selected() | batch.coords, start.attr("noise_dims") or ["trial"]
+    places = (label_numbers(dim, np.ravel(labels[dim]))[0] for dim in dims if dim in labels)
+    model.noise_seed = derived_seed(start.seed, start.step, *map(int, places))

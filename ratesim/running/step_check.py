@@ -144,7 +144,7 @@ def _moments(signal: Signal, steps: range, most: int) -> dict[int, int]:
     lengths = np.diff(starts, append=steps.stop)
     holds = np.flatnonzero(lengths >= SHORTEST_RUN)
     moments = {}
-    if 0 < len(holds) and len(levels) > 1:
+    if len(holds) and len(levels) > 1:
         longest = holds[np.argsort(-lengths[holds], kind="stable")]
         distinct = longest[np.unique(levels[longest], return_index=True)[1]]
         for k in distinct[np.linspace(len(distinct) - 1, 0, min(most, len(distinct))).astype(int)]:

@@ -143,7 +143,7 @@ def _differ(
     pair: np.ndarray, owners: np.ndarray, method: Method, stride: int, horizon: int, rate: float
 ) -> bool | None:
     """`pair` is (own or better, long step, value), and `owners` numbers each value's variable."""
-    steps, verdict = pair.shape[1], False
+    steps, is_growing = pair.shape[1], False
     for owner in np.unique(owners):
         values = pair[..., owners == owner]
         if stride > 1 and _is_jagged(values[1]):  # the long steps met a faster motion
@@ -161,12 +161,12 @@ def _differ(
         spurious = spurious_growth(method, np.array(2 * np.pi / (period * stride)))
         growth = (sizes[:, 2] - sizes[:, 1]) / (times[2] - times[1])
         if growth.min() > spurious:
-            verdict = None
+            is_growing = True
         elif growth.max() > -spurious:  # or else it rings down in either case
             gaps = abs(sizes[0] - sizes[1])
             if _gap_at(horizon, times, gaps, float(spurious)) > (_VISIBLE if regular else 1):
                 return True
-    return verdict
+    return None if is_growing else False
 
 
 def _period(values: np.ndarray) -> int:

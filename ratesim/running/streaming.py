@@ -15,7 +15,7 @@ from ratesim.running.footprint import bytes_per_sample, check_fits
 from ratesim.running.recording import Labeller
 from ratesim.running.simulation import CHUNK_BYTES, Simulation
 from ratesim.running.start import Start
-from ratesim.storage import StopSignals, recordings
+from ratesim.storage import StopSignals, format1, recordings
 from ratesim.storage.files import check_writable
 from ratesim.storage.journal import recover
 from ratesim.storage.locks import exclusive
@@ -35,6 +35,9 @@ def run_to_file(
     binding: Binding, path: Path, overwrite: bool, resume: bool, checkpoint_seconds: float
 ) -> xr.DataTree:
     check_fits(binding)
+    if binding.model.follows_format1:
+        names = format1.unended("run", _aspects(binding), path)
+        binding = binding.changed({name: binding.signals[name].unended() for name in names})
     stream = _Stream(Simulation(binding), path, overwrite)
     try:
         with exclusive(path):
@@ -86,6 +89,8 @@ class _Stream:
                 raise RatesimError(
                     f"'{self._path}' was recorded with another {', '.join(changed)}, so this call "
                     "cannot resume it. Repeat the original call, or choose another path."
+                    + format1.advice(changed)
+                    * format1.began(recording.attrs)
                 )
             start = Start.read(recording)
             if start.step > self._binding.steps.stop:

@@ -1,13 +1,18 @@
 """What a user's function reads besides its arguments."""
 
+import dis
 import sys
 import sysconfig
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 _STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
+_GLOBAL_LOADS = "LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"
+
+Names = Callable[[CodeType], list[str]]
 
 
 def is_installed(module_name: str | None) -> bool:
@@ -27,6 +32,13 @@ def _names(code: CodeType) -> list[str]:
     return list(dict.fromkeys([*code.co_names, *inner]))
 
 
+def global_names(code: CodeType) -> list[str]:
+    """Those that it looks up in its module, without the names of attributes."""
+    loads = (i for i in dis.get_instructions(code) if i.opname in _GLOBAL_LOADS)
+    inner = [name for c in code.co_consts if isinstance(c, CodeType) for name in global_names(c)]
+    return list(dict.fromkeys([*(load.argval for load in loads), *inner]))
+
+
 def with_members(values: list[Any], code: CodeType) -> list[Any]:
     """The values, and what the code names in those that are the user's own modules."""
     found = list(values)
@@ -37,20 +49,20 @@ def with_members(values: list[Any], code: CodeType) -> list[Any]:
     return found
 
 
-def globals_read(code: CodeType, namespace: dict[str, Any]) -> list[Any]:
+def globals_read(code: CodeType, namespace: dict[str, Any], names: Names = _names) -> list[Any]:
     if is_installed(namespace.get("__name__")):
         return []
-    return [namespace[name] for name in _names(code) if name in namespace]
+    return [namespace[name] for name in names(code) if name in namespace]
 
 
-def captured(function: FunctionType) -> list[Any]:
+def captured(function: FunctionType, names: Names = _names) -> list[Any]:
     """Its defaults, its closure and, unless it is a library's, the globals that it names."""
     values = [function.__defaults__, function.__kwdefaults__]
     for cell in function.__closure__ or ():
         with suppress(ValueError):  # not assigned yet
             values.append(cell.cell_contents)
     code = function.__code__
-    return with_members(values + globals_read(code, function.__globals__), code)
+    return with_members(values + globals_read(code, function.__globals__, names), code)
 
 
 def methods(cls: type) -> list[FunctionType]:

@@ -18,7 +18,7 @@ import xarray as xr
 from ratesim.description.model import Model
 from ratesim.description.population import Population
 from ratesim.description.synapses import Synapses
-from ratesim.storage.closures import captured, is_installed, methods
+from ratesim.storage.closures import captured, global_names, is_installed, methods
 from ratesim.storage.networks import to_tree
 
 
@@ -86,7 +86,7 @@ def members(value: Any) -> list[Any]:
         return [value.co_code, value.co_consts, value.co_names, value.co_exceptiontable]
     if isinstance(value, FunctionType):
         if not is_installed(value.__globals__.get("__name__")):
-            return [value.__code__, captured(value)]
+            return [value.__code__, captured(value, global_names)]
         is_made = "<locals>" in value.__qualname__ or hasattr(value, "__wrapped__")
         # Our own functions may move between modules from one version to the next.
         home = "ratesim" if str(value.__module__).startswith("ratesim.") else value.__module__

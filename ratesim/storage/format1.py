@@ -6,9 +6,9 @@ Those hashes left out units and the names of dimensions. `contradictions` checks
 import copy
 import hashlib
 import json
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
-from itertools import islice, product
+from itertools import chain, combinations, islice
 from pathlib import Path
 from types import FunctionType
 from typing import Any
@@ -18,12 +18,15 @@ import xarray as xr
 
 from ratesim.description.component import Component
 from ratesim.description.model import AnyModel, Model
+from ratesim.equations.expression import names
 from ratesim.errors import RatesimError
+from ratesim.storage.closures import captured
 from ratesim.storage.fingerprints import digest_of, members
 from ratesim.storage.networks import to_tree
 from ratesim.units import unit_label
 
 SUCCESSOR = "fingerprint"  # a key that only later identities have
+_LATER_ATTRS = "stimuli", "noise_dims", "shared_noise", "sends"
 
 # A reduction's hash named the modules of our functions. These have moved since.
 _MODULES = {
@@ -52,15 +55,22 @@ def began(attrs: Mapping[Any, Any]) -> bool:
 def as_begun(model: AnyModel, *paths: Path) -> AnyModel:
     """The model, or if the first release began one of these files, the model as it ran then.
 
-    That release had one default method, shared more noise, and judged some effects otherwise.
+    That release had one default method, shared more noise, counted lesioned units in `mean`, and
+    judged some effects otherwise.
     """
+    attrs = _begun(paths)
+    return model if attrs is None else as_released(model, attrs)
+
+
+def _begun(paths: Iterable[Path]) -> dict[str, Any] | None:
+    """The attributes of each object, and of "/", in a file that the first release began."""
     for path in filter(Path.is_file, paths):
         with suppress(RatesimError, OSError), xr.open_datatree(path, engine="netcdf4") as tree:
             if began(tree.attrs):
-                names = json.loads(tree.attrs.get("paths", "[]"))  # those of a sweep's part
-                nodes = {n: tree[f"node {k}"] for k, n in enumerate(names)} or tree.to_dict()
-                return as_released(model, {n.split("/")[-1]: nodes[n].attrs for n in nodes})
-    return model
+                parts = json.loads(tree.attrs.get("paths", "[]"))  # those of a sweep's part
+                nodes = {n: tree[f"node {k}"] for k, n in enumerate(parts)} or tree.to_dict()
+                return {n.split("/")[-1]: nodes[n].attrs for n in nodes} | {"/": tree.attrs}
+    return None
 
 
 def as_released(model: AnyModel, projections: Mapping[Any, Any]) -> AnyModel:
@@ -104,6 +114,8 @@ def _members(value: Any) -> list[Any] | str:
     if isinstance(value, xr.Variable):
         return [value.to_dict(data="array")]
     found = members(value)
+    if isinstance(value, FunctionType) and found[0] is value.__code__:
+        return [value.__code__, captured(value)]  # with globals that are named like attributes
     if isinstance(value, FunctionType) and found[0] == "ratesim":
         home = value.__module__.removeprefix("ratesim.")
         found[0] = f"ratesim.{_MODULES.get(home, home)}"
@@ -123,10 +135,29 @@ def _run(aspects: Mapping[str, Any]) -> dict[str, Any]:
     return {k: v for k, v in _training(aspects).items() if k != "batch"} | {"inputs": inputs}
 
 
+def _as_described(start: xr.DataTree | None, model: Model) -> xr.DataTree | None:
+    """A final state of today with the attributes of then, which a sweep's hash took in."""
+    if start is None or "noise_dims" not in start.attrs:
+        return start
+    start, signs = start.copy(), model.signs()
+    for node in start.subtree:
+        node.attrs = {k: v for k, v in node.attrs.items() if k not in _LATER_ATTRS}
+    for owner, population in model.populations.items():
+        lines = (line.expression for line in population.declared.values())
+        read = {name for line in lines if line is not None for name in names(line)}
+        for variable in start[owner].variables.values():
+            if variable.attrs.get("kind") == "parameter":
+                name = variable.attrs["variable"]
+                effect = signs.effect_of(owner, name) if name in read else 1
+                variable.attrs |= {"effect": effect} if effect else {}
+    return start
+
+
 def _sweep(aspects: Mapping[str, Any]) -> dict[str, Any]:
     sizes, labels, trial = aspects["points"]
     listed = [(name, label.dims, label.values.tolist()) for name, label in labels.items()]
-    aspects = {"format": 1, **aspects, "points": (sizes, listed, trial)}
+    start = _as_described(aspects["start"], aspects["network"][0])
+    aspects = {"format": 1, **aspects, "points": (sizes, listed, trial), "start": start}
     return {name: digest_of(value, _members)[:32] for name, value in aspects.items()}
 
 
@@ -137,20 +168,38 @@ IDENTITIES: dict[str, Callable[[Mapping[str, Any]], dict[str, Any]]] = {
 }
 
 
-def identity(label: str, aspects: Mapping[str, Any], tree: xr.DataTree) -> dict[str, Any]:
-    """A sinusoid then lacked its return to baseline, which cannot matter before it is reached."""
-    found, signals = json.loads(tree.attrs.get(label, "{}")), aspects.get("inputs", ())
-    ended = tree if label == "run" else aspects.get("start")
-    reached = aspects.get("duration", 0)
-    reached += 0 if ended is None else ended.children.get("final", ended).attrs.get("step", 0)
-    forms = [[signal] for signal in signals]
-    for form, (name, dims, data, starts) in zip(forms, signals, strict=True):
-        if starts is not None and len(starts) > 1 and starts[-1] >= reached:
-            form.append((name, dims, np.ascontiguousarray(data[:, :-1]), starts[:-1]))
-    for inputs in islice(product(*forms), 1, 64):
-        if (old := IDENTITIES[label]({**aspects, "inputs": list(inputs)})) == found:
-            return old
-    return IDENTITIES[label](aspects)
+def unended(label: str, aspects: Mapping[str, Any], *paths: Path) -> Collection[str]:
+    """The inputs that had no last sample when a file was begun: a sinusoid's return to baseline.
+
+    Arithmetic may have changed them since they were made, so only the file's hash can tell.
+    """
+    signals = aspects["inputs"]
+    timed = [name for name, *_, starts in signals if starts is not None and len(starts) > 1]
+    choices = (some for n in range(len(timed), 0, -1) for some in combinations(timed, n))
+    if not timed or (attrs := _begun(paths)) is None:
+        return ()
+    for chosen in chain([()], islice(choices, 256)):
+        inputs = [
+            (n, dims, np.ascontiguousarray(data[:, :-1]), starts[:-1]) if n in chosen else signal
+            for signal in signals
+            for n, dims, data, starts in [signal]
+        ]
+        own = IDENTITIES[label]({**aspects, "inputs": inputs})
+        if own["inputs"] == json.loads(attrs["/"].get(label, "{}")).get("inputs"):
+            return chosen
+    return ()
+
+
+def advice(changed: Collection[str]) -> str:
+    """For a call that seems not to be the one that began a file."""
+    if {"network", "inputs", "start"}.isdisjoint(changed):
+        return ""
+    return (
+        " It was begun by ratesim 0.1.0. If the call takes a state or an input from an earlier "
+        "run, such as a warm-up, that run may give other numbers now. Give the Network "
+        "method='euler', which was then the default, or else finish this file "
+        "with 0.1.0. For a new call, choose another path."
+    )
 
 
 def contradictions(

@@ -44,5 +44,5 @@ class Store:
 
     def _identity_for(self, tree: xr.DataTree) -> dict[str, Any]:
         if (is_old := format1.began(tree.attrs)) not in self._identities:
-            self._identities[is_old] = format1.identity(self._label, self._aspects, tree)
+            self._identities[is_old] = format1.IDENTITIES[self._label](self._aspects)
         return self._identities[is_old]

@@ -2,7 +2,7 @@
 
 import copy
 import json
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from math import prod
 from numbers import Integral
@@ -21,7 +21,7 @@ from ratesim.running.footprint import bytes_per_sample
 from ratesim.running.options import Options
 from ratesim.running.recording import Labeller
 from ratesim.running.tape import run_in_memory
-from ratesim.storage.format1 import as_begun, as_released
+from ratesim.storage.format1 import as_begun, as_released, unended
 from ratesim.sweeping.grid import Grid
 from ratesim.sweeping.points import Block, Reduce
 from ratesim.sweeping.table import Results, ResultTable
@@ -55,7 +55,7 @@ class Experiment:
         reduce: Reduce | None,
         together: Iterable[str],
         vectorized: bool,
-        stored: Iterable[Path] = (),
+        stored: Sequence[Path] = (),
     ) -> None:
         self.reduce, self._vectorized, self.backend = reduce, vectorized, options.backend
         labels = None if seeds is None else _seed_labels(seeds)
@@ -86,14 +86,18 @@ class Experiment:
         self._effects = binding.signs.effects()
         keys = {dim: k for dim, k in binding.noise_keys().items() if dim != "seed"}
         shared = options.shared_noise and [dim for dim in binding.shared_noise if dim != "seed"]
+        inputs = dict(zip(binding.given, binding.inputs.values(), strict=True))
         self._start = binding.origin.tree.copy() if binding.origin else None
         self._options = replace(
             options, record=[variable.key for variable in binding.program.recorded], start=None,
-            shared_noise=shared, noise_keys=keys, inputs=binding.inputs,
+            shared_noise=shared, noise_keys=keys, inputs=inputs,
             strict=False, progress=False,
         )  # fmt: skip
         self._stimuli = Labeller(binding).clock_attrs(0)["stimuli"]
         self.lags = [history.depth for history in binding.plan.histories]
+        for key in unended("sweep", self.aspects(), *stored) if network.follows_format1 else ():
+            self._signals[key] = self._signals[key].unended()
+            self._options.inputs[key] = self._options.inputs[key].isel(time=slice(-1))
 
     def aspects(self) -> dict[str, Any]:
         """Each thing that the result depends on. The backend changes only rounding."""

@@ -13,7 +13,7 @@ from typing import Any
 import xarray as xr
 
 from ratesim.errors import RatesimError
-from ratesim.storage import fingerprint
+from ratesim.storage import fingerprint, format1
 from ratesim.storage.files import PathLike, as_path
 from ratesim.storage.netcdf import Damaged, format_attrs, reading, write_tree
 from ratesim.storage.store import Store
@@ -57,7 +57,7 @@ class SweepStore(Store):
             raise RatesimError(f"{error} {_WAYS_OUT}") from error
         if "sweep" not in tree.attrs:
             raise RatesimError(f"'{self.path}' already exists, and is not a sweep. {_WAYS_OUT}")
-        _refuse(changed, self.path)
+        _refuse(changed, self.path, tree)
         self.take_up(tree)
         added = ["sweep", "sweep_form", *(format_attrs("sweep") if self._kind == "sweep" else ())]
         attrs = {name: tree.attrs.pop(name) for name in added}
@@ -70,7 +70,7 @@ class SweepStore(Store):
         for file in self._part_files():
             try:
                 with reading(file, "sweep part") as tree:
-                    _refuse(self.changes(tree), self._folder)
+                    _refuse(self.changes(tree), self._folder, tree)
                     results = _as_results(tree)
             except RatesimError as error:
                 if not (self._overwrite or isinstance(error, Damaged)):
@@ -126,10 +126,11 @@ class SweepStore(Store):
             self._folder.rmdir()
 
 
-def _refuse(changed: list[str], where: Path) -> None:
+def _refuse(changed: list[str], where: Path, tree: xr.DataTree) -> None:
     if changed:
+        advice = format1.advice(changed) * format1.began(tree.attrs) or f" {_WAYS_OUT}"
         raise RatesimError(
-            f"'{where}' holds another sweep, which differs in: {', '.join(changed)}. {_WAYS_OUT}"
+            f"'{where}' holds another sweep, which differs in: {', '.join(changed)}.{advice}"
         )
 
 

@@ -114,7 +114,7 @@ def test_dynamics(net, rec, ax):
 
 
 def test_a_branch_is_dashed_between_its_folds(ax):
-    net = rs.Network(rs.Population(1, "dx/dt = p + x - x**3 \n p : 1", name="P"), dt=0.1)
+    net = rs.Network(rs.Population(1, "dx/dt = p + x - x**3 \n p : 1", name="P"), dt=0.01)
     analyses.plot_branch(analyses.fixed_point_branch(net, "P.p", -1, 1, step=0.1), ax=ax)
     np.testing.assert_allclose(
         line(ax, "not stable").get_ydata()[[0, -1]], [-(3**-0.5), 3**-0.5], rtol=1e-6

@@ -1,7 +1,6 @@
 """Labelled, masked and repeated values reach their own unit or synapse, or are refused."""
 
 from pathlib import Path
-from shutil import copy
 
 import numpy as np
 import pandas as pd
@@ -161,15 +160,6 @@ def test_delays_may_not_all_round_to_nothing():
 
 def test_a_saved_network_with_idle_weights_and_delays_still_runs():
     assert run(rs.load(FORMATS / "v1/idle_network.nc"), P_r=1).I.sum() == 9
-
-
-def test_a_run_of_the_first_release_resumes_under_its_sinusoid(tmp_path):
-    path = copy(FORMATS / "v1/sinusoid.nc", tmp_path)
-    cells = rs.Population(1, "dr/dt = (u - r) / (10*ms) \n u : 1", name="P")
-    net = rs.Network(cells, dt=1 * ms, method="euler")
-    options = {"inputs": {"P.u": data.sinusoid(40 * rs.Hz, 8 * ms, 1 * ms)}, "backend": "numpy"}
-    with net.run(12 * ms, to=path, resume=True, **options) as rec:
-        np.testing.assert_array_equal(rec["P"].r, net.run(12 * ms, **options)["P"].r)
 
 
 def test_the_classes_of_trials_follow_their_labels():

@@ -126,3 +126,73 @@ def test_settle_does_not_wait_for_rounding():
     assert rs.Network(rs.Population(1, lines, name="P"), dt=0.1).settle(tol=1e-6, max_steps=200)[
         "converged"
     ]
+
+
+@pytest.mark.parametrize("source", ["1", "r / large"], ids=["apart", "driven"])
+@pytest.mark.parametrize(
+    ("dtype", "large", "tiny"), [("float32", 1, 5e-5), ("float64", 1e3, 1e-10)]
+)
+def test_settle_waits_for_a_tiny_variable_beside_a_large_one(source, dtype, large, tiny, backend):
+    lines = f"dr/dt = large - r \n dc/dt = (tiny * {source} - c) / 20"
+    cell = rs.Population(1, lines, name="P", params={"large": large, "tiny": tiny})
+    options = {"tol": 1e-4, "max_steps": 10_000, "dtype": dtype, "backend": backend}
+    steady = rs.Network(cell, dt=0.1).settle(**options)
+    assert steady["P"].c.item() == pytest.approx(tiny, rel=20 * 1e-4 * 1.1, abs=0)
+
+
+def test_shared_noise_of_an_earlier_run_says_nothing_of_new_dimensions():
+    net = leaky(2, NOISE, sigma=1)
+    first = net.run(3 * ms, inputs={"P.drive": PATTERNS}, trials=2, shared_noise="stimulus")
+    masks = xr.DataArray(np.eye(2, dtype=bool), {"cut": [0, 1]}, ("cut", "unit"))
+    lesioned, intact = draws(net.lesion("P", masks), start=first), draws(start=first)
+    assert (lesioned == intact).all()
+    assert len(np.unique(intact)) == intact.size / 3
+
+
+def test_a_stimulus_that_is_over_must_be_that_of_each_unit_and_batch_element():
+    def pulses(amplitudes):
+        pattern = xr.DataArray(amplitudes, {"level": [1, 2]}, ("level", "unit"))
+        return data.pulse(2 * ms, 3 * ms, amplitude=pattern)
+
+    def go_on(start, stimulus):
+        return net.run(5 * ms, start=start, inputs={"P.drive": stimulus})["final/P"].r
+
+    net, given = leaky(2), pulses([[1, 2], [3, 4]])
+    first, whole = (net.run(n * ms, inputs={"P.drive": given}) for n in (10, 15))
+    for chosen in ({}, {"level": 1}, {"level": [1, 0]}, {"level": 1, "drop": True}):
+        r = go_on(first.isel(**chosen), given.isel(**chosen))
+        np.testing.assert_array_equal(r, whole["final/P"].r.isel(**chosen))
+    alone = net.run(10 * ms, inputs={"P.drive": given.isel(level=0)})
+    for start, other in (
+        (first, pulses([[2, 1], [4, 3]])),
+        (first, pulses([[3, 4], [1, 2]])),
+        (first, pulses([[1, 2], [3, 5]])),
+        (first, given.isel(level=0, drop=True)),
+        (first.isel(level=0), given.isel(level=1, drop=True)),
+        (alone, pulses([[2, 1], [4, 3]]).isel(level=0)),
+    ):
+        with pytest.raises(rs.RatesimError, match="before the start"):
+            go_on(start, other)
+
+
+def test_with_state_gives_other_noise_to_the_elements_that_had_other_noise():
+    net = leaky(2, NOISE, sigma=1)
+    inputs = {"P.drive": PATTERNS, "P.sigma": sweep("spread", [1, 2])}
+    rec = net.run(3 * ms, inputs=inputs, trials=2)
+
+    def first_draw(trial, stimulus, spread):
+        chosen = rec.isel(trial=trial, stimulus=stimulus, spread=spread)
+        return draws(net.with_state(chosen))[0, 0].item()
+
+    assert len({first_draw(trial, stimulus, 0) for trial in (0, 1) for stimulus in (0, 1)}) == 4
+    assert first_draw(1, 1, 0) == first_draw(1, 1, 1) == first_draw([1], [1], [0])
+
+
+@pytest.mark.parametrize("steps", [0, 2])
+def test_with_state_takes_what_prev_will_read(steps, backend):
+    net = rs.Network(rs.Population(1, "x = 2 * prev(x) + 1", name="P"), dt=1)
+    sim = net.simulator(backend=backend)
+    sim.step(steps)
+    assert net.with_state(sim.recording()).run(1)["P"].x == 2 ** (steps + 1) - 1
+    sim["P.x"] = 10
+    assert net.with_state(sim.recording()).run(1)["P"].x == 21

@@ -193,3 +193,13 @@ def test_edits_between_runs_are_noticed():
         return net.run(1, backend="numpy")
 
     assert_trees_close(edited(True), edited(False))
+
+
+def test_the_split_can_be_the_first_thing_read_after_a_step(backend):
+    net = recurrent()
+    sim, rec = net.simulator(backend=backend), net.run(0.2)
+    sim.step()
+    np.testing.assert_allclose(sim["P_to_P.exc"], rec["P_to_P"].exc[1])
+    sim["P.drive"], sim["P.tau"] = 0, 2
+    np.testing.assert_allclose(sim["P_to_P.inh"], rec["P_to_P"].inh[1])
+    assert_trees_close(sim.recording()["final"], net.run(0.1, record=[])["final"], 1e-12)

@@ -75,3 +75,7 @@ def test_its_place_and_its_process_do_not():
     env = os.environ | {"PYTHONHASHSEED": "1"}
     printed = subprocess.check_output([sys.executable, "-c", script], env=env, text=True)
     assert printed.strip() == identity_of(SOURCE)
+
+
+def test_a_global_that_is_named_like_an_attribute_does_not():
+    assert identity_of(f"{SOURCE}\nr, sel, factor, size = 1, 2, 3, 4") == identity_of(SOURCE)

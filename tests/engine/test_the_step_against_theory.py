@@ -235,13 +235,17 @@ def test_a_simulator_is_checked_after_writes(way):
 @pytest.mark.parametrize(("n", "size"), [(15, 0.1), (15, 1.0), (18, 0.01)])
 def test_a_winner_take_all_that_swings_back_once_runs(n, size, seed):
     rng = np.random.default_rng(seed)
-    net = recurrent(n, w=np.eye(n) - 1, cell="dr/dt = -r + relu(I + drive) \n I \n drive", dt=0.1)
+    net = recurrent(
+        n, w=np.eye(n) - 1, cell="dr/dt = -r + relu(I + drive) \n I \n drive", method=None
+    )
     net["P"].r, net["P"].drive = size * rng.random(n), 1 + 0.2 * rng.random(n)
     own, exact = (x.run(100)["final/P"].r for x in (net, net.copy(dt=0.01, method="rk4")))
     np.testing.assert_allclose(own, exact, atol=0.02)
 
 
 def test_inhibition_that_zigzags_for_ever_is_refused():
-    net = recurrent(30, w=-np.ones((30, 30)), cell="dr/dt = -r + relu(I + 1) \n I \n drive", dt=0.1)
-    with pytest.raises(rs.RatesimError, match="overshoots"):
+    net = recurrent(
+        30, w=-np.ones((30, 30)), cell="dr/dt = -r + relu(I + 1) \n I \n drive", method=None
+    )
+    with pytest.raises(rs.RatesimError, match="too long"):
         net.run(100)
