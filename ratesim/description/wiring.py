@@ -66,6 +66,13 @@ class Sparse:
     def row_of(self) -> np.ndarray:
         return self.at_rows(np.arange(self.rows, dtype=np.int32))
 
+    @cached_property
+    def is_diagonal(self) -> bool:
+        if not self.rows == self.columns == self.size:
+            return False
+        units = np.arange(self.size)
+        return np.array_equal(self.column_of, units) and np.array_equal(self.row_of, units)
+
     def matrix(self, flat: np.ndarray) -> scipy.sparse.csr_array:
         # With one index type, SciPy shares the arrays and does not copy them.
         starts = self.row_starts.astype(np.int32) if self.size < 2**31 else self.row_starts

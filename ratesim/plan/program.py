@@ -38,6 +38,9 @@ class Slot(Expression):
     space: Space = field(compare=False, repr=False)
     wide: bool = field(default=False, compare=False, repr=False)
 
+    def derived(self, label: str, space: Space | None = None) -> "Slot":
+        return Slot(f"{self.name} {label}", space or self.space, self.wide)
+
     @property
     def twin(self) -> "Slot":
         owner, _, name = self.name.partition(".")
@@ -114,6 +117,10 @@ class Operation:
                 yield leaf.slot if isinstance(leaf, At) else leaf
             elif isinstance(leaf, Delayed):
                 yield leaf.history.ring
+
+    def reading(self, slots: Mapping[Slot, Slot]) -> Self:
+        """The same operation on other slots, into the same target."""
+        return replace(self.renamed(slots), target=self.target)
 
     def renamed(self, slots: Mapping[Slot, Slot], time: Time | None = None) -> Self:
         def change(leaf: Expression) -> Expression:
@@ -228,6 +235,56 @@ class Push(Operation):
     operand: Slot
     history: History
     fill: bool = False
+
+
+@dataclass(frozen=True)
+class Accumulate(Operation):
+    """Add an expression, at every entry of `over`, to a total that lasts from step to step.
+
+    With a history, each entry adds to the place in that ring which it would read.
+    """
+
+    operand: Expression
+    over: Space
+    history: History | None = None
+
+    def reads(self) -> Iterator[Slot]:
+        yield from (*super().reads(), self.target)
+
+
+@dataclass(frozen=True)
+class Outer(Operation):
+    """At each synapse, add (its row's value of `rows`) * (its column's of the operand) to a total.
+
+    The whole batch adds to the one total. With a history, it covers the same synapses as a
+    `DelayedProduct` of that operand.
+    """
+
+    operand: Slot
+    rows: Slot
+    history: History | None = None
+
+    @property
+    def reads_the_past(self) -> bool:
+        return self.history is not None and self.operand == self.history.ring
+
+    def reads(self) -> Iterator[Slot]:
+        yield from (self.operand, self.rows)
+
+    def renamed(self, slots: Mapping[Slot, Slot], time: Time | None = None) -> Self:
+        return replace(super().renamed(slots), rows=slots.get(self.rows, self.rows))
+
+
+@dataclass(frozen=True)
+class Spread(Operation):
+    """The transpose of a `DelayedProduct` of the past: it adds to the places that that one reads."""
+
+    operand: Slot
+    weight: Slot
+    history: History
+
+    def reads(self) -> Iterator[Slot]:
+        yield from (self.operand, self.weight)
 
 
 @dataclass(frozen=True)

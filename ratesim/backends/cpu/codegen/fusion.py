@@ -1,23 +1,29 @@
 """Group a plan's operations into stages: fused loops, and calls of ready-made operators."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from typing import Literal
 
-from ratesim.backends.cpu.codegen.rewrites import BlockSum, rewritten
+from ratesim.backends.cpu.codegen.rewrites import BlockSum, rewritten, with_block_sums
 from ratesim.description.wiring import Convolution
 from ratesim.equations.expression import Call, nodes
 from ratesim.plan.ordering import needed
+from ratesim.plan.passes.lift import Lifted
 from ratesim.plan.program import (
     SCALAR,
+    Accumulate,
     Assign,
+    At,
+    Delayed,
     DelayedProduct,
     History,
+    Load,
     Operation,
     Operations,
     Part,
     Plan,
     Product,
+    Push,
     Side,
     Slot,
     Space,
@@ -88,6 +94,52 @@ class Schedule:
         return self.evaluate + self.observe + self.close + self.advance
 
 
+@dataclass(frozen=True)
+class ScanSchedule:
+    """The stages of a `Lifted` plan. Those before and after serve a block of steps at once."""
+
+    before: list[Stage]
+    step: list[Stage]
+    after: list[Stage]
+    copies: dict[Slot, Slot]  # of each carried slot that is recorded, which the step overwrites
+
+    @property
+    def stages(self) -> list[Stage]:
+        return self.before + self.step + self.after
+
+
+@dataclass(frozen=True)
+class Store(Operation):
+    """Copy a block of steps out to the caller's array, which the target names."""
+
+    operand: Slot
+
+
+def stored(output: Slot) -> Slot:
+    return output.derived("stored")
+
+
+def scan_schedule(parts: Lifted, outputs: Collection[Slot], tape: Collection[Slot]) -> ScanSchedule:
+    loop = parts.loop
+    copies = {slot: slot.derived("kept") for slot in loop.recorded if slot in loop.carried}
+    rules = [op for op in (*loop.evaluate, *loop.observe) if not isinstance(op, Load)]
+    rules += [Assign(copy, slot) for slot, copy in copies.items()]
+    rules += [op for op in loop.advance if isinstance(op, Push)]
+    # Where one sum runs into the columns, the others join it, and share its costly terms.
+    scattered = {space for space, walk in filter(None, map(_loop_for, rules)) if walk == "scatter"}
+    step = _fuse(with_block_sums(tuple(rules)), {}, scattered)
+    for move in loop.advance:
+        if isinstance(move, Assign):
+            _add_to_loop(step, move, scattered)
+    before = _fuse(with_block_sums(parts.before), {})
+    after = _fuse(with_block_sums(tuple(op.reading(copies) for op in parts.after)), {})
+    after += [Stage([Store(stored(slot), copies.get(slot, slot))]) for slot in outputs]
+    stages = before + step + after
+    kept = {*loop.carried, *tape, *copies.values()}
+    _mark_temporaries(stages, kept.union(*map(_inputs, stages)))
+    return ScanSchedule(before, step, after, copies)
+
+
 def schedule(plan: Plan) -> Schedule:
     plan = rewritten(plan)
     advancing = plan.derive + plan.advance
@@ -103,9 +155,9 @@ def schedule(plan: Plan) -> Schedule:
     products: dict[tuple, Products] = {}
     evaluate, observe = _fuse(early, products), _fuse(plan.observe, products)
     advance = _fuse(used_late + advancing, None)
-    stored = {*plan.carried, *plan.recorded}
-    stored.update(slot for stage in evaluate + observe + advance for slot in _inputs(stage))
-    _mark_temporaries(evaluate + observe + advance, stored)
+    kept = {*plan.carried, *plan.recorded}
+    kept.update(slot for stage in evaluate + observe + advance for slot in _inputs(stage))
+    _mark_temporaries(evaluate + observe + advance, kept)
 
     # What only the last step must show is computed again there, and not stored at every step.
     loops = [stage for stage in evaluate + observe if isinstance(stage, Loop)]
@@ -130,12 +182,12 @@ def _cheaper_to_repeat(early: Operations, plan: Plan) -> set[Slot]:
     }
 
 
-def _mark_temporaries(stages: list[Stage], stored: set[Slot]) -> None:
+def _mark_temporaries(stages: list[Stage], kept: set[Slot]) -> None:
     for stage in stages:
         if isinstance(stage, Loop):
             stage.temporary = {
                 op.target for op in stage.operations if isinstance(op, Assign)
-            } - stored
+            } - kept
 
 
 def _inputs(stage: Stage) -> Iterable[Slot]:
@@ -146,7 +198,9 @@ def _inputs(stage: Stage) -> Iterable[Slot]:
         made.add(operation.target)
 
 
-def _fuse(operations: Operations, products: dict[tuple, Products] | None) -> list[Stage]:
+def _fuse(
+    operations: Operations, products: dict[tuple, Products] | None, scattered: Collection[Space] = ()
+) -> list[Stage]:
     """`products` holds those that later parts may join. Without it, none is joined."""
     stages: list[Stage] = []
     for operation in _as_late_as_possible(operations) if products is not None else operations:
@@ -159,8 +213,8 @@ def _fuse(operations: Operations, products: dict[tuple, Products] | None) -> lis
             stages.append(stage := Products([operation], *key))
             if products is not None:
                 products[key] = stage
-        elif isinstance(operation, Assign | SynapseSum):
-            _add_to_loop(stages, operation)
+        elif _loop_for(operation):
+            _add_to_loop(stages, operation, scattered)
         else:
             stages.append(Stage([operation]))
     return stages
@@ -168,28 +222,40 @@ def _fuse(operations: Operations, products: dict[tuple, Products] | None) -> lis
 
 def _as_late_as_possible(operations: Operations) -> list[Operation]:
     """An order that puts each assignment beside its first use, where it need not be stored."""
-    levels: dict[Slot, int] = {}  # from the end; loops take the even ones, and operators the odd
+    needs: dict[Slot, int] = {}  # from the end; loops take the even levels, and operators the odd
+    levels = []
     for operation in reversed(operations):
-        level = levels.get(operation.target, 0)
-        if isinstance(operation, Assign | BlockSum):
-            level += level % 2
-        else:
-            level |= 1
-        levels[operation.target] = level
+        level, loop = needs.get(operation.target, 0), _loop_for(operation)
+        is_sum = isinstance(operation, SynapseSum) and not isinstance(operation, BlockSum)
+        level = level + level % 2 if loop and not is_sum else level | 1
+        levels.append(level)
         for slot in operation.reads():
-            levels[slot] = max(levels.get(slot, 0), level)
-    return sorted(operations, key=lambda operation: -levels[operation.target])
+            needs[slot] = max(needs.get(slot, 0), level)
+    ranked = zip(reversed(levels), operations, strict=True)
+    return [operation for _, operation in sorted(ranked, key=lambda pair: -pair[0])]
 
 
-def _add_to_loop(stages: list[Stage], operation: Assign | SynapseSum) -> None:
+def _loop_for(operation: Operation) -> tuple[Space, Walk] | None:
+    """None for an operation that a ready-made operator runs."""
+    match operation:
+        case BlockSum(over=space):
+            return space, "flat"
+        case SynapseSum(over=space, into=into):
+            return space, "rows" if into == "row" else "scatter"
+        case Accumulate(over=space, history=History()):
+            return (space, "scatter") if space.wiring else None
+        case Accumulate(over=space) | Assign(Slot(space=space)):
+            if not isinstance(space.wiring, Convolution):
+                return space, "rows" if space.wiring else "flat"
+            reads_units = any(isinstance(leaf, At | Delayed) for leaf in operation.leaves)
+            return space, "scatter" if reads_units else "flat"
+    return None
+
+
+def _add_to_loop(stages: list[Stage], operation: Operation, scattered: Collection[Space]) -> None:
     """Join the last loop of the same kind, if nothing in between stands in the way."""
-    if isinstance(operation, BlockSum):
-        space, walk = operation.over, "flat"
-    elif isinstance(operation, SynapseSum):
-        space, walk = operation.over, "rows" if operation.into == "row" else "scatter"
-    else:
-        space = operation.target.space
-        walk = "flat" if isinstance(space.wiring, Convolution | None) else "rows"
+    space, walk = _loop_for(operation)  # type: ignore[misc]
+    walk = "scatter" if walk == "rows" and space in scattered else walk
     reads = set(operation.reads())
     for stage in reversed(stages):
         if isinstance(stage, Loop) and (stage.space, stage.walk) == (space, walk):
@@ -200,4 +266,4 @@ def _add_to_loop(stages: list[Stage], operation: Assign | SynapseSum) -> None:
             break
         if not reads.isdisjoint(stage.writes) or operation.target in stage.reads | stage.writes:
             break
-    return stages.append(Loop([operation], space, walk))  # type: ignore[arg-type]
+    return stages.append(Loop([operation], space, walk))

@@ -7,6 +7,7 @@ from ratesim.description.wiring import Dense, Sparse
 from ratesim.equations.expression import Expression, Number
 from ratesim.plan.program import (
     SCALAR,
+    Accumulate,
     At,
     Delayed,
     Exact,
@@ -44,15 +45,20 @@ _WALKS: dict[str, tuple[list[str], list[str], list[str]]] = {
 
 
 class LoopSource:
-    """A function of (first, last, step, then `parameters`) for one batch element or a flat tile."""
+    """A function of (first, last, step, then `parameters`) for one batch element or a flat tile.
 
-    def __init__(self, loop: Loop, names: Names, printer: Printer) -> None:
-        self.loop, self._names, self._printer = loop, names, printer
+    With `in_series`, a history is no ring, but each unit's series over the whole call.
+    """
+
+    def __init__(self, loop: Loop, names: Names, printer: Printer, in_series: bool) -> None:
+        self.loop, self._names, self._printer, self._in_series = loop, names, printer, in_series
         self.arrays: dict[Slot, str] = {}
         self.has_scalars = False  # values of a whole batch element
         self._prologue: dict[str, str] = {}
         self.histories: dict[History, str] = {}
-        self.sums = [op for op in loop.operations if isinstance(op, SynapseSum)]
+        sums = [op for op in loop.operations if isinstance(op, SynapseSum)]
+        self.sums = [op for op in sums if op.into == "row"]
+        self._column_sums = [op for op in sums if op.into == "column"]
         wiring = loop.space.wiring
         kind = (
             "Dense"
@@ -73,7 +79,7 @@ class LoopSource:
 
     @property
     def term_buffers(self) -> list[str]:
-        return [f"terms_{n}" for n in range(len(self.sums))] if self.loop.walk != "scatter" else []
+        return [f"terms_{n}" for n in range(len(self.sums))]
 
     @property
     def parameters(self) -> list[str]:
@@ -95,7 +101,10 @@ class LoopSource:
             if operation.line and operation.line != last_comment:
                 lines.append(comment(last_comment := operation.line))
             value, target = self._printer.source(operation.operand, self._leaf), operation.target
-            if isinstance(operation, SynapseSum) and self.loop.walk != "scatter":
+            if isinstance(operation, Accumulate):
+                place = self._leaf(Delayed(operation.history)) if operation.history else None
+                lines.append(f"{place or self._array(target) + '[k]'} += {value}")
+            elif isinstance(operation, SynapseSum) and operation.into == "row":
                 lines.append(f"terms_{self.sums.index(operation)}[n] = {value}")
             elif isinstance(operation, SynapseSum):
                 lines.append(f"{self._array(target)}[column] += {value}")
@@ -110,13 +119,11 @@ class LoopSource:
     ) -> list[str]:
         targets = [self._array(operation.target) for operation in self.sums]
         inner = [*row, "for n in range(count):", *_indented([*synapse, *statements])]
-        if self.loop.walk != "scatter":
-            inner += [
-                f"{t}[row] = add_up(terms_{n}, count, real(0))" for n, t in enumerate(targets)
-            ]
-            return ["for row in range(first, last):", *_indented(inner)]
-        clear = ["for column in range(targets):", *_indented([f"{t}[column] = 0" for t in targets])]
-        return [*clear, "for row in range(first, last):", *_indented(inner)]
+        inner += [f"{t}[row] = add_up(terms_{n}, count, real(0))" for n, t in enumerate(targets)]
+        lines = []
+        for operation in self._column_sums:
+            lines += ["for column in range(targets):", f"    {self._array(operation.target)}[column] = 0"]
+        return [*lines, "for row in range(first, last):", *_indented(inner)]
 
     def _array(self, slot: Slot) -> str:
         return self.arrays.setdefault(slot, self._names.of(slot, slot.name))
@@ -126,6 +133,9 @@ class LoopSource:
             return f"{self._array(leaf.slot)}[{leaf.side}]"
         if isinstance(leaf, Delayed):
             name = self.histories.setdefault(leaf.history, self._array(leaf.history.ring))
+            if self._in_series:
+                self._prologue[f"{name}_now"] = "step - int64(clock[3])"
+                return f"{name}[{name}_now + {name}_offsets[k]]"
             self._prologue[f"{name}_now"] = f"step * {name}_width % {name}_size"
             return f"{name}[in_ring({name}_now + {name}_offsets[k], {name}_size)]"
         node, kind = (leaf.leaf, "float64") if isinstance(leaf, Exact) else (leaf, "real")

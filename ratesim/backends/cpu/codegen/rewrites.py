@@ -41,7 +41,9 @@ class Total(Reduce):
 
 
 def rewritten(plan: Plan) -> Plan:
-    return _with_block_sums(_reading_originals(_writing_in_place(_with_occasional_loops(plan))))
+    return _changed(
+        _reading_originals(_writing_in_place(_with_occasional_loops(plan))), with_block_sums
+    )
 
 
 def with_scalars(
@@ -115,23 +117,16 @@ def _reading_originals(plan: Plan) -> Plan:
     for target, source in _copies(plan.evaluate, plan).items():
         if target not in kept:  # these are read after the original may have moved on
             originals[target] = originals.get(source, source)
-    return _changed(plan, lambda part: (_reading(op, originals) for op in part))
+    return _changed(plan, lambda part: (op.reading(originals) for op in part))
 
 
-def _reading(operation: Operation, originals: Mapping[Slot, Slot]) -> Operation:
-    return replace(operation.renamed(originals), target=operation.target)
-
-
-def _with_block_sums(plan: Plan) -> Plan:
-    def split(part: Operations) -> list[Operation]:
-        operations: list[Operation] = []
-        for op in part:
-            if isinstance(op, Reduce) and op.function != "max":
-                space, name = op.operand.space, f"{op.target.name} blocks"
-                blocks = Slot(name, Space(name, -(-space.size // BLOCK)))
-                operations.append(BlockSum(blocks, op.operand, space, "row", line=op.line))
-                op = Total(op.target, blocks, op.function, space.size, line=op.line)
-            operations.append(op)
-        return operations
-
-    return _changed(plan, split)
+def with_block_sums(part: Operations) -> Operations:
+    operations: list[Operation] = []
+    for op in part:
+        if isinstance(op, Reduce) and op.function != "max":
+            space, name = op.operand.space, f"{op.target.name} blocks"
+            blocks = Slot(name, Space(name, -(-space.size // BLOCK)))
+            operations.append(BlockSum(blocks, op.operand, space, "row", line=op.line))
+            op = Total(op.target, blocks, op.function, space.size, line=op.line)
+        operations.append(op)
+    return tuple(operations)

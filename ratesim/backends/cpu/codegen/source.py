@@ -1,18 +1,20 @@
 """The source of a plan's time loop. It depends on the operations, and on no value or size."""
 
 from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
 from ratesim.backends.cpu.codegen.expressions import Names, Printer, comment
-from ratesim.backends.cpu.codegen.fusion import Loop, Schedule, Stage, schedule
+from ratesim.backends.cpu.codegen.fusion import Loop, ScanSchedule, Schedule, Stage, schedule
 from ratesim.backends.cpu.codegen.loops import LoopSource
 from ratesim.backends.cpu.operators import maths
 from ratesim.backends.cpu.runtime import primitives
 from ratesim.backends.protocol import Mode
 from ratesim.plan.program import Plan
 
-STORES = 0  # the table begins with the start and the end of its list of recorded values
+# The table begins with the start and the end of a list: of recorded values, or of a scan's series.
+LISTED = 0
 
 _TAKEN = """k n row column columns start count first last dt step clock real math main size min
     targets add_up in_ring list_synapses range row_starts column_of entry_of geometry"""
@@ -35,6 +37,9 @@ from ratesim.backends.cpu.operators.walks import in_ring, list_synapses
 
 @entry
 def main(table, run):
+{body}'''
+
+_RUN = '''\
     mode, stop = flush_denormals(-1), run[FIRST] + run[COUNT]
     next_sample = (run[FIRST] + run[EVERY] - 1) // run[EVERY] * run[EVERY]
     sample = (next_sample - run[ORIGIN]) // run[EVERY]
@@ -62,56 +67,70 @@ def main(table, run):
     flush_denormals(mode)
 '''
 
+# `operators.scans.drive` calls it for each part in turn.
+_SCAN = """\
+    if run[MODE] == IN_STEP:
+{step}
+    elif run[MODE] == BEFORE:
+{before}
+    else:
+{after}
+"""
+
+Parts = TypeVar("Parts", Schedule, ScanSchedule)
+
 
 @dataclass
-class Kernel:
+class Kernel(Generic[Parts]):
     """Source, and the positions in its table that the engine must fill."""
 
-    schedule: Schedule
+    schedule: Parts
     source: str = ""
     positions: dict[Stage, int] = field(default_factory=dict)
     loops: dict[Stage, LoopSource] = field(default_factory=dict)
 
     @property
     def size(self) -> int:
-        return STORES + 2 + len(self.positions)
+        return LISTED + 2 + len(self.positions)
 
 
-def write_kernel(plan: Plan, dtype: np.dtype) -> Kernel:
-    writer = _Writer(plan)
-    parts = writer.kernel.schedule
-    blocks = {
-        name: "\n".join(" " * indent + line for line in writer.block(stages) or ["pass"])
-        for name, stages, indent in (
-            ("evaluate", parts.evaluate, 8),
-            ("observe", parts.observe, 12),
-            ("close", parts.close, 16),
-            ("advance", parts.advance, 8),
-        )
-    }
-    functions = ", ".join(sorted(writer.printer.functions | {"where"}))
-    writer.kernel.source = _MODULE.format(
-        dtype=dtype.name, functions=functions, loops="".join(writer.functions),
-        look=Mode.LOOK, stores=STORES, stores_end=STORES + 1, **blocks,
-    )  # fmt: skip
-    return writer.kernel
+def write_kernel(plan: Plan, dtype: np.dtype) -> Kernel[Schedule]:
+    indents = {"evaluate": 8, "observe": 12, "close": 16, "advance": 8}
+    fields = {"look": Mode.LOOK, "stores": LISTED, "stores_end": LISTED + 1}
+    return _Writer(schedule(plan)).write(_RUN, indents, fields, dtype)
+
+
+def write_scan(parts: ScanSchedule, dtype: np.dtype) -> Kernel[ScanSchedule]:
+    return _Writer(parts).write(_SCAN, dict.fromkeys(("before", "step", "after"), 8), {}, dtype)
 
 
 class _Writer:
-    def __init__(self, plan: Plan) -> None:
-        self.kernel, self.printer = Kernel(schedule(plan)), Printer()
+    def __init__(self, parts: Any) -> None:
+        self.kernel, self.printer = Kernel(parts), Printer()
         self.functions: list[str] = []
         self._names = Names(
             {*_TAKEN.split(), *dir(maths), *dir(primitives), *(f"terms_{n}" for n in range(16))}
         )
         self._function_names: dict[str, str] = {}
 
-    def block(self, stages: list[Stage]) -> list[str]:
+    def write(self, body: str, indents: dict[str, int], fields: dict, dtype: np.dtype) -> Kernel:
+        for name, indent in indents.items():
+            lines = self._block(getattr(self.kernel.schedule, name)) or ["pass"]
+            fields[name] = "\n".join(" " * indent + line for line in lines)
+        self.kernel.source = _MODULE.format(
+            dtype=dtype.name, functions=", ".join(sorted(self.printer.functions | {"where"})),
+            loops="".join(self.functions), body=body.format(**fields),
+        )  # fmt: skip
+        return self.kernel
+
+    def _block(self, stages: list[Stage]) -> list[str]:
         lines = []
         for stage in stages:
             position = self.kernel.positions[stage] = self.kernel.size
             if isinstance(stage, Loop):
-                source = self.kernel.loops[stage] = LoopSource(stage, self._names, self.printer)
+                in_series = isinstance(self.kernel.schedule, ScanSchedule)
+                source = LoopSource(stage, self._names, self.printer, in_series)
+                self.kernel.loops[stage] = source
                 lines.append(f"run_loop({self._function(source)}, real, table, {position}, run)")
                 continue
             first = stage.operations[0]

@@ -58,10 +58,11 @@ def convolution_call(
             )
         return program, program.arguments()
 
-    key = hashlib.sha256(np.ascontiguousarray(kernel).data).digest(), kernel.dtype, *astuple(wiring)
-    program, (*lists, constants) = keep(
-        "program", lambda: _remembered((*key, into, dtype, exact_signs), prepare)
-    )
+    def remembered() -> Prepared:
+        values = hashlib.sha256(np.ascontiguousarray(kernel).data).digest(), kernel.dtype
+        return _remembered((*values, *astuple(wiring), into, dtype, exact_signs), prepare)
+
+    program, (*lists, constants) = keep("program", prepare if exact_signs else remembered)
     source = wiring.source, wiring.stride, wiring.padding
     if forward:
         ends = (

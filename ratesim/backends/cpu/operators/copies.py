@@ -11,6 +11,7 @@ from ratesim.backends.cpu.runtime.primitives import (
     ORIGIN,
     STEP,
     array,
+    arrays_are_distinct,
     compiled,
     copy_numbers,
     pointer,
@@ -41,6 +42,13 @@ def copy(a: Any, run: Any, zero: Any) -> None:
     for b in range(run[ELEMENTS]):
         target = shifted(array(a, 0, b, zero), target_start + first)
         copy_numbers(target, shifted(array(a, 2, b, zero), source_start + first), last - first)
+
+
+@compiled
+def copy_strided(target: Any, source: Any, count: int, stride: int) -> None:
+    arrays_are_distinct()
+    for k in range(count):
+        target[k] = source[k * stride]
 
 
 @compiled

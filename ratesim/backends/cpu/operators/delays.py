@@ -99,7 +99,7 @@ def delayed_product(a: Any, run: Any, zero: Any) -> None:
         totals = array(a, 13, b, zero)
         positives, negatives = shifted(totals, rows * AHEAD), shifted(totals, 2 * rows * AHEAD)
         if lane == 0:
-            _sum_ahead(a, series, totals, first, last, zero)
+            sum_ahead(shifted(a, 21), series, totals, first, last, zero)
         if wants_parts and lane < run[EVERY]:  # the block's first sample
             _parts_ahead(a, series, positives, negatives, first, last, zero)
         for row in range(first, last if a[9] else first):
@@ -129,8 +129,9 @@ def _lay_out(
 
 
 @compiled
-def _sum_ahead(a: Any, series: Any, totals: Any, first: int, last: int, zero: Any) -> None:
-    starts, offsets, weights = pointer(a[21], int64), pointer(a[22], int32), pointer(a[23], zero)
+def sum_ahead(a: Any, series: Any, totals: Any, first: int, last: int, zero: Any) -> None:
+    """`a` begins with the far synapses' row starts, offsets and weights."""
+    starts, offsets, weights = pointer(a[0], int64), pointer(a[1], int32), pointer(a[2], zero)
     empty = zero_block(zero)
     for row in range(first, last):
         p = q = empty  # two chains, as each addition waits for the last

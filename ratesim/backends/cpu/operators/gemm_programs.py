@@ -128,6 +128,8 @@ def correlation(
     """The cheaper program for a (y, x, in, out) kernel and an output of `size`."""
     height, width, sources, targets = kernel.shape
     direct_cost = size[0] * size[1] * height * width * sources * _padded(targets, dtype)
+    if direct_only:
+        return _direct(kernel, size, dtype, direct_cost)
     options = [
         {-(-length // count) + span - 1 for count in range(1, length + 1)}
         & set(range(span + 1, _LONGEST_TILE + 1))
@@ -137,7 +139,7 @@ def correlation(
     cost, tile = min(
         (_fourier_cost(kernel.shape, size, tile, dtype), tile) for tile in product(*options)
     )
-    if direct_only or direct_cost <= _FOURIER_PENALTY * cost:
+    if direct_cost <= _FOURIER_PENALTY * cost:
         return _direct(kernel, size, dtype, direct_cost)
     return _fourier(kernel, size, tile, dtype, cost)
 

@@ -26,13 +26,6 @@ _SPARSE_BELOW = 0.1  # the share of non-zero weights under which a dense matrix 
 SignedCall = Callable[[int, Rows, Rows, bool, int], Invocation]
 
 
-def _is_diagonal(wiring: Sparse) -> bool:
-    if not wiring.rows == wiring.columns == wiring.size:
-        return False
-    units = np.arange(wiring.size)
-    return np.array_equal(wiring.column_of, units) and np.array_equal(wiring.row_of, units)
-
-
 @dataclass
 class ProductBuilder:
     """`prepared` keeps laid-out weights when the batch shrinks and the calls are made anew."""
@@ -48,7 +41,7 @@ class ProductBuilder:
             return [self._delayed(history) if is_past else self._sparse(history.lag == 0)]
         if isinstance(wiring, Convolution):
             return self._by_sign(self._convolution)
-        if isinstance(wiring, Sparse) and self._keep("is diagonal", lambda: _is_diagonal(wiring)):
+        if isinstance(wiring, Sparse) and wiring.is_diagonal:
             weights = self._keep("diagonal", lambda: np.array(self._weights(), self.memory.dtype))
             return [Invocation(matrices.diagonal_product, [*self._leading_arguments(), weights])]
         if isinstance(wiring, Sparse) or self._keep("mostly zero", self._is_mostly_zero):

@@ -119,6 +119,11 @@ def add(context: Any, left: Any, right: Any) -> Any:
 
 
 @intrinsic
+def multiply_lanes(context: Any, left: Any, right: Any) -> Any:
+    return left(left, left), lambda context, builder, signature, values: builder.fmul(*values)
+
+
+@intrinsic
 def scale(context: Any, vector: Any, factor: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return builder.fmul(values[0], _splat(builder, values[0].type, values[1]))
@@ -172,7 +177,7 @@ def split_by_sign(context: Any, vector: Any) -> Any:
 
 
 @intrinsic
-def _add_lanes(context: Any, vector: Any) -> Any:
+def add_lanes(context: Any, vector: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         total, count, index = values[0], vector.lanes, ir.IntType(32)
         while count > 1:
@@ -256,7 +261,7 @@ def add_up(values: Any, count: int, zero: Any) -> Any:
         if start + width <= count:
             partial = add(partial, load(values, start, partial))
             start += width
-        total = _add_lanes(add(partial, other))
+        total = add_lanes(add(partial, other))
     for k in range(start, count):
         total += values[k]
     return total

@@ -4,6 +4,7 @@ numba caches only functions of real modules, and notices only changes to that on
 source becomes a registered module, named by a hash that also covers the code that it calls.
 """
 
+import ctypes
 import hashlib
 import importlib.util
 import os
@@ -24,6 +25,9 @@ from ratesim.backends.cpu.operators.vectors import PANEL
 from ratesim.storage import atomic
 
 _lock = threading.RLock()
+
+# Makes a function of (table, run) from its address. A call releases the GIL.
+callable_at = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)
 
 _OPERATOR = """\
 from numba import {dtype} as real

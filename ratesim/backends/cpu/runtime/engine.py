@@ -1,6 +1,5 @@
 """Bind a plan's compiled time loop to one run's arrays."""
 
-import ctypes
 from contextlib import nullcontext
 from typing import Any
 
@@ -9,27 +8,26 @@ import numpy as np
 from ratesim.backends.blas import one_blas_thread
 from ratesim.backends.buffers import allocate
 from ratesim.backends.cpu.codegen.barriers import loops_without_barrier
-from ratesim.backends.cpu.codegen.fusion import Products, Stage
-from ratesim.backends.cpu.codegen.loops import LoopSource
-from ratesim.backends.cpu.codegen.rewrites import BLOCK, Total, with_scalars
-from ratesim.backends.cpu.codegen.source import STORES, Kernel, write_kernel
+from ratesim.backends.cpu.codegen.fusion import Products, Schedule, Stage
+from ratesim.backends.cpu.codegen.rewrites import with_scalars
+from ratesim.backends.cpu.codegen.source import LISTED, Kernel, write_kernel
 from ratesim.backends.cpu.operators import copies
 from ratesim.backends.cpu.operators.delays import ring_offsets
 from ratesim.backends.cpu.operators.products import SMALLEST_BLAS_TILE, ProductBuilder
 from ratesim.backends.cpu.runtime import primitives
-from ratesim.backends.cpu.runtime.cache import compile_source
-from ratesim.backends.cpu.runtime.memory import LONGEST_FLAT, Memory
+from ratesim.backends.cpu.runtime.cache import callable_at, compile_source
+from ratesim.backends.cpu.runtime.entries import loop_entries, plain_call
+from ratesim.backends.cpu.runtime.memory import Memory
 from ratesim.backends.cpu.runtime.primitives import COUNT, FIRST, MODE
 from ratesim.backends.cpu.runtime.table import AddressTable, Invocation, Rows, aligned_zeros
 from ratesim.backends.cpu.runtime.threads import YIELD_ADDRESS, Crowding, divide, run_together
 from ratesim.backends.interpreter import Interpreter
 from ratesim.backends.numpy_arrays import NumpyArrays
 from ratesim.backends.protocol import Advance, Chunk, Values
-from ratesim.description.wiring import Dense, Sparse
+from ratesim.description.wiring import Wiring
 from ratesim.plan import program as ops
 from ratesim.plan.program import Plan, Slot
 
-_MAIN = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)  # releases the GIL
 _WORTH_THREADS = 300_000  # nanoseconds of work in a chunk
 _NO_ROWS = Rows([np.zeros((1, 1), np.int64)])
 
@@ -40,7 +38,7 @@ class CompiledEngine:
     def __init__(self, plan: Plan, values: Values, batch: int, dtype: np.dtype) -> None:
         self._plan, self._dtype, self._batch = plan, dtype, batch
         self._kernel, self._constants = kernel_and_constants(plan, values, dtype)
-        self._main = _MAIN(compile_source(self._kernel.source).address)
+        self._main = callable_at(compile_source(self._kernel.source).address)
         self._lasting = {
             slot: aligned_zeros((batch, slot.space.size), slot.dtype(dtype))
             for slot in (*plan.carried, *plan.varying.intersection(plan.results))
@@ -151,9 +149,10 @@ class CompiledEngine:
         self._table = table = AddressTable(kernel.size, division.workers, self._dtype)
         self._loads: dict[Slot, int] = {}
         unbarred = loops_without_barrier(kernel.schedule) if division.is_team else set()
+        clock = np.array([self._plan.clock.dt, *self._plan.clock.ratio])
         for stage, position in kernel.positions.items():
             if stage in kernel.loops:
-                entries = self._loop_entries(kernel.loops[stage])
+                entries = loop_entries(kernel.loops[stage], memory, clock, self._ring_offsets)
                 table.put(position, table.append(stage not in unbarred, *entries))
                 continue
             starts = table.put_calls(position, self._calls(stage))
@@ -164,7 +163,7 @@ class CompiledEngine:
             slot: table.append(_NO_ROWS, memory[slot], slot.space.size)
             for slot in self._plan.sampled
         }
-        table.put(STORES, start, table.size)
+        table.put(LISTED, start, table.size)
 
     def _calls(self, stage: Stage) -> list[Invocation]:
         memory, operation = self._memory, stage.operations[0]
@@ -174,68 +173,19 @@ class CompiledEngine:
         match operation:
             case ops.Load():
                 return [Invocation(copies.load, [0, _NO_ROWS, 0, 0, 0, target, size])]
-            case Total(_, source, function, count):
-                divisor = count if function == "mean" else 1
-                return [
-                    Invocation(copies.total, [target, memory[source], source.space.size, divisor])
-                ]
-            case ops.Reduce(_, source):
-                return [Invocation(copies.largest, [target, memory[source], source.space.size])]
-            case ops.Window(_, source, offset):
-                places = (
-                    min(size, source.space.size),
-                    1,
-                    max(0, -offset),
-                    0,
-                    0,
-                    max(0, offset),
-                    0,
-                    0,
-                )
             case ops.Recall(_, source, history):
                 places = size, history.depth, 0, 0, 0, 0, size, history.depth - int(history.lag[0])
             case ops.Push(_, source, history):
                 places = source.space.size, history.depth, 0, source.space.size, 0, 0, 0, 0
             case _:
-                raise NotImplementedError(operation)
+                return [plain_call(operation, memory)]
         dtype = source.dtype(self._dtype)
         return [Invocation(copies.copy, [target, memory[source], *places], dtype=dtype)]
 
-    def _loop_entries(self, source: LoopSource) -> list[Any]:
-        """As `run_loop` reads them, after the first."""
-        loop, memory, wiring = source.loop, self._memory, source.loop.space.wiring
-        clock, size = self._plan.clock, loop.space.size
-        arrays = [np.array([clock.dt, *clock.ratio]), *(memory[slot] for slot in source.arrays)]
-        if source.kind == "Blocks":
-            terms = [memory.private(BLOCK, self._dtype) for _ in source.term_buffers]
-            return [False, -(-size // BLOCK), False, *arrays, size, *terms]
-        if source.kind == "Flat":
-            is_flat = size <= LONGEST_FLAT and not source.has_scalars and not wiring
-            return [is_flat, size, False, *arrays]
-        assert wiring is not None
-        entries: list[Any] = [False, wiring.rows, loop.walk == "scatter", *arrays]
-        for history in source.histories:
-            width = history.source.space.size
-            if history not in self._prepared:
-                self._prepared[history] = ring_offsets(wiring, history)
-            entries += [self._prepared[history], width, history.ring.space.size]
-        longest = int(np.diff(wiring.row_starts).max())
-        if isinstance(wiring, Dense):
-            entries.append(wiring.columns)
-        elif isinstance(wiring, Sparse):
-            entries += [np.ascontiguousarray(wiring.row_starts, np.int64), wiring.column_of]
-        else:
-            geometry = (
-                *wiring.source,
-                *wiring.shape[2:],
-                *wiring.target[1:],
-                *wiring.stride,
-                *wiring.padding,
-            )
-            lists = memory.private(longest, np.int64), memory.private(longest, np.int32)
-            entries += [np.array(geometry, np.int64), *lists]
-        entries += [memory.private(longest, self._dtype) for _ in source.term_buffers]
-        return entries + [wiring.columns] * (loop.walk == "scatter")
+    def _ring_offsets(self, wiring: Wiring, history: ops.History) -> np.ndarray:
+        if history not in self._prepared:
+            self._prepared[history] = ring_offsets(wiring, history)
+        return self._prepared[history]
 
 
 def _new_run(chunk: Chunk, elements: int) -> np.ndarray:
@@ -247,7 +197,7 @@ def _new_run(chunk: Chunk, elements: int) -> np.ndarray:
 
 def kernel_and_constants(
     plan: Plan, values: Values, dtype: np.dtype
-) -> tuple[Kernel, dict[Slot, np.ndarray]]:
+) -> tuple[Kernel[Schedule], dict[Slot, np.ndarray]]:
     """The constants are those among the given values, and those that follow from them."""
     arrays, varying, values = NumpyArrays(dtype), plan.varying, plan.with_twins(values)
     read = {slot for operation in plan.setup for slot in operation.reads() if slot in values}

@@ -41,6 +41,10 @@ class Memory:
             )
         return self._rows[slot]
 
+    def has_all_rows(self, slot: Slot) -> bool:
+        """Whether a short array has a row for each element that a call covers."""
+        return True
+
     def scratch(self, size: int, wide: bool = False) -> Rows:
         dtype = np.float64 if wide else self.dtype
         return Rows([aligned_zeros((self.tile, size), dtype) for _ in range(self._teams)])

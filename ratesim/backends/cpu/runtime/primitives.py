@@ -17,7 +17,13 @@ from numba.extending import intrinsic
 # The entries of `run`, which each thread has for itself.
 THREAD, THREADS, ELEMENTS, STEP, POSITION, OBSERVED, HAS_NEGATIVE = range(7)
 FIRST, COUNT, MODE, EVERY, ORIGIN, PASSED, BARRIER, YIELD = range(8, 16)
-RUN_SIZE = 16
+# And in a scan: a tile's first element and its size, the steps in a block and on the tape, the
+# tape's address, and the direction of time.
+ELEMENT, TILE, BLOCK_STEPS, CAPACITY, TAPE, BACKWARDS = range(16, 22)
+RUN_SIZE = 24
+
+# The part of a scan that `MODE` asks for.
+BEFORE, IN_STEP, AFTER = range(3)
 
 # When an operator in a list of calls is run.
 ALWAYS, IF_OBSERVED, IF_NEGATIVE = range(3)

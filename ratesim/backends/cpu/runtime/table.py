@@ -35,6 +35,17 @@ class Rows:
 
 
 @dataclass(frozen=True)
+class Series(Rows):
+    """A row for each step and element, of which the table names the present step's first.
+
+    Its arrays hold a block of steps. One on the tape has none, and starts at an offset there.
+    """
+
+    row_bytes: int = 0
+    on_tape: int | None = None
+
+
+@dataclass(frozen=True)
 class Private:
     """Scratch memory, one array for each worker. It takes one entry."""
 
@@ -57,12 +68,19 @@ class AddressTable:
         self._bases = [[0] * fixed_entries for _ in range(workers)]
         self._per_element = [0] * fixed_entries
         self._kept: dict[int, Any] = {}  # what the addresses point into
+        self._series: list[tuple[int, list[int], Series]] = []
 
     def put(self, position: int, *values: int | np.ndarray | Rows | Private) -> int:
         """Write entries from a position on, and return the position after them."""
         for value in values:
             self._kept[position] = value
-            if isinstance(value, Rows | Private):
+            if isinstance(value, Series):
+                starts = [array.ctypes.data for array in value.arrays] or [value.on_tape or 0]
+                self._series.append((position, starts, value))
+                self._set(position, starts)
+                position += 1
+                self._set(position, [value.row_bytes])
+            elif isinstance(value, Rows | Private):
                 first = value.arrays[0]
                 stride = first.strides[0] if len(first) > 1 else 0
                 moves = isinstance(value, Rows) and value.whole_batch
@@ -100,6 +118,16 @@ class AddressTable:
             starts.append(start + 3)
         self.append(0)
         return starts
+
+    def append_series(self, below: int) -> int:
+        """List the entries that follow the step, for `scans.drive`. Returns where the list's part
+        for the positions `below` ends.
+        """
+        middle = self.size + 4 * sum(position < below for position, _, _ in self._series)
+        for position, starts, series in self._series:
+            self._set(self.append(position) + 1, starts)
+            self.append(series.row_bytes, series.on_tape is not None)
+        return middle
 
     def frozen(self) -> Callable[[int, int], np.ndarray]:
         """A function from a worker and a tile's first element to the table for them."""

@@ -47,7 +47,7 @@ def _nanoseconds(stage: Stage) -> float:
     return 0.5 * space.size if isinstance(stage, Loop) else 0.1 * min(space.size, 10**4)
 
 
-def divide(schedule: Schedule, batch: int, itemsize: int) -> Division:
+def divide(schedule: Schedule, batch: int, itemsize: int, sparse_tile: int = 4) -> Division:
     stages = schedule.evaluate + schedule.advance
     cost = sum(_nanoseconds(stage) for stage in stages) + 5 * len(stages) + 1
     threads = available_threads()
@@ -63,7 +63,7 @@ def divide(schedule: Schedule, batch: int, itemsize: int) -> Division:
     # A matrix is read once for each tile, so a large one calls for large tiles.
     matrices = [w.space.size for w in products if not isinstance(w.space.wiring, Convolution)]
     if sum(matrices) * itemsize > max(_L1_BYTES, element_bytes) // 2:
-        tile = max(tile, min(256 if is_dense else 4, _TILE_BYTES // element_bytes))
+        tile = max(tile, min(256 if is_dense else sparse_tile, _TILE_BYTES // element_bytes))
     workers = min(threads, batch)
     tiles = -(-batch // (workers * max(1, tile))) * workers
     return Division(-(-batch // tiles), workers, False, cost)

@@ -1,0 +1,217 @@
+"""Operators for dense weights and many rows at once: the product, and the weights' gradient.
+
+The right-hand matrix is packed in panels, as (panel, depth, lane). A block of rows by one panel
+stays in registers while the depth runs, so each sum has one order however the rows are grouped.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import int32, types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from ratesim.backends.cpu.operators.copies import copy_strided
+from ratesim.backends.cpu.operators.vectors import (
+    PANEL,
+    REGISTER,
+    emit_add_scaled,
+    lanes,
+    load,
+    store,
+    transpose_block,
+    vector_at,
+    zero_panel,
+    zeros_of,
+)
+from ratesim.backends.cpu.runtime.primitives import (
+    ELEMENTS,
+    array,
+    arrays_are_distinct,
+    compiled,
+    inlined,
+    pointer,
+    shifted,
+)
+from ratesim.backends.cpu.runtime.team import share
+
+_WORD = ir.IntType(64)
+HEIGHT = 6  # rows of a block whose panel is `PANEL` bytes wide
+_SUMS = HEIGHT * PANEL // REGISTER  # the registers that can hold sums
+
+
+def heights(registers: int) -> list[int]:
+    """The highest block that fits, and lower ones for the rows that it leaves over."""
+    highest = min(8, max(1, _SUMS // registers))
+    return [highest, *(height for height in (4, 2, 1) if height < highest)]
+
+
+def _multiplier(adds: bool, is_packed: bool) -> Any:
+    """A packed left-hand matrix is (block, depth, row in the block), and has whole blocks only."""
+
+    @intrinsic
+    def multiply(
+        typing: Any, left: Any, rows: Any, right: Any, depth: Any, out: Any, out_row: Any,
+        valid: Any, like: Any,
+    ) -> Any:  # fmt: skip
+        """out = left @ one panel. If it is not added, just the `valid` lanes are written."""
+        blocks = [HEIGHT] if is_packed else heights(like.lanes * like.element.bitwidth // 8 // REGISTER)
+
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            left, rows, right, depth, out, out_row, valid, empty = arguments
+            done = _WORD(0)
+            for height in blocks:
+                count = builder.udiv(builder.sub(rows, done), _WORD(height))
+                with cgutils.for_range(builder, count) as block:
+                    first = builder.add(done, builder.mul(block.index, _WORD(height)))
+                    start = builder.gep(left, [builder.mul(first, depth)])
+                    strides = (_WORD(1), _WORD(height)) if is_packed else (depth, _WORD(1))
+                    sums = _block(builder, start, strides, height, right, depth, empty)
+                    corner = builder.gep(out, [builder.mul(first, out_row)])
+                    places = [
+                        vector_at(builder, corner, builder.mul(out_row, _WORD(n)), empty.type)
+                        for n in range(height)
+                    ]
+                    (_add_to if adds else _store_lanes)(builder, places, sums, valid)
+                done = builder.add(done, builder.mul(count, _WORD(height)))
+            return context.get_dummy_value()
+
+        word = types.int64
+        return types.void(left, word, right, word, out, word, word, like), generate
+
+    return multiply
+
+
+def _block(
+    builder: Any, left: Any, strides: Any, height: int, right: Any, depth: Any, empty: Any
+) -> list[Any]:
+    sums = [cgutils.alloca_once_value(builder, empty) for _ in range(height)]
+    rows = [builder.gep(left, [builder.mul(strides[0], _WORD(n))]) for n in range(height)]
+    with cgutils.for_range(builder, depth) as inner:
+        offset = builder.mul(inner.index, _WORD(empty.type.count))
+        vector = builder.load(vector_at(builder, right, offset, empty.type), align=4)
+        for total, row in zip(sums, rows, strict=True):
+            factor = builder.load(builder.gep(row, [builder.mul(inner.index, strides[1])]))
+            builder.store(emit_add_scaled(builder, builder.load(total), vector, factor), total)
+    return [builder.load(total) for total in sums]
+
+
+def _add_to(builder: Any, places: list[Any], sums: list[Any], valid: Any) -> None:
+    for place, total in zip(places, sums, strict=True):
+        builder.store(builder.fadd(builder.load(place, align=4), total), place, align=4)
+
+
+def _store_lanes(builder: Any, places: list[Any], sums: list[Any], valid: Any) -> None:
+    """A lone edge goes through the stack, since masked stores are slow on many processors."""
+    kind = sums[0].type
+    with builder.if_else(builder.icmp_signed(">=", valid, _WORD(kind.count))) as (whole, edge):
+        with whole:
+            for place, total in zip(places, sums, strict=True):
+                builder.store(total, place, align=4)
+        with edge:
+            spare, number = cgutils.alloca_once(builder, kind), kind.element.as_pointer()
+            for place, total in zip(places, sums, strict=True):
+                builder.store(total, spare)
+                ends = (builder.bitcast(end, number) for end in (place, spare))
+                cgutils.raw_memcpy(builder, *ends, valid, 8 if kind.element == ir.DoubleType() else 4)
+
+
+_multiply, _add_product, _add_packed = (
+    _multiplier(*options) for options in ((False, False), (True, False), (True, True))
+)
+
+
+def _product_with(registers: int) -> Callable[..., None]:
+    zeros = zeros_of(lambda itemsize: registers * REGISTER // itemsize)
+
+    def product(a: Any, run: Any, zero: Any) -> None:
+        """source, target, size of the target, size of the source, panels"""
+        empty, size, depth = zeros(zero), a[4], a[5]
+        width = lanes(empty)
+        first, last = share((size + width - 1) // width, run)
+        for panel in range(first, last):
+            right = shifted(pointer(a[6], zero), panel * depth * width)
+            out, valid = shifted(array(a, 2, 0, zero), panel * width), size - panel * width
+            _multiply(array(a, 0, 0, zero), run[ELEMENTS], right, depth, out, size, valid, empty)
+
+    product.__name__ = product.__qualname__ = f"product_{registers}"
+    return compiled(product)
+
+
+product_1, product_2, product_4, product_8 = map(_product_with, (1, 2, 4, 8))
+PRODUCTS = {1: product_1, 2: product_2, 4: product_4, 8: product_8}  # by a panel's registers
+
+
+@compiled
+def outer(a: Any, run: Any, zero: Any) -> None:
+    """left, right, their sizes, the total as (left, right) in whole blocks and panels, and scratch
+    for all of the left and for one panel of the right.
+    """
+    empty, count, size = zero_panel(zero), run[ELEMENTS], a[5]
+    width, rows = lanes(empty), (a[4] + HEIGHT - 1) // HEIGHT * HEIGHT
+    left, right, panels = pointer(a[7], zero), pointer(a[8], zero), (size + width - 1) // width
+    _pack_left(left, array(a, 0, 0, zero), a[4], count)
+    first, last = share(panels, run)
+    for panel in range(first, last):
+        source = shifted(array(a, 2, 0, zero), panel * width)
+        for n in range(count):  # lanes beyond the row's end go into the total's padding
+            store(right, n * width, load(source, n * size, empty))
+        out = shifted(pointer(a[6], zero), panel * width)
+        _add_packed(left, rows, right, count, out, panels * width, width, empty)
+
+
+_zero_eight = zeros_of(lambda itemsize: 8)
+
+
+@inlined
+def _pack_left(packed: Any, source: Any, size: int, count: int) -> None:
+    """Each copy overhangs, and the next one writes over that."""
+    arrays_are_distinct()
+    empty = _zero_eight(source[0])
+    for start in range(0, size, HEIGHT):
+        for n in range(count):
+            store(packed, start * count + n * HEIGHT, load(source, n * size + start, empty))
+
+
+@compiled
+def kernel_outer(a: Any, run: Any, zero: Any) -> None:
+    """For a convolution: the target's maps, the source's, the target's channels and area, the
+    kernel's entries for a channel in whole panels, the source's size, the total; scratch for the
+    padded source and for a panel; and where in the padded source lie each unit, each target
+    position's corner, and each entry from that corner.
+    """
+    empty, area, entries = zero_panel(zero), a[5], a[6]
+    padded, right, width = pointer(a[9], zero), pointer(a[10], zero), lanes(empty)
+    places, corners = pointer(a[11], int32), pointer(a[12], int32)
+    first, last = share(entries // width, run)
+    for b in range(run[ELEMENTS]):
+        source = array(a, 2, b, zero)
+        for k in range(a[7]):
+            padded[places[k]] = source[k]
+        for panel in range(first, last):
+            offsets = shifted(pointer(a[13], int32), panel * width)
+            for position in range(area):
+                corner, lane = shifted(padded, corners[position]), shifted(right, position * width)
+                for n in range(width):
+                    lane[n] = corner[offsets[n]]
+            out = shifted(pointer(a[8], zero), panel * width)
+            _add_product(array(a, 0, b, zero), a[4], right, area, out, entries, width, empty)
+
+
+@compiled
+def pack(a: Any, run: Any, zero: Any) -> None:
+    """matrix, panels, size of the target, depth, lanes in a panel, whether targets are its rows"""
+    matrix, size, depth, width = pointer(a[0], zero), a[2], a[3], a[4]
+    across, down = (depth, 1) if a[5] else (1, size)
+    for first in range(0, size, width):
+        panel, count = shifted(pointer(a[1], zero), first * depth), min(width, size - first)
+        source, done = shifted(matrix, first * across), 0
+        if a[5] and count % 8 == 0:
+            done = depth - depth % 8
+            for k in range(0, done, 8):
+                for lane in range(0, count, 8):
+                    corner = shifted(source, lane * depth + k)
+                    transpose_block(shifted(panel, k * width + lane), width, corner, depth)
+        for k in range(done, depth):
+            copy_strided(shifted(panel, k * width), shifted(source, k * down), count, across)
