@@ -23,7 +23,9 @@ class TrainingBatch:
     dtype: torch.dtype
 
     @classmethod
-    def read(cls, batch: Any, module: NetworkModule, steps: int | None) -> "TrainingBatch":
+    def read(
+        cls, batch: Any, module: NetworkModule, like: Tensor, steps: int | None
+    ) -> "TrainingBatch":
         is_pair = isinstance(batch, tuple | list) and len(batch) == 2
         inputs, *targets = batch if is_pair else [batch]
         if not isinstance(inputs, Mapping):
@@ -31,11 +33,16 @@ class TrainingBatch:
                 "A batch must be a dict of inputs, as in {'E.drive': array}, or a pair "
                 "(inputs, targets)."
             )
-        flat, like = module.flatten(inputs, steps), next(module.parameters())
+        flat = module.flatten(inputs, steps)
         steps = flat.steps() if steps is None else steps
         if steps is None:
             raise RatesimError("No input has a time dimension, so train needs steps=.")
         return cls(flat, [_as_tensors(target, like) for target in targets], steps, like.dtype)
+
+    @property
+    def is_encoded(self) -> bool:
+        """Whether a module that may be in training has computed an input."""
+        return any(tensor.grad_fn is not None for tensor in self.inputs.values())
 
     def checksum(self, running: int = 0) -> int:
         inputs = {key: tensor.to(self.dtype) for key, tensor in self.inputs.items()}
@@ -57,14 +64,16 @@ def _as_tensors(target: Any, like: Tensor) -> Any:
 
 
 def _checksum(value: Any, running: int) -> int:
+    if isinstance(value, Tensor):
+        running = zlib.crc32("".join(map(str, value.shape)).encode(), running)
+        if value.grad_fn is not None:  # an encoder's output changes as it learns
+            return running
+        return zlib.crc32(value.contiguous().numpy(force=True).reshape(-1).data, running)
     if isinstance(value, Mapping):
         value = [[key, value[key]] for key in sorted(value, key=str)]
     if isinstance(value, tuple | list):
         for member in value:
             running = _checksum(member, running)
         return running
-    if isinstance(value, Tensor):
-        array = value.detach().cpu().contiguous().numpy()
-        return zlib.crc32(array.reshape(-1).data, _checksum(array.shape, running))
     text = str(value) if isinstance(value, str | Number | np.ndarray) else type(value).__name__
     return zlib.crc32(text.encode(), running)

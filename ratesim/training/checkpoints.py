@@ -19,7 +19,7 @@ from ratesim.training.position import EpochMark, NotRepeatable, Position
 from ratesim.training.randomness import to_json
 from ratesim.training.stepper import Stepper
 
-_STRUCTURE = ("network", "optimizer", "dtype")  # without these the stored state has no meaning
+_STRUCTURE = ("network", "optimizer", "dtype", "modules")  # these give the state its meaning
 _IMPLEMENTATION = ("lr", "fused", "foreach", "capturable", "differentiable", "params")
 
 
@@ -46,13 +46,16 @@ class Checkpoint(Store):
         factors: list[float],
     ) -> None:
         self._stepper, self._factors = stepper, factors
-        self._parameters = dict(stepper.module.named_parameters())
-        dtype, optimizer = next(iter(self._parameters.values())).dtype, type(stepper.optimizer)
-        structure = {"network": network, "optimizer": optimizer.__name__, "dtype": str(dtype)}
+        self._learner = learner = stepper.learner
+        optimizer, dtype = type(learner.optimizer).__name__, str(stepper.like.dtype)
+        structure: dict[str, Any] = {"network": network, "optimizer": optimizer, "dtype": dtype}
+        if learner.others:
+            tensors = [*learner.others.named_parameters(), *learner.others.named_buffers()]
+            structure["modules"] = [(name, *t.shape, t.requires_grad) for name, t in tensors]
         super().__init__(path, "settings", {**settings, **structure})
         self._options = [
             {key: str(value) for key, value in group.items() if key not in _IMPLEMENTATION}
-            for group in stepper.optimizer.param_groups
+            for group in learner.optimizer.param_groups
         ]
 
     def save(self, history: LossHistory, position: Position) -> None:
@@ -74,8 +77,10 @@ class Checkpoint(Store):
             "schedule": xr.Dataset({"factor": ("epoch", self._factors[:begun])}),
             "position": xr.Dataset(_variables(position.earlier), attrs=place),
         }
-        for name, parameter in self._parameters.items():
-            state = {"parameter": parameter, **self._stepper.optimizer.state.get(parameter, {})}
+        if self._learner.buffers:
+            nodes["buffers"] = xr.Dataset(_variables(self._learner.buffers))
+        for name, parameter in self._learner.parameters.items():
+            state = {"parameter": parameter, **self._learner.optimizer.state.get(parameter, {})}
             tensors = {key: v for key, v in state.items() if isinstance(v, Tensor)}
             plain = {key: v for key, v in state.items() if key not in tensors}
             nodes[name] = xr.Dataset(_variables(tensors), attrs={"plain": json.dumps(plain)})
@@ -123,12 +128,14 @@ class Checkpoint(Store):
         return list(dict.fromkeys(changed))
 
     def _restore_parameters(self, tree: xr.DataTree) -> None:
-        optimizer, states = self._stepper.optimizer, {}
-        for name, parameter in self._parameters.items():
+        optimizer, states = self._learner.optimizer, {}
+        values = _tensors(tree.children["buffers"]) if self._learner.buffers else {}
+        for name, parameter in self._learner.parameters.items():
             node = tree.children[name]
             state = _tensors(node)
-            parameter.data.copy_(state.pop("parameter"))
+            values[name] = state.pop("parameter")
             states[parameter] = state | json.loads(node.attrs["plain"])
+        self._learner.load(values)
         ordered = [p for group in optimizer.param_groups for p in group["params"]]
         numbered = {
             n: states[parameter] for n, parameter in enumerate(ordered) if states[parameter]

@@ -28,6 +28,7 @@ def train(
     batches: Iterable[Any] | Callable[[int], Iterable[Any]],
     loss: Callable[..., Any],
     *,
+    modules: Any = (),
     epochs: int = 1,
     steps: int | None = None,
     lr: float = 1e-3,
@@ -38,6 +39,7 @@ def train(
     validate: Callable[["NetworkModule"], Any] | None = None,
     checkpoint: PathLike | None = None,
     exact: bool = True,
+    generators: Any = (),
     dtype: Any = "float32",
     device: Any = None,
     compile: bool = False,
@@ -59,11 +61,14 @@ def train(
     loss
         ``loss(outputs)`` or ``loss(outputs, targets)`` gives a scalar tensor. ``outputs["E.r"]`` is
         (trial, time, unit), and only what the loss reads is computed.
+    modules
+        Torch modules or parameters to train and checkpoint too: a readout that `loss` calls, or an
+        encoder that `batches` calls. They are changed in place, and moved to `dtype` and `device`.
     steps
         The steps of a trial. By default, the inputs' length in time.
     lr, schedule
         The learning rate, and its factor as a function of the share of epochs done: "cosine", or
-        your own.
+        your own. A value with a unit learns relative to its size: see `NetworkModule.scales`.
     optimizer
         Called as ``optimizer(parameters, lr=lr)``. By default Adam.
     clip
@@ -74,10 +79,13 @@ def train(
         Given the module after each epoch, without gradients. Its number goes into the history.
     checkpoint
         A file that is kept up to date, and from which the same call resumes to exactly the
-        uninterrupted result. Random generators that `batches` uses are put back as they were.
+        uninterrupted result.
     exact
         Whether resuming raises if the data, the loss or a setting is not what it was. If false,
         training goes on from the saved weights and optimiser state all the same.
+    generators
+        Your own random generators, to keep in the checkpoint beside the global ones and a
+        DataLoader's. Without this, resuming brings them back by drawing the earlier batches again.
     compile
         Run blocks of steps through `torch.compile`, as CUDA graphs on a GPU.
     seed
@@ -101,16 +109,17 @@ def train(
     seed = network.noise_seed if seed is None else check_seed(seed)
     lr, clip = float(lr), None if clip is None else float(clip)
     stepper = Stepper(
-        network, loss, optimizer=optimizer, lr=lr, clip=clip, recompute=recompute, seed=seed,
-        dtype=dtype, device=device, compile=compile,
+        network, loss, modules=modules, optimizer=optimizer, lr=lr, clip=clip, recompute=recompute,
+        seed=seed, dtype=dtype, device=device, compile=compile,
     )  # fmt: skip
     store = None
     if checkpoint is not None:
         settings = {"lr": lr, "seed": seed, "clip": clip}
         settings |= {"epochs": int(epochs)} if schedule else {}
         store = Checkpoint(checkpoint, network, stepper, settings, factors)
-    training = Training(stepper, batches, steps, loss, validate, store, CHECKPOINT_SECONDS)
-    history = training.run(factors, exact, progress)
+    training = Training(stepper, batches, steps, validate, generators, store, CHECKPOINT_SECONDS)
+    with stepper.learner.in_mode(training=True):
+        history = training.run(factors, exact, progress)
     return stepper.module.to_network(), history.to_dataset()
 
 

@@ -24,6 +24,7 @@ from ratesim.running.batch import Batch
 from ratesim.running.bind import lesion_signals
 from ratesim.running.noise import NoiseSource
 from ratesim.running.programs import Program, program_for, stored_values
+from ratesim.training.scales import learning_scale
 from ratesim.training.tensors import AsNumpy, FlatInputs, flat_input, shaped_output, timed_last
 from ratesim.training.trainables import find_trainables
 
@@ -68,6 +69,10 @@ class NetworkModule(torch.nn.Module):
         for key, trainable in self._trainables.items():
             if self._is_stored(key):
                 trainable.project(self[key])
+
+    def scales(self) -> dict[str, float]:
+        """Each parameter's size in its own unit, or 1 if it has none. Scale Adam's `lr` by it."""
+        return {k: learning_scale(self._network, t.variable) for k, t in self._trainables.items()}
 
     def to_network(self) -> Any:
         """A new network with the present parameters, which runs on any backend."""

@@ -2,6 +2,7 @@
 
 import atexit
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -36,7 +37,13 @@ class Processes:
         return range(trials * self.rank // self.count, trials * (self.rank + 1) // self.count)
 
     def whole(self, own: Tensor, share: range, trials: int) -> Tensor:
-        """All processes' trials. Gradients flow back into this one's own."""
+        """All processes' trials. Gradients flow back into this one's own.
+
+        DistributedDataParallel averages. That suits a readout, whose gradient every process has
+        whole. What flows back from here is one part of a sum, so it is scaled up to match.
+        """
+        if own.requires_grad:
+            own.register_hook(lambda gradient: gradient * self.count)
         others = own.new_zeros(trials, *own.shape[1:])
         others[share.start : share.stop] = own.detach()
         distributed.all_reduce(others)
@@ -48,6 +55,10 @@ class Processes:
         extremes = torch.tensor([number, -number], device=self.device)
         distributed.all_reduce(extremes, distributed.ReduceOp.MAX)
         return bool(extremes[0] == -extremes[1])
+
+    def copy_leaders(self, tensors: Iterable[Tensor]) -> None:
+        for tensor in tensors:
+            distributed.broadcast(tensor, 0)
 
     def leaders(self, text: str) -> str:
         """The text that the first process has."""

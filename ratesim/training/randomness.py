@@ -2,20 +2,16 @@
 
 import json
 import random
-from collections import deque
-from collections.abc import Iterator
-from contextlib import suppress
-from functools import partial
-from itertools import islice
-from types import FunctionType, GeneratorType, MethodType, ModuleType
+from collections.abc import Iterable
 from typing import Any, TypeAlias
 
 import numpy as np
 import torch
+from torch.utils.data import DataLoader
 
-from ratesim.storage.closures import captured, globals_read, methods, with_members
+from ratesim.errors import RatesimError
 
-States: TypeAlias = dict[str, list[Any]]  # by kind of generator, in the order they were found
+States: TypeAlias = dict[str, list[Any]]  # by kind of generator
 
 _KINDS = {
     "torch": torch.Generator,
@@ -23,40 +19,15 @@ _KINDS = {
     "legacy": np.random.RandomState,
     "python": random.Random,
 }
-_MEMBERS = 64  # looked at in a container; a longer one holds data
-_OBJECTS = 5000  # looked at in all
 
 
-def _members(value: Any) -> list[Any]:
-    if isinstance(value, FunctionType):
-        return captured(value)
-    if isinstance(value, MethodType):
-        return [value.__self__, value.__func__]
-    if isinstance(value, partial):
-        return [value.func, value.args, value.keywords]
-    if isinstance(value, GeneratorType) and (frame := value.gi_frame):
-        read = [*frame.f_locals.values(), *globals_read(frame.f_code, frame.f_globals)]
-        return with_members(read, frame.f_code)
-    if isinstance(value, list | tuple | dict):
-        return list(islice(value.values() if isinstance(value, dict) else value, _MEMBERS))
-    if isinstance(value, type):
-        return methods(value)
-    if isinstance(value, ModuleType | np.ndarray | torch.Tensor):
+def _of_loader(batches: Any) -> list[Any]:
+    if not isinstance(batches, DataLoader):
         return []
-    attributes = getattr(value, "__dict__", {})
-    return [*attributes.values(), type(value), getattr(value, "__self__", None)]
-
-
-def _reachable(roots: list[Any]) -> Iterator[Any]:
-    seen: dict[int, Any] = {}  # holds each object, so that its id is not used again
-    waiting = deque(roots)
-    while waiting and len(seen) < _OBJECTS:
-        value = waiting.popleft()
-        if id(value) not in seen:
-            seen[id(value)] = value
-            yield value
-            with suppress(Exception):  # an object may do anything when it is looked at
-                waiting += _members(value)
+    samplers = [batches.sampler, batches.batch_sampler]
+    parts = [batches, *samplers, *(getattr(sampler, "sampler", None) for sampler in samplers)]
+    found = [getattr(part, "generator", None) for part in parts]
+    return [generator for generator in found if isinstance(generator, torch.Generator)]
 
 
 def _read(generator: Any) -> Any:
@@ -87,14 +58,19 @@ def to_json(value: Any) -> str:
 
 
 class Randomness:
-    """The global generators of torch, NumPy and Python, and any that the given objects reach."""
+    """The global generators of torch, NumPy and Python, a DataLoader's, and the user's `named`."""
 
-    def __init__(self, device: torch.device, *users: Any) -> None:
-        self._generators: dict[str, list[Any]] = {kind: [] for kind in _KINDS}
-        for value in _reachable(list(users)):
-            for kind, cls in _KINDS.items():
-                if issubclass(type(value), cls) and type(value) is not random.SystemRandom:
-                    self._generators[kind].append(value)
+    def __init__(self, device: torch.device, batches: Any, named: Any) -> None:
+        self._generators: dict[str, list[Any]] = {}
+        named = named if isinstance(named, Iterable) else [] if named is None else [named]
+        for generator in {id(g): g for g in (*_of_loader(batches), *named)}.values():
+            kinds = [kind for kind, cls in _KINDS.items() if isinstance(generator, cls)]
+            if not kinds or isinstance(generator, random.SystemRandom):
+                raise RatesimError(
+                    "generators= takes random generators of NumPy, torch or Python whose state "
+                    f"can be saved, not {generator!r:.80}."
+                )
+            self._generators.setdefault(kinds[0], []).append(generator)
         self._generators["global"] = [torch.default_generator, np.random, random]
         if device.type == "cuda":
             self._generators["cuda"] = [torch.cuda.default_generators[device.index]]

@@ -1,103 +1,43 @@
 """One step of gradient descent, in one process or several."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import count
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from ratesim.backends import check_dtype
-from ratesim.description.model import Model
+from ratesim.description.model import Model, derived_seed
 from ratesim.errors import DivergenceError, RatesimError
 from ratesim.training.batches import TrainingBatch
+from ratesim.training.learner import Learner, read_modules
 from ratesim.training.module import NetworkModule
+from ratesim.training.objective import Objective
 from ratesim.training.processes import Processes
+
+_TRAINING, _VALIDATION = range(2)  # keep their seeds apart
 
 
 class _Module(NetworkModule):
     """Only an update changes its parameters. Normalising them again would move their last bits."""
 
+    seeds: Iterator[int]  # for the calls of `validate` that name none
+
     def project(self) -> None:
         pass
 
-    def constrain(self) -> None:
-        super().project()
+    def limits(self) -> list[tuple[Callable[[Any], None], torch.Tensor]]:
+        """Each limited parameter, after the function that moves it back."""
+        return [(t.project, self[key]) for key, t in self._trainables.items() if t.is_limited]
 
-    def begin_validation(self, epoch: int) -> None:
-        self._calls = epoch << 20  # so that its noise does not depend on where a training resumed
-
-
-class _Outputs(Mapping[str, Tensor]):
-    """A run's outputs, which learn what the loss reads: a new name has the run made again."""
-
-    def __init__(
-        self, run: Callable[[list[str] | None], dict[str, Tensor]], wanted: list[str]
-    ) -> None:
-        self._run, self._wanted = run, wanted
-        self._tensors = run(wanted) if wanted else {}
-
-    def __getitem__(self, key: str) -> Tensor:
-        if key not in self._tensors:
-            self._tensors = self._run([*self._wanted, key])
-            if key not in self._tensors:
-                raise RatesimError(f"outputs[{key!r}] must name one variable, as in 'E.r'.")
-            self._wanted.append(key)
-        return self._tensors[key]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._everything())
-
-    def __len__(self) -> int:
-        return len(self._everything())
-
-    def _everything(self) -> dict[str, Tensor]:
-        self._tensors |= self._run(None)
-        return self._tensors
-
-
-class _Objective(torch.nn.Module):
-    """From a batch to its loss, as one module for DistributedDataParallel to wrap.
-
-    Each process simulates its share of the trials, and the loss sees all of them. So it may be a
-    sum, or compare trials, and still be that of one process.
-    """
-
-    def __init__(
-        self, module: _Module, loss: Callable[..., Any], recompute: int | None, processes: Processes
-    ) -> None:
-        super().__init__()
-        self.module, self._recompute, self._processes = module, recompute, processes
-        self._loss = [loss]  # in a list, so that a loss that is a module adds no parameters
-
-    def forward(self, job: Callable[[], tuple[TrainingBatch, int, list[str]]]) -> Tensor:
-        batch, seed, wanted = job()  # a function, since the wrapper would copy containers
-        trials, is_shared = batch.inputs.trials(), self._processes.count > 1
-        share = self._processes.share(trials)
-        simulated = share or range(1)  # with no trial of its own, a process still takes part
-        inputs = batch.inputs.share(simulated) if is_shared else batch.inputs
-
-        def run(record: list[str] | None) -> dict[str, Tensor]:
-            outputs = self.module(
-                batch.steps, inputs, record, seed, trials=len(simulated),
-                first_trial=simulated.start, recompute=self._recompute,
-            )  # fmt: skip
-            if not is_shared:
-                return outputs
-            whole = self._processes.whole
-            return {key: whole(own[: len(share)], share, trials) for key, own in outputs.items()}
-
-        value = self._loss[0](_Outputs(run, wanted), *batch.targets)
-        if not isinstance(value, Tensor) or value.numel() != 1:
-            raise RatesimError("The loss must return a tensor of one number, such as x.mean().")
-        if not value.requires_grad:
-            raise RatesimError(
-                "The loss does not depend on anything trainable. Compute it from outputs[...] with "
-                "torch's operations."
-            )
-        return value
+    def forward(
+        self, steps: int, inputs: Any = None, record: Any = None, seed: Any = None, **options: Any
+    ) -> Any:
+        seed = next(self.seeds) if seed is None else seed
+        return super().forward(steps, inputs, record, seed, **options)
 
 
 @contextmanager
@@ -122,6 +62,7 @@ class Stepper:
         network: Model,
         loss: Callable[..., Any],
         *,
+        modules: Any,
         optimizer: Callable[..., Any] | None,
         lr: float,
         clip: float | None,
@@ -133,37 +74,32 @@ class Stepper:
     ) -> None:
         self.processes = Processes.join(device)
         self.module = _Module(network, check_dtype(dtype), self.processes.device, compile)
-        self._parameters = list(self.module.parameters())
-        if not self._parameters:
-            raise RatesimError(
-                "Nothing in the network is trainable. Give Synapses trainable=True, or a "
-                "Population trainable=['tau']."
-            )
-        self.module.constrain()
-        self.device, self._clip, self._seed = self._parameters[0].device, clip, seed
-        self.optimizer = (
-            optimizer(self._parameters, lr=lr)
-            if optimizer
-            else torch.optim.Adam(self._parameters, lr, fused=self.device.type in ("cpu", "cuda"))
-        )
-        self._rates = [group["lr"] for group in self.optimizer.param_groups]
+        self.like = next(self.module.buffers())  # has the training's dtype and device
+        self.device, self._clip, self._seed = self.like.device, clip, seed
+        self._limits = self.module.limits()
+        self._constrain()
+        # A file of the first release goes on by that release's rules.
+        self._is_released, self._network_seed = network.follows_format1, network.seed
+        others = read_modules(modules).to(self.device, self.like.dtype)
+        scales = {} if self._is_released else self.module.scales()
+        by_parameter = {self.module[key]: scale for key, scale in scales.items()}
+        self.learner = Learner(self.module, others, by_parameter, optimizer, lr)
+        self._has_looked = self._is_released
         # What the loss has read so far. It decides the order in which gradients are summed.
         self.wanted: list[str] = []
         self._now_wanted: list[str] = []
-        self._objective = _Objective(self.module, loss, recompute, self.processes)
-        self._synchronised: torch.nn.Module = self._objective
+        self._objective = Objective(self.module, others, loss, recompute, self.processes)
+        self._synchronised: Callable[..., torch.Tensor] = self._objective.forward
         if self.processes.count > 1:
+            self.processes.copy_leaders(others.buffers())
+            self.learner.note_buffers()
             self._synchronised = torch.nn.parallel.DistributedDataParallel(
-                self._objective, find_unused_parameters=True
+                self._objective, find_unused_parameters=True, broadcast_buffers=False
             )
 
-    def scale_rate(self, factor: float) -> None:
-        for group, rate in zip(self.optimizer.param_groups, self._rates, strict=True):
-            group["lr"] = rate * factor
-
     def evaluate(self, validate: Callable[[NetworkModule], Any], epoch: int) -> float:
-        self.module.begin_validation(epoch)
-        with torch.no_grad():
+        self.module.seeds = (self._validation_seed(epoch, call) for call in count())
+        with torch.no_grad(), self.learner.in_mode(training=False):
             value = validate(self.module)
         try:
             return float(value)
@@ -184,32 +120,40 @@ class Stepper:
                 "batches, with no DistributedSampler, and a checkpoint path that all can read."
             )
         seed, self._now_wanted = self._noise_seed(number), list(self.wanted)
-        self.optimizer.zero_grad()
+        self.learner.forget_gradients()
         with _seeded(seed, self.device):
             loss = self._synchronised(lambda: (batch, seed, self._now_wanted))
-            # The processes' gradients are parts of one sum, which the wrapper would average.
-            (loss * self.processes.count if self.processes.count > 1 else loss).backward()
+            if not self._has_looked:
+                self.learner.check_all_are_trained(loss)
+                self._has_looked = True
+            loss.backward()
         value = loss.item()
-        self._check_finite(value, number)
-        if self._clip is not None:
-            torch.nn.utils.clip_grad_norm_(self._parameters, self._clip)
-        return value
-
-    def update(self) -> None:
-        self.optimizer.step()
-        self.module.constrain()
-        self.wanted = self._now_wanted
-
-    def _noise_seed(self, number: int) -> int:
-        return int(
-            np.random.SeedSequence([self._seed, number]).generate_state(1, np.uint64)[0] >> 1
-        )
-
-    def _check_finite(self, loss: float, number: int) -> None:
-        gradients = [p.grad.sum() for p in self._parameters if p.grad is not None]
-        if not math.isfinite(loss) or not all(math.isfinite(total) for total in gradients):
-            what = "The gradient" if math.isfinite(loss) else "The loss"
+        if not (math.isfinite(value) and self.learner.finish_gradients(self._clip)):
+            what = "The gradient" if math.isfinite(value) else "The loss"
             raise DivergenceError(
                 f"{what} is not finite at training step {number}. Lower lr, pass clip=, or bound "
                 "the trainable parameters."
             )
+        return value
+
+    def update(self) -> None:
+        self.learner.update()
+        self._constrain()
+        self.wanted = self._now_wanted
+
+    def _constrain(self) -> None:
+        for project, parameter in self._limits:
+            project(parameter)
+
+    def _noise_seed(self, number: int) -> int:
+        if self._seed >= 2**32 and not self._is_released:
+            # SeedSequence would read the seed's upper half as a smaller seed's step number.
+            return derived_seed(self._seed, _TRAINING, number)
+        return int(
+            np.random.SeedSequence([self._seed, number]).generate_state(1, np.uint64)[0] >> 1
+        )
+
+    def _validation_seed(self, epoch: int, call: int) -> int:
+        if self._is_released:
+            return (self._network_seed + (epoch << 20) + call) % 2**63
+        return derived_seed(self._seed, _VALIDATION, epoch, call)

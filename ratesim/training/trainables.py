@@ -28,11 +28,14 @@ class Trainable:
     limits: Constraint
 
     def __post_init__(self) -> None:
-        self._bounds: dict[tuple, list[Tensor]] = {}
+        self._bounds: dict[tuple, list[Any]] = {}
         self._is_bounded = self.limits.is_bounded
+        self.is_limited = self._is_bounded or bool(self.limits.order)
 
     def project(self, parameter: Tensor) -> None:
         """Move a parameter to the nearest value within its limits, unseen by autograd."""
+        if not self.is_limited:
+            return
         flat = parameter.data.view(-1)
         if self._is_bounded:
             flat.clamp_(*self._bounds_like(flat))
@@ -57,10 +60,12 @@ class Trainable:
             value = connection.as_given()
         return owner.set(variable.name, with_unit(value, variable.unit))
 
-    def _bounds_like(self, flat: Tensor) -> list[Tensor]:
+    def _bounds_like(self, flat: Tensor) -> list[Any]:
         if (key := (flat.dtype, flat.device)) not in self._bounds:
             bounds = self.limits.low, self.limits.high
-            self._bounds[key] = [torch.tensor(b, dtype=key[0], device=key[1]) for b in bounds]
+            tensors = [torch.tensor(b, dtype=key[0], device=key[1]) for b in bounds]
+            is_uniform = all(b.size and b.min() == b.max() for b in bounds)  # which is faster
+            self._bounds[key] = [t.view(-1)[0].item() for t in tensors] if is_uniform else tensors
         return self._bounds[key]
 
     def _norms(self, flat: Tensor) -> Tensor:

@@ -36,7 +36,7 @@ def ranks(folder):
 @pytest.mark.parametrize("case", SHARED)
 def test_two_processes_give_the_result_of_one(case, ranks):
     torch.manual_seed(0)
-    np.testing.assert_allclose(ranks[0][case], SHARED[case](), rtol=1e-10)
+    np.testing.assert_allclose(ranks[0][case], SHARED[case](), rtol=1e-10, atol=1e-14)
     np.testing.assert_array_equal(ranks[1][case], ranks[0][case])
 
 

@@ -2,10 +2,12 @@
 
 import itertools
 import random
+import shutil
 import signal
 import subprocess
 import sys
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -24,6 +26,7 @@ from engine.training_cases import (
     train,
 )
 from numpy.testing import assert_array_equal
+from torch.utils.data import BatchSampler, DataLoader, RandomSampler
 
 import ratesim as rs
 
@@ -68,14 +71,30 @@ class Task:
         return self.rng.sample(listed(), 3)
 
 
+def sampled(generator):
+    data = loader().dataset
+    return DataLoader(
+        data, batch_sampler=BatchSampler(RandomSampler(data, generator=generator), 4, False)
+    )
+
+
+def shuffled_in_place():
+    rng, batches = random.Random(0), listed()
+    return lambda epoch: rng.shuffle(batches) or batches
+
+
 SOURCES = {
     "list": lambda seed: listed(),
     "shuffling loader": lambda seed: loader(),
     "loader's generator": lambda seed: loader(generator=torch.Generator().manual_seed(seed)),
     "global numpy": lambda seed: drawn_from(np.random.rand),
     "global torch": lambda seed: drawn_from(lambda: torch.rand(()).item()),
-    "closure": with_generator,
-    "attribute": lambda seed: Task(seed).batches,
+    "sampler's generator": lambda seed: sampled(torch.Generator().manual_seed(seed)),
+    # These start alike in every process, and are brought back by drawing again.
+    "closure": lambda seed: with_generator(0),
+    "attribute": lambda seed: Task(0).batches,
+    "counter": lambda seed: drawn_from(itertools.count(1).__next__),
+    "shuffled in place": lambda seed: shuffled_in_place(),
 }
 
 
@@ -97,7 +116,48 @@ def test_ctrl_c_loses_no_step_and_the_order_of_the_data_is_restored(source, call
 def test_a_generator_of_batches_resumes(path):
     expected = train(with_generator(0)(0), epochs=1)
     interrupt(with_generator(0)(0), 3, path, epochs=1)
-    assert_array_equal(train(with_generator(5)(0), epochs=1, checkpoint=path), expected)
+    assert_array_equal(train(with_generator(0)(0), epochs=1, checkpoint=path), expected)
+
+
+@pytest.mark.parametrize("call", [2, 4, 5, 13, 14])
+@pytest.mark.parametrize("shared", [False, True])
+def test_a_generator_that_validation_draws_from_is_replayed(call, shared, path):
+    def script():
+        rng = np.random.default_rng(0)
+        batches = drawn_from(rng.normal) if shared else listed()
+        return batches, {"validate": lambda module: rng.normal(), "epochs": 6}
+
+    batches, options = script()
+    expected = train(batches, **options)
+    batches, options = script()
+    interrupt(batches, call, path, **options)
+    batches, options = script()
+    assert_array_equal(train(batches, checkpoint=path, **options), expected)
+
+
+@pytest.mark.parametrize("call", [2, 5])
+def test_a_generator_in_the_loss_resumes_only_if_it_is_named(call, path, tmp_path):
+    def script(seed, is_named):
+        rng = np.random.default_rng(seed)
+        options = {"generators": [rng] if is_named else []}
+        return lambda outputs, y: mean_loss(outputs, y + rng.normal()), options
+
+    interrupt(listed(), call, path, script(0, False)[0])
+    with pytest.raises(rs.RatesimError, match="generators="):
+        train(listed(), script(0, False)[0], checkpoint=path)
+    loss, options = script(0, True)
+    interrupt(listed(), call, tmp_path / "named.nc", loss, **options)
+    loss, options = script(1, True)
+    resumed = train(listed(), loss, checkpoint=tmp_path / "named.nc", **options)
+    assert_array_equal(resumed, train(listed(), script(0, False)[0]))
+
+
+def test_a_released_training_ends_as_it_did_in_that_release(path):
+    """It has a time constant in ms, a generator in a closure, and noise in its validation."""
+    folder = Path(__file__).with_name("formats") / "v1"
+    shutil.copy(folder / "unfinished_training.nc", path)
+    expected = np.load(folder / "unfinished_training_result.npy")
+    np.testing.assert_allclose(training_cases.as_in_release(checkpoint=path), expected, rtol=1e-10)
 
 
 def two_rates(parameters, lr):
@@ -204,15 +264,12 @@ def test_another_schedule_is_refused(path):
 
 @pytest.mark.parametrize("call", [7, 8])
 def test_hidden_state_in_the_batches_is_detected_and_can_be_waived(call, path):
-    def counting():
-        return drawn_from(itertools.count(1).__next__)
-
-    expected = train(counting())
-    interrupt(counting(), call, path)
-    with pytest.raises(rs.RatesimError, match=r"other data for epoch 1.*exact=False"):
-        train(counting(), checkpoint=path)
+    expected = train(with_generator(0))
+    interrupt(with_generator(0), call, path)
+    with pytest.raises(rs.RatesimError, match=r"other data for epoch 1.*generators=.*exact=False"):
+        train(with_generator(1), checkpoint=path)
     _, history = rs.train(
-        network(), counting(), mean_loss, epochs=3, lr=0.01, checkpoint=path, exact=False
+        network(), with_generator(1), mean_loss, epochs=3, lr=0.01, checkpoint=path, exact=False
     )
     assert history.sizes["step"] == 9
     assert_array_equal(history.loss[: call - 1], expected[-9:][: call - 1])

@@ -3,10 +3,12 @@
 import os
 import signal
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
+from torch import nn
 from torch.utils.data import DataLoader
 
 import ratesim as rs
@@ -80,7 +82,51 @@ def train(batches, loss=mean_loss, noise=True, **options):
     return outcome(*rs.train(network(noise), batches, loss, **options))
 
 
+def as_in_release(loss=mean_loss, **options):
+    """Version 0.1.0 ran this to its end, and again with Ctrl-C at call 11 of the loss."""
+    cell = "dr/dt = (-r + tanh(I + x)) / tau + 0.1 * xi / sqrt(tau) \n I : 1 \n x : 1"
+    cells = rs.Population(UNITS, cell, name="P", params={"tau": 20 * rs.ms}, trainable=["tau"])
+    loop = rs.Synapses(cells, cells, "I_post = w * r_pre : 1 (summed)", w=0.1, trainable=True)
+    rng, (x, y) = np.random.default_rng(0), samples()
+    trained, history = rs.train(
+        rs.Network(cells, loop, dt=2 * rs.ms, method="euler", seed=2**40),
+        lambda epoch: (({"P.x": x * rng.normal()}, y) for _ in range(3)), loss, epochs=6, lr=0.05,
+        validate=lambda module: sum(module(3)["P.r"].sum() for _ in range(2)), dtype="float64",
+        clip=0.02, **options,
+    )  # fmt: skip
+    weights, tau = trained["P_to_P"].w.ravel(), trained["P"].tau.m_as(rs.ms)
+    return np.concatenate([weights, [tau], history.loss, history.validation])
+
+
+def with_modules(wrap=lambda loss: loss, **options):
+    """An encoder and a readout with running means and dropout, and a gain that both use."""
+    encoder = nn.Sequential(nn.Linear(UNITS, UNITS), nn.BatchNorm1d(STEPS), nn.Dropout(0.1))
+    readout = nn.Sequential(nn.BatchNorm1d(UNITS), nn.Dropout(0.1), nn.Linear(UNITS, UNITS))
+    gain = nn.Parameter(torch.tensor(1.0))
+
+    def batches(epoch):
+        for inputs, y in listed((4, 5, 2)):
+            yield {"P.x": gain * encoder(torch.tensor(inputs["P.x"]))}, y
+
+    def loss(outputs, y):
+        return (gain * readout(outputs["P.r"][:, -1]) - y).square().mean()
+
+    def validate(module):
+        ((inputs, y), *_) = batches(0)
+        return loss(module(STEPS, inputs), torch.tensor(y))
+
+    options |= {
+        "validate": validate,
+        "dtype": "float64",
+        "optimizer": partial(torch.optim.SGD, momentum=0.5),
+    }
+    result = train(batches, wrap(loss), modules=[encoder, readout, gain], **options)
+    tensors = [*encoder.state_dict().values(), *readout.state_dict().values(), gain.detach()]
+    return np.concatenate([result, *(tensor.ravel() for tensor in tensors)])
+
+
 SHARED = {
+    "with modules": with_modules,
     "plain": lambda: train(listed((4, 4)), noise=False, dtype="float64"),
     "noisy and uneven": lambda: train(listed((5, 3, 1)), dtype="float64", clip=0.5, recompute=2),
     "coupled": lambda: train(
