@@ -22,23 +22,6 @@ class TrainingBatch:
     steps: int
     dtype: torch.dtype
 
-    @classmethod
-    def read(
-        cls, batch: Any, module: NetworkModule, like: Tensor, steps: int | None
-    ) -> "TrainingBatch":
-        is_pair = isinstance(batch, tuple | list) and len(batch) == 2
-        inputs, *targets = batch if is_pair else [batch]
-        if not isinstance(inputs, Mapping):
-            raise RatesimError(
-                "A batch must be a dict of inputs, as in {'E.drive': array}, or a pair "
-                "(inputs, targets)."
-            )
-        flat = module.flatten(inputs, steps)
-        steps = flat.steps() if steps is None else steps
-        if steps is None:
-            raise RatesimError("No input has a time dimension, so train needs steps=.")
-        return cls(flat, [_as_tensors(target, like) for target in targets], steps, like.dtype)
-
     @property
     def is_encoded(self) -> bool:
         """Whether a module that may be in training has computed an input."""
@@ -47,6 +30,53 @@ class TrainingBatch:
     def checksum(self, running: int = 0) -> int:
         inputs = {key: tensor.to(self.dtype) for key, tensor in self.inputs.items()}
         return _checksum([self.steps, inputs, self.targets], running)
+
+
+class BatchReader:
+    """`like` has the training's dtype and device."""
+
+    def __init__(self, module: NetworkModule, like: Tensor, steps: int | None) -> None:
+        self._module, self._like, self._steps = module, like, steps
+        self._plain: set[tuple] = set()  # forms of inputs that need no more than a cast
+
+    def __call__(self, batch: Any) -> TrainingBatch:
+        is_pair = isinstance(batch, tuple | list) and len(batch) == 2
+        inputs, *targets = batch if is_pair else [batch]
+        if not isinstance(inputs, Mapping):
+            raise RatesimError(
+                "A batch must be a dict of inputs, as in {'E.drive': array}, or a pair "
+                "(inputs, targets)."
+            )
+        flat, like = self._flatten(inputs), self._like
+        steps = flat.steps() if self._steps is None else self._steps
+        if steps is None:
+            raise RatesimError("No input has a time dimension, so train needs steps=.")
+        return TrainingBatch(flat, [_as_tensors(t, like) for t in targets], steps, like.dtype)
+
+    def _flatten(self, inputs: Mapping[str, Any]) -> FlatInputs:
+        """Checking the same shapes again would take a tenth of a small update."""
+        if not all(map(_is_bare, inputs.values())):
+            return self._module.flatten(inputs, self._steps)
+        form, like = tuple((k, type(v), v.shape, v.dtype) for k, v in inputs.items()), self._like
+        if form in self._plain:
+            return FlatInputs(
+                {
+                    k: torch.as_tensor(v, dtype=like.dtype, device=like.device)
+                    for k, v in inputs.items()
+                }
+            )
+        flat = self._module.flatten(inputs, self._steps)
+        # Zeros say nothing, since they pass without the unit that other numbers need.
+        if all(k in flat and flat[k].shape == v.shape and v.any() for k, v in inputs.items()):
+            self._plain.add(form)
+        return flat
+
+
+def _is_bare(value: Any) -> bool:
+    """Whether it is an array of three dimensions that torch takes as it is."""
+    if type(value) is np.ndarray:
+        return value.ndim == 3 and value.flags.writeable and min(value.strides) >= 0
+    return type(value) is Tensor and value.ndim == 3
 
 
 def _as_tensors(target: Any, like: Tensor) -> Any:

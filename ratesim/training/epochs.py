@@ -9,7 +9,7 @@ from typing import Any
 from ratesim.errors import RatesimError
 from ratesim.running.simulation import progress_bar
 from ratesim.storage import StopSignals
-from ratesim.training.batches import TrainingBatch
+from ratesim.training.batches import BatchReader, TrainingBatch
 from ratesim.training.checkpoints import Checkpoint
 from ratesim.training.history import LossHistory
 from ratesim.training.position import NotRepeatable, Position
@@ -38,7 +38,8 @@ class Training:
         store: Checkpoint | None,
         save_interval: float,
     ) -> None:
-        self._stepper, self._batches, self._steps = stepper, batches, steps
+        self._stepper, self._batches = stepper, batches
+        self._read = BatchReader(stepper.module, stepper.like, steps)
         self._validate, self._store, self._interval = validate, store, save_interval
         self._randomness = Randomness(stepper.device, batches, generators)
         self._history, self._position = LossHistory(), Position()
@@ -72,10 +73,9 @@ class Training:
         batches = self._batches(epoch) if callable(self._batches) else self._batches
         if batches is None:
             raise RatesimError("The function given as batches must return or yield them.")
-        stepper = self._stepper
-        is_ready_made = isinstance(batches, Sequence) and bool(stepper.learner.others)
+        is_ready_made = isinstance(batches, Sequence) and bool(self._stepper.learner.others)
         for number, given in enumerate(batches):
-            batch = TrainingBatch.read(given, stepper.module, stepper.like, self._steps)
+            batch = self._read(given)
             if is_ready_made and (number or not callable(self._batches)) and batch.is_encoded:
                 raise RatesimError(
                     "These batches were encoded before the updates that change the encoder. Give "

@@ -135,7 +135,7 @@ class Learner:
         if any(gradient is None for gradient in gradients):
             return False
         if not self._adam_states:
-            states = [self.optimizer.state.get(p) for p in self._trained]
+            states = [self.optimizer.state.get(p, {}) for p in self._trained]
             if not all(states):
                 return False
             self._adam_states = [[s[k] for s in states] for k in ("exp_avg", "exp_avg_sq", "step")]

@@ -61,14 +61,14 @@ class NetworkModule(torch.nn.Module):
     def __getitem__(self, key: str) -> Tensor:
         if key not in self._trainables:
             raise RatesimError(f"{key!r} is not trainable. These are: {list(self._trainables)}.")
-        value = getattr(self, _parameter_name(key))
-        return value if self._is_stored(key) else self._trainables[key].within_limits(value)
+        value, limits = getattr(self, _parameter_name(key)), self._trainables[key]
+        return limits.projected(value) if self._is_stored(key) else limits.within_limits(value)
 
     def project(self) -> None:
         """Move the parameters back within their limits."""
         for key, trainable in self._trainables.items():
-            if self._is_stored(key):
-                trainable.project(self[key])
+            if trainable.is_limited and self._is_stored(key):
+                trainable.project(getattr(self, _parameter_name(key)))
 
     def scales(self) -> dict[str, float]:
         """Each parameter's size in its own unit, or 1 if it has none. Scale Adam's `lr` by it."""
@@ -120,7 +120,7 @@ class NetworkModule(torch.nn.Module):
             ):
                 raise RatesimError(f"{name} must be a positive integer, not {count!r}.")
         dtype = check_dtype(self._like.dtype)
-        arrays = TorchArrays(dtype, self._like.device, pool_gradients=recompute is None)
+        arrays = TorchArrays(dtype, self._like.device)
         given = self._read_inputs({} if inputs is None else inputs, steps, arrays)
         trials = given.trials(trials)
         self.project()

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ratesim.backends.torch.arrays import is_transformed
 from ratesim.description.connection import Connection, per_synapse
 from ratesim.description.constraints import Constraint
 from ratesim.description.model import Model
@@ -34,13 +35,20 @@ class Trainable:
 
     def project(self, parameter: Tensor) -> None:
         """Move a parameter to the nearest value within its limits, unseen by autograd."""
-        if not self.is_limited:
+        if not self.is_limited or is_transformed(parameter.detach()):
             return
         flat = parameter.data.view(-1)
         if self._is_bounded:
             flat.clamp_(*self._bounds_like(flat))
         if self.limits.order:
             flat /= self._norms(flat)
+
+    def projected(self, parameter: Tensor) -> Tensor:
+        """What `project` leaves, also for a tensor of `torch.func`, which it cannot change."""
+        if not (self.is_limited and is_transformed(parameter.detach())):
+            return parameter
+        plain = parameter.detach()
+        return self.within_limits(plain) + (parameter - plain)
 
     def within_limits(self, value: Tensor) -> Tensor:
         """The same projection for a computed value, as a step that the gradient passes through."""

@@ -24,6 +24,11 @@ from ratesim.training.stretching import Stretching
 from ratesim.training.tensors import AsNumpy
 
 
+def _arrays() -> TorchArrays:
+    """New for each call, since they remember the `torch.func` transform that they have met."""
+    return TorchArrays(np.dtype(np.float64), "cpu")
+
+
 class VectorField:
     """``field(state)`` is d(state)/dt, or for a model with `prev` the next state.
 
@@ -47,7 +52,6 @@ class VectorField:
         parameters: Sequence[str],
         ignore_delays: bool,
     ) -> None:
-        self._arrays = TorchArrays(np.dtype(np.float64), "cpu")
         self._parameters = {key: find_variable(model, key) for key in parameters}
         for key, value in inputs.items():
             if "time" in getattr(value, "dims", ()):
@@ -77,9 +81,7 @@ class VectorField:
                 problem = "A vector field cannot depend on t. Make that term a parameter."
                 raise line_error(owner, rule.line, problem)
         values = binding.values
-        self._values = {
-            slot: self._arrays.convert(np.array(value)) for slot, value in values.items()
-        }
+        self._values = {slot: _arrays().convert(np.array(value)) for slot, value in values.items()}
 
         self.variables: dict[str, slice] = {}
         self._places: dict[Slot, slice] = {}
@@ -133,7 +135,7 @@ class VectorField:
 
     def stretching(self, sizes: np.ndarray) -> Stretching:
         """A compiled function that carries a displacement along a run, relative to `sizes`."""
-        values = {slot: self._arrays.to_numpy(value) for slot, value in self._values.items()}
+        values = {slot: _arrays().to_numpy(value) for slot, value in self._values.items()}
         return Stretching(build_plan(self._system, self._method), values, self._places, sizes)
 
     @property
@@ -153,7 +155,7 @@ class VectorField:
         return twin
 
     def _checked(self, state: Any) -> Tensor:
-        state = self._arrays.convert(state)
+        state = _arrays().convert(state)
         if state.shape[-1:] != self.initial.shape:
             raise RatesimError(
                 f"The state must end in {self.initial.shape}, not {tuple(state.shape)}."
@@ -171,8 +173,8 @@ class VectorField:
         signs.check_weights(changed if signs.dale_factors() == self._signs.dale_factors() else None)
 
     def _prepared(self, changed: Mapping[Slot, Tensor]) -> Interpreter:
-        machine = Interpreter(self._plan, {**self._values, **changed}, self._arrays)
-        machine.load = lambda slot: self._arrays.full((1, 1), 0.5 * any(
+        machine = Interpreter(self._plan, {**self._values, **changed}, _arrays())
+        machine.load = lambda slot: _arrays().full((1, 1), 0.5 * any(
             noise.uniform for noise in self._plan.noises if noise.slot == slot
         ))  # fmt: skip
         machine.run(self._plan.setup)
@@ -181,7 +183,7 @@ class VectorField:
     def _flat(self, key: str, value: Any, state: Tensor) -> Tensor:
         if key not in self._parameters:
             raise RatesimError(f"'{key}' can only be changed if it is listed in parameters=.")
-        tensor, variable = self._arrays.convert(value), self._parameters[key]
+        tensor, variable = _arrays().convert(value), self._parameters[key]
         size = self._slots[key].space.size
         if tensor.shape in (variable.layout.shape, (size,)) and tensor.numel() == size:
             return tensor.reshape(1, -1)

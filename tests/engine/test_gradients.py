@@ -80,7 +80,6 @@ def test_gradcheck_through_a_kernel_and_its_transpose():
 
 @pytest.mark.parametrize("dtype", [torch.float64, torch.float32])
 def test_a_large_network_has_the_gradients_of_hand_written_torch(dtype):
-    """Large enough, and long enough, for several pooled weight gradients."""
     w = np.random.default_rng(0).normal(size=(130, 130)) / 12
     module = recurrent(130, w=w, trainable=True).to_torch(dtype)
     drive = torch.randn(
@@ -201,3 +200,49 @@ def test_bad_training_is_explained():
     ):
         with pytest.raises(rs.RatesimError, match=words):
             module(3, {"P.drive": drive})
+
+
+def signed_subgroups():
+    cell = "dr/dt = (-r + tanh(gain * I + drive)) / tau + 0.1 * xi \n I \n drive"
+    cells = rs.Population(
+        5, cell, name="P", params={"tau": 1.0, "gain": 1.0}, sign=[1, 1, 1, -1, -1],
+        trainable={"tau": (0.5, None), "gain": None},
+    )  # fmt: skip
+    part = rs.Synapses(cells[:3], cells[1:], CURRENT, w=0.1, trainable=True, name="P_to_P")
+    return rs.Network(cells, part, dt=0.1, method="euler").lesion("P", [2])
+
+
+TRANSFORMED = {
+    "wide": lambda: recurrent(130, trainable=True),
+    "sparse": lambda: recurrent(trainable=True, w=rs.connect.random(0.5, 0.1)),
+    "delayed": lambda: recurrent(trainable=True, delay=np.arange(25).reshape(5, 5) % 3 / 10),
+    "normalised": lambda: recurrent(trainable=True, normalize="l2", delay=0.1),
+    "signed subgroups": signed_subgroups,
+}
+
+
+@pytest.mark.filterwarnings("ignore:There is a performance drop")
+@pytest.mark.parametrize("case", TRANSFORMED)
+def test_torch_func_agrees_with_loops_over_backward(case):
+    network = TRANSFORMED[case]()
+    module, generator = network.to_torch(), torch.Generator().manual_seed(0)
+    drives = torch.rand(2, 1, 5, network["P"].size, dtype=torch.float64, generator=generator)
+    # The second member of this ensemble lies outside the limits.
+    members = {k: torch.stack([p, 0.3 * p - 0.05]).detach() for k, p in module.named_parameters()}
+
+    def loss(values, drive):
+        arguments = 5, {"P.drive": drive}, ["P.r", "P_to_P.exc"], 1
+        outputs = torch.func.functional_call(module, values, arguments)
+        return sum(tensor.square().sum() for tensor in outputs.values())
+
+    mapped, losses = torch.func.vmap(torch.func.grad_and_value(loss))(members, drives)
+    torch.testing.assert_close(torch.func.vmap(loss)(members, drives), losses)
+    for n, drive in enumerate(drives):
+        values = {key: both[n].clone().requires_grad_() for key, both in members.items()}
+        (value := loss(values, drive := drive.clone().requires_grad_())).backward()
+        torch.testing.assert_close(losses[n], value)
+        for key, parameter in values.items():
+            torch.testing.assert_close(mapped[key][n], parameter.grad)
+        torch.testing.assert_close(torch.func.jacrev(loss, 1)(values, drive), drive.grad)
+        _, slope = torch.func.jvp(lambda x, v=values: loss(v, x), (drive,), (drives[0],))
+        torch.testing.assert_close(slope, (drive.grad * drives[0]).sum())

@@ -128,7 +128,7 @@ def membrane(time, voltage, rate, angle):
     }  # fmt: skip
     cells = rs.Population(3, cell, name="P", params=params, trainable=list(params))
     w = (W * mV / Hz / 4).to(voltage / rate)
-    lines = f"I_post = w * r_pre (summed) \n w : {voltage / rate:~C}"
+    lines = f"I_post = w * r_pre : mV (summed) \n w : {voltage / rate:~C}"
     loop = rs.Synapses(cells, cells, lines, w=w, trainable=True)
     return rs.Network(cells, loop, dt=(2 * ms).to(time), method="euler")
 

@@ -4,6 +4,7 @@ import copy
 import warnings
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -35,18 +36,31 @@ def find_device(device: Any) -> torch.device:
     return found
 
 
+_functions = cache(Functions)
+
+
+@cache
+def _check_usable(dtype: torch.dtype, device: torch.device) -> None:
+    try:
+        torch.full((1,), 0.0, dtype=dtype, device=device)
+    except (RuntimeError, TypeError, AssertionError, ImportError) as error:
+        name, reason = str(dtype).removeprefix("torch."), str(error).partition("\n")[0][:200]
+        raise RatesimError(f"torch cannot use {name} on '{device}': {reason}") from error
+
+
+def is_transformed(tensor: Tensor) -> bool:
+    """Whether it belongs to a transform of `torch.func`."""
+    return torch.func.debug_unwrap(tensor, recurse=False) is not tensor
+
+
 class TorchArrays:
-    def __init__(self, dtype: np.dtype, device: Any, pool_gradients: bool = False) -> None:
+    def __init__(self, dtype: np.dtype, device: Any) -> None:
         self.dtype = getattr(torch, dtype.name)
         self.device = find_device(device)
-        self.pool_gradients = pool_gradients
         self._is_traced = False
-        self._maths = Functions(may_look=self.device.type == "cpu")
-        try:
-            self.full((1,), 0.0)
-        except (RuntimeError, TypeError, AssertionError, ImportError) as error:
-            reason = str(error).partition("\n")[0][:200]
-            raise RatesimError(f"torch cannot use {dtype} on '{device}': {reason}") from error
+        self._mapped_zero: Tensor | None = None
+        self._maths = _functions(may_look=self.device.type == "cpu")
+        _check_usable(self.dtype, self.device)
 
     @property
     def functions(self) -> Mapping[str, Callable[..., Tensor]]:
@@ -55,13 +69,19 @@ class TorchArrays:
     def for_tracing(self) -> "TorchArrays":
         """A version whose choices depend on no tensor's values, and that uses plain operations."""
         traced = copy.copy(self)
-        traced.pool_gradients, traced._is_traced = False, True
-        traced._maths = Functions(may_look=False)
+        traced._is_traced = True
+        traced._maths = _functions(may_look=False)
         return traced
 
     def convert(self, values: Any, wide: bool = False) -> Tensor:
+        if isinstance(values, Tensor) and not self._is_traced and is_transformed(values):
+            self._mapped_zero = self._writable(
+                values.new_zeros((), dtype=self.dtype, device=self.device)
+            )
         if isinstance(values, np.ndarray) and min(values.strides, default=0) < 0:
             values = values.copy()
+        if not isinstance(values, np.ndarray) or values.flags.writeable:
+            return torch.as_tensor(values, dtype=self._dtype(wide), device=self.device)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "The given NumPy array is not writable")
             return torch.as_tensor(values, dtype=self._dtype(wide), device=self.device)
@@ -75,13 +95,14 @@ class TorchArrays:
     def full(self, shape: tuple[int, ...], value: float, wide: bool = False) -> Tensor:
         limit = torch.finfo(self._dtype(wide)).max
         value = value if abs(value) <= limit else value * torch.inf
-        return torch.full(shape, value, dtype=self._dtype(wide), device=self.device)
+        filled = torch.full(shape, value, dtype=self._dtype(wide), device=self.device)
+        return filled if shape == (1, 1) else self._writable(filled)
 
     def broadcast(self, values: Tensor, shape: tuple[int, ...]) -> Tensor:
         return values.expand(shape)
 
     def copy(self, values: Tensor) -> Tensor:
-        return values.clone(memory_format=torch.contiguous_format)
+        return self._writable(values.clone(memory_format=torch.contiguous_format))
 
     def reduce(self, function: str, values: Tensor) -> Tensor:
         return getattr(torch, "amax" if function == "max" else function)(values, -1, keepdim=True)
@@ -94,11 +115,12 @@ class TorchArrays:
             return convolution(wiring, weights)
         if isinstance(wiring, Sparse):
             return sparse_product(wiring, weights, compress=not self._is_traced)
-        return dense_product(weights.reshape(wiring.shape), self.pool_gradients)
+        return dense_product(weights.reshape(wiring.shape))
 
     def has_no_negative(self, values: Tensor) -> bool:
         # On an accelerator, the host would have to wait for the answer.
-        return values.is_cpu and not self._is_traced and bool(values.detach().min() >= 0)
+        may_look = values.is_cpu and not self._is_traced and not is_transformed(values)
+        return may_look and bool(values.detach().min() >= 0)
 
     def too_large(self, values: Tensor) -> Tensor | None:
         limit = torch.finfo(self.dtype).max ** 0.5
@@ -111,6 +133,10 @@ class TorchArrays:
 
     def simulating(self) -> AbstractContextManager[Any]:
         return torch.no_grad()
+
+    def _writable(self, values: Tensor) -> Tensor:
+        """Under `vmap`, an array must be mapped like all that may be written into it."""
+        return values if self._mapped_zero is None else values + self._mapped_zero
 
     def _dtype(self, wide: bool) -> torch.dtype:
         return (

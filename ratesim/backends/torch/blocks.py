@@ -23,9 +23,8 @@ _graphs: dict[Any, Callable[..., Any]] = {}
 
 
 def compile_graph(graph: torch.fx.GraphModule, device: torch.device) -> Callable[..., Any]:
-    return torch.compile(
-        graph, dynamic=False, mode="reduce-overhead" if device.type == "cuda" else None
-    )
+    mode = "reduce-overhead" if device.type == "cuda" else None
+    return torch.compile(graph, dynamic=False, mode=mode)
 
 
 class _Tracer(Interpreter):
@@ -42,13 +41,20 @@ class Blocks:
         self._plan = plan
         read = {slot for operation in plan.step for slot in operation.reads()}
         self._constants = sorted((read | set(plan.recorded)) - plan.varying, key=lambda s: s.name)
+        closing = [op.target for op in plan.evaluate + plan.observe + plan.close]
+        self._closing = [slot for slot in closing if slot not in plan.carried]
         self._compiled: dict[Any, Callable[..., Any]] = {}
 
     def lengths(self, count: int) -> list[int]:
         return [min(LONGEST_BLOCK, count - done) for done in range(0, count, LONGEST_BLOCK)]
 
-    def take(self, machine: Interpreter, count: int, recorded: Sequence[Slot]) -> list[Tensor]:
-        """Take `count` steps, and return each recorded slot as (batch, count, size)."""
+    def take(
+        self, machine: Interpreter, count: int, recorded: Sequence[Slot], closes: bool = False
+    ) -> list[Tensor]:
+        """Take `count` steps, and return each recorded slot as (batch, count, size).
+
+        With `closes`, the last one leaves all that it computes in the machine.
+        """
         plan, first, arrays = self._plan, machine.step, machine.arrays
         assert isinstance(arrays, TorchArrays)
         fed: list[list[Tensor]] = [[] for _ in plan.loaded]
@@ -72,18 +78,25 @@ class Blocks:
 
         key = (
             count,
+            closes,
             tuple(recorded),
             torch.is_grad_enabled(),
-            *((a.shape, a.requires_grad) for a in arguments),
+            *map(_form, arguments),
         )
         if key not in self._compiled:
-            self._compiled[key] = self._trace(arguments, count, recorded, batch, arrays)
-        # A CUDA graph's outputs are overwritten by its next replay.
-        results = [result.clone() for result in self._compiled[key](*arguments)]
-        machine.values.update(zip(plan.carried, results, strict=False))
+            self._compiled[key] = self._trace(arguments, count, recorded, closes, batch, arrays)
+        try:
+            # A CUDA graph's outputs are overwritten by its next replay.
+            results = [result.clone() for result in self._compiled[key](*arguments)]
+        except torch._dynamo.exc.BackendCompilerFailed as error:
+            raise RatesimError(
+                f"torch.compile failed, so run without compile=True: {error}"
+            ) from error
+        kept = [*plan.carried, *(self._closing if closes else ())]
+        machine.values.update(zip(kept, results, strict=False))
         self._turn_rings(machine, first)
         machine.step = first + count
-        return results[len(state) :]
+        return results[len(kept) :]
 
     def _turn_rings(self, machine: Interpreter, steps: int) -> None:
         for history in self._plan.histories:
@@ -95,6 +108,7 @@ class Blocks:
         arguments: list[Tensor],
         count: int,
         recorded: Sequence[Slot],
+        closes: bool,
         batch: int,
         arrays: TorchArrays,
     ) -> Callable[..., Any]:
@@ -111,9 +125,10 @@ class Blocks:
                 for taken, slot in zip(samples, recorded, strict=True):
                     taken.append(machine.whole(slot).expand(batch, -1))
 
-            for _ in range(count):
-                machine.take_step(record if recorded else None, is_last=False)
+            for step in range(count):
+                machine.take_step(record if recorded else None, closes and step == count - 1)
             state = [machine.whole(slot).expand(batch, -1).contiguous() for slot in plan.carried]
+            state += [machine.values[slot] for slot in self._closing] if closes else []
             return state + [torch.stack(taken, 1) for taken in samples]
 
         # Distinct tensors, since a trace tells its arguments apart by identity.
@@ -123,13 +138,23 @@ class Blocks:
             graph = make_fx(block)(*distinct)
         if any(name.startswith("_tensor_constant") for name in dir(graph)):
             return compile_graph(graph, arrays.device)  # it holds this network's wiring
-        if graph.code not in _graphs:
-            _graphs[graph.code] = compile_graph(graph, arrays.device)
-        return _graphs[graph.code]
+        # One compiled function would give up after a few shapes.
+        form = graph.code, torch.is_grad_enabled(), *map(_form, arguments)
+        if form not in _graphs:
+            _graphs[form] = compile_graph(graph, arrays.device)
+        return _graphs[form]
+
+
+def _form(tensor: Tensor) -> tuple:
+    return tensor.shape, tensor.dtype, tensor.device, tensor.requires_grad
 
 
 class BlockEngine(InterpretedEngine):
-    """The torch backend with `compile=True`. Steps that fill no block are interpreted."""
+    """The torch backend with `compile=True`.
+
+    The few steps after a chunk's last block are interpreted. A chunk that fills no block, as in a
+    closed loop, goes through graphs of one step.
+    """
 
     def __init__(self, plan: Plan, values: Values, arrays: TorchArrays) -> None:
         super().__init__(plan, values, arrays)
@@ -137,18 +162,16 @@ class BlockEngine(InterpretedEngine):
 
     def _take_steps(self, chunk: Chunk, buffers: dict[Slot, Tensor], closes: bool) -> None:
         machine, first_sample = self._machine, -(-chunk.steps.start // chunk.every)
-        while machine.step + LONGEST_BLOCK <= chunk.steps.stop - closes:
-            offset, start = (
-                -machine.step % chunk.every,
-                -(-machine.step // chunk.every) - first_sample,
-            )
-            recorded = list(buffers) if offset < LONGEST_BLOCK else []
-            try:
-                blocks = self._blocks.take(machine, LONGEST_BLOCK, recorded)
-            except torch._dynamo.exc.BackendCompilerFailed as error:
-                raise RatesimError(
-                    f"torch.compile failed, so run without compile=True: {error}"
-                ) from error
+        is_short = len(chunk.steps) - closes < LONGEST_BLOCK
+        length, stop = (
+            (1, chunk.steps.stop) if is_short else (LONGEST_BLOCK, chunk.steps.stop - closes)
+        )
+        while machine.step + length <= stop:
+            offset = -machine.step % chunk.every
+            start = -(-machine.step // chunk.every) - first_sample
+            recorded = list(buffers) if offset < length else []
+            is_last = closes and machine.step + length == chunk.steps.stop
+            blocks = self._blocks.take(machine, length, recorded, is_last)
             for slot, block in zip(recorded, blocks, strict=True):
                 samples = block[:, offset :: chunk.every]
                 buffers[slot][:, start : start + samples.shape[1]] = samples

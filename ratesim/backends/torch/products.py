@@ -1,9 +1,7 @@
 """Products with dense, sparse and convolutional weights in torch."""
 
-import platform
 import warnings
 from functools import cache
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,11 +10,6 @@ from torch.nn import functional
 from ratesim.backends.arrays import Multiplier
 from ratesim.description.wiring import Convolution, Sparse
 from ratesim.plan.program import Side
-
-_POOL = 16  # steps whose weight gradient is taken in one product
-_SMALLEST_POOLED = 1 << 14  # weights; below this, the bookkeeping costs more than it saves
-_FEW_TRIALS = 64
-_HAS_ONEDNN = hasattr(torch.ops.mkldnn, "_linear_pointwise") and platform.machine() == "x86_64"
 
 
 def convolution(wiring: Convolution, weights: Tensor) -> Multiplier:
@@ -61,78 +54,6 @@ def sparse_product(wiring: Sparse, weights: Tensor, compress: bool) -> Multiplie
     return multiply
 
 
-def dense_product(matrix: Tensor, pool_gradients: bool) -> Multiplier:
-    """With `pool_gradients`, many steps share one product for the gradient of the weights.
-
-    Plain autograd takes a thin product for each step, and adds up as many full-sized matrices.
-    """
+def dense_product(matrix: Tensor) -> Multiplier:
     oriented = {"row": matrix, "column": matrix.T}
-    pooled = pool_gradients and matrix.requires_grad and matrix.numel() >= _SMALLEST_POOLED
-    pools: dict[Side, tuple[list[Tensor], tuple[Tensor, ...]]] = {}
-
-    def multiply(values: Tensor, into: Side) -> Tensor:
-        if not pooled:
-            return functional.linear(values, oriented[into])
-        inputs, tickets = pools.get(into, ([], ()))
-        # A first step from one initial state has a batch of 1, and still joins the pool.
-        if len(inputs) == len(tickets) or len(values) not in (1, len(tickets[0])):
-            inputs = []
-            tickets = _WeightGradient.apply(oriented[into], inputs, len(values))
-            pools[into] = inputs, tickets
-        inputs.append(values.detach())
-        ticket = _first(tickets[len(inputs) - 1], values.shape[0])
-        return _PooledProduct.apply(values, oriented[into], ticket)
-
-    return multiply
-
-
-def _first(rows: Tensor, count: int) -> Tensor:
-    """A slice costs a copy in the backward pass, even if it takes everything."""
-    return rows if rows.shape[0] == count else rows[:count]
-
-
-def _linear(values: Tensor, matrix: Tensor) -> Tensor:
-    """values @ matrix.T. On AMD processors oneDNN is twice as fast as torch's default, MKL."""
-    plain = values.is_cpu and values.dtype == torch.float32
-    if not (plain and _HAS_ONEDNN) or torch.is_grad_enabled():
-        return functional.linear(values, matrix)
-    product = torch.ops.mkldnn._linear_pointwise
-    if 1 < values.shape[0] <= _FEW_TRIALS and matrix.is_contiguous():
-        # Its second argument should be the smaller. That one is very slow with unusual strides.
-        return product(matrix, values.contiguous(), None, "none", [], "").T.contiguous()
-    return product(values, matrix, None, "none", [], "")
-
-
-class _WeightGradient(torch.autograd.Function):
-    """Hands out tickets, which autograd brings back holding each step's output gradient."""
-
-    @staticmethod
-    def forward(context: Any, matrix: Tensor, inputs: list[Tensor], batch: int) -> Any:
-        context.inputs = inputs
-        context.set_materialize_grads(False)
-        blank, shape = matrix.new_zeros(()), (batch, matrix.shape[0])
-        return tuple(blank.expand(shape) for _ in range(_POOL))
-
-    @staticmethod
-    def backward(context: Any, *gradients: Tensor | None) -> Any:
-        pairs = zip(gradients, context.inputs, strict=False)
-        used = [(_first(g, values.shape[0]), values) for g, values in pairs if g is not None]
-        if not used:
-            return None, None, None
-        outputs, inputs = (torch.cat(side) for side in zip(*used, strict=True))
-        return _linear(outputs.T, inputs.T), None, None
-
-
-class _PooledProduct(torch.autograd.Function):
-    @staticmethod
-    def forward(context: Any, values: Tensor, matrix: Tensor, ticket: Tensor) -> Tensor:
-        context.save_for_backward(values, matrix)
-        return _linear(values, matrix)
-
-    @staticmethod
-    def backward(context: Any, gradient: Tensor) -> Any:
-        values, matrix = context.saved_tensors
-        for_values = _linear(gradient, matrix.T) if context.needs_input_grad[0] else None
-        if torch.is_grad_enabled():  # a second derivative needs this product in the graph
-            return for_values, gradient.T @ values, None
-        return for_values, None, gradient
+    return lambda values, into: functional.linear(values, oriented[into])
