@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ratesim.backends.torch.arrays import is_transformed
 from ratesim.description.connection import Connection, per_synapse
 from ratesim.description.constraints import Constraint
 from ratesim.description.model import Model
@@ -28,16 +29,26 @@ class Trainable:
     limits: Constraint
 
     def __post_init__(self) -> None:
-        self._bounds: dict[tuple, list[Tensor]] = {}
+        self._bounds: dict[tuple, list[Any]] = {}
         self._is_bounded = self.limits.is_bounded
+        self.is_limited = self._is_bounded or bool(self.limits.order)
 
     def project(self, parameter: Tensor) -> None:
         """Move a parameter to the nearest value within its limits, unseen by autograd."""
+        if not self.is_limited or is_transformed(parameter.detach()):
+            return
         flat = parameter.data.view(-1)
         if self._is_bounded:
             flat.clamp_(*self._bounds_like(flat))
         if self.limits.order:
             flat /= self._norms(flat)
+
+    def projected(self, parameter: Tensor) -> Tensor:
+        """What `project` leaves, also for a tensor of `torch.func`, which it cannot change."""
+        if not (self.is_limited and is_transformed(parameter.detach())):
+            return parameter
+        plain = parameter.detach()
+        return self.within_limits(plain) + (parameter - plain)
 
     def within_limits(self, value: Tensor) -> Tensor:
         """The same projection for a computed value, as a step that the gradient passes through."""
@@ -57,10 +68,12 @@ class Trainable:
             value = connection.as_given()
         return owner.set(variable.name, with_unit(value, variable.unit))
 
-    def _bounds_like(self, flat: Tensor) -> list[Tensor]:
+    def _bounds_like(self, flat: Tensor) -> list[Any]:
         if (key := (flat.dtype, flat.device)) not in self._bounds:
             bounds = self.limits.low, self.limits.high
-            self._bounds[key] = [torch.tensor(b, dtype=key[0], device=key[1]) for b in bounds]
+            tensors = [torch.tensor(b, dtype=key[0], device=key[1]) for b in bounds]
+            is_uniform = all(b.size and b.min() == b.max() for b in bounds)  # which is faster
+            self._bounds[key] = [t.view(-1)[0].item() for t in tensors] if is_uniform else tensors
         return self._bounds[key]
 
     def _norms(self, flat: Tensor) -> Tensor:
