@@ -84,7 +84,8 @@ class StepCheck:
     def _check(self, engine: Engine, now: int, lasting: int | None) -> None:
         """`lasting` is for how many steps a new input holds. By default, the whole run counts."""
         binding, method = self.binding, METHODS[self.binding.model.method]
-        horizon = lasting or (binding.steps.stop if len(binding.steps) < ENDLESS else now)
+        whole = binding.steps.stop if len(binding.steps) < ENDLESS else now
+        horizon = min(lasting or whole, whole)
         count = min(binding.batch.size, max(2, min(64, _SMALL // binding.plan.work)))
         elements = np.linspace(0, binding.batch.size - 1, count).astype(int)
         flow = Flow(binding, engine, self._states, elements, now)
@@ -130,6 +131,7 @@ def _gap(elapsed: int) -> int:
     return min(max(_STEPS_PER_CHECK // 2, elapsed), 4 * _STEPS_PER_CHECK)
 
 
+@np.errstate(all="ignore")
 def _moments(signal: Signal, steps: range, most: int) -> dict[int, int]:
     """Steps at which an input is at its various levels, and for how long it is."""
     if signal.starts is None or len(signal.starts) < 2 or not most:

@@ -249,3 +249,14 @@ def test_inhibition_that_zigzags_for_ever_is_refused():
     )
     with pytest.raises(rs.RatesimError, match="too long"):
         net.run(100)
+
+
+def test_a_simulator_is_judged_by_the_steps_that_it_has_taken():
+    sim = two_units(ROTATION, 0.1).simulator()
+    sim.step(1000)
+    sim.recording()
+    sim.step(20_000)
+    with pytest.raises(rs.RatesimError, match="too long"):
+        sim.recording()
+    late = dayan_abbott(39.8, 0.1).simulator(inputs={"E.drive": data.step(5 * ms, 10.5)})
+    late.step(1000)
