@@ -276,12 +276,21 @@ class Network(Model):
         return twin
 
     def to_torch(
-        self, dtype: Any = "float64", device: Any = None, *, compile: bool = False
+        self,
+        dtype: Any = "float64",
+        device: Any = None,
+        *,
+        backend: str | None = None,
+        compile: bool = False,
     ) -> "NetworkModule":
-        """A `torch.nn.Module` whose parameters are the trainable weights and parameters."""
+        """A `torch.nn.Module` whose parameters are the trainable weights and parameters.
+
+        On a CPU it runs compiled, forwards and backwards. ``backend="torch"`` is the interpreter,
+        which other devices use, and which `compile` hands to `torch.compile`.
+        """
         from ratesim.training.module import NetworkModule
 
-        return NetworkModule(self, check_dtype(dtype), device, compile)
+        return NetworkModule(self, check_dtype(dtype), device, compile, backend)
 
     def vector_field(
         self,

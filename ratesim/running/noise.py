@@ -60,14 +60,9 @@ class NoiseSource:
                 data = (data + (1 - 2 * (numbers % 2))[:, None] * bridge) / np.sqrt(2)
         return Feed(np.ascontiguousarray(data, dtype), rows if len(distinct) > 1 else None, order)
 
-    def fill(self, noise: Noise, out: np.ndarray, first_step: int = 0, first: int = 0) -> None:
-        """Write `feed`'s draws into (step, batch element, unit), from element `first` on.
-
-        `out` may be any view whose units are adjacent. Threads can fill their parts at once.
-        """
-        assert not self.is_halved
-        numbers = self.numbers[first : first + out.shape[1]]
-        _fill(out, _keys(noise, self.seed, numbers), first_step, noise.uniform)
+    def keys(self, noise: Noise) -> np.ndarray:
+        """For each batch element, from which a kernel makes `feed`'s draws itself."""
+        return _keys(noise, self.seed, self.numbers)
 
 
 def label_numbers(dim: str, labels: np.ndarray) -> np.ndarray:
@@ -88,15 +83,11 @@ def _keys(noise: Noise, seed: int, trials: np.ndarray) -> np.ndarray:
     return _mixed(np.array(_hashed(f"{seed} {noise.stream}"), np.uint64), trials)
 
 
-def _fill(out: np.ndarray, keys: np.ndarray, first_step: int, uniform: bool) -> None:
-    from ratesim.backends.cpu.operators.draws import fill  # imports numba
-
-    fill(out, keys, first_step, uniform)
-
-
 def _draws(
     noise: Noise, seed: int, trials: np.ndarray, steps: range, dtype: np.dtype
 ) -> np.ndarray:
+    from ratesim.backends.cpu.operators.draws import fill  # imports numba
+
     keys, units = _keys(noise, seed, trials), noise.slot.space.size
     draws = np.empty((len(trials), len(steps), units), dtype)
     length = max(1, min(len(steps), _PIECE // max(1, units)))
@@ -105,7 +96,7 @@ def _draws(
     def draw(corner: tuple[int, int]) -> None:
         rows, step = slice(corner[0], corner[0] + height), corner[1]
         piece = draws[rows, step : step + length].swapaxes(0, 1)
-        _fill(piece, keys[rows], steps.start + step, noise.uniform)
+        fill(piece, keys[rows], steps.start + step, noise.uniform)
 
     for_each(draw, list(product(range(0, len(trials), height), range(0, len(steps), length))))
     return draws

@@ -2,34 +2,33 @@
 
 from collections import ChainMap
 from collections.abc import Iterable, Mapping
+from functools import cache
 from numbers import Integral
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
-import torch.utils.checkpoint
 from torch import Tensor
 from torch.nn.utils import parametrize
 
-from ratesim.backends import check_dtype
-from ratesim.backends.interpreter import Interpreter
-from ratesim.backends.protocol import Feed
+from ratesim.backends import check_backend, check_dtype
 from ratesim.backends.torch.arrays import TorchArrays
 from ratesim.description.model import Model, check_seed, derived_seed
 from ratesim.description.variables import Variable, check_can_be_given, find_variable
 from ratesim.errors import RatesimError
-from ratesim.plan.program import Plan, Slot
 from ratesim.plan.system import Variant
 from ratesim.running.batch import Batch
 from ratesim.running.bind import lesion_signals
 from ratesim.running.noise import NoiseSource
 from ratesim.running.programs import Program, program_for, stored_values
+from ratesim.training.runner import Runner
 from ratesim.training.scales import learning_scale
+from ratesim.training.state import State
+from ratesim.training.stretch import Stretch
 from ratesim.training.tensors import AsNumpy, FlatInputs, flat_input, shaped_output, timed_last
 from ratesim.training.trainables import find_trainables
 
-if TYPE_CHECKING:
-    from ratesim.backends.torch.blocks import Blocks
+FINAL = "final"
 
 
 class NetworkModule(torch.nn.Module):
@@ -41,17 +40,27 @@ class NetworkModule(torch.nn.Module):
 
     _like: Tensor
 
-    def __init__(self, network: Model, dtype: np.dtype, device: Any, compile: bool = False) -> None:
+    def __init__(
+        self,
+        network: Model,
+        dtype: np.dtype,
+        device: Any,
+        compile: bool = False,
+        backend: str | None = None,
+    ) -> None:
         super().__init__()
         arrays = TorchArrays(dtype, device)
+        if backend == "numpy":
+            raise RatesimError("NumPy takes no gradients. Use backend='numba' or 'torch'.")
+        check_backend(backend or "torch", device, compile)
         self._network = network.copy()
         self._network.fixed_effects = {}
         self._trainables = {t.variable.key: t for t in find_trainables(self._network)}
         self._dale_factors = self._network.signs().dale_factors()
         self._variables: dict[str, Variable] = {}
         self._stored: dict[Program, dict[str, np.ndarray]] = {}
-        self._prepared: dict[tuple, tuple[dict[Slot, Tensor], Any]] = {}
-        self._calls, self._compiles = 0, compile
+        self._runners: dict[tuple, Runner] = {}
+        self._calls, self._way = 0, "blocks" if compile else backend or "numba"
         # Follows module.to(), even if nothing is trainable.
         self.register_buffer("_like", arrays.full((), 0.0), persistent=False)
         for key, trainable in self._trainables.items():
@@ -95,7 +104,8 @@ class NetworkModule(torch.nn.Module):
         first_trial: int = 0,
         plastic: bool = True,
         recompute: int | None = None,
-    ) -> dict[str, Tensor]:
+        state: State | None = None,
+    ) -> dict[str, Any]:
         """Run from the initial values, and return (trial, time, unit dims...) tensors by name.
 
         Parameters
@@ -105,7 +115,7 @@ class NetworkModule(torch.nn.Module):
         inputs
             Tensors of (trial, time, unit dims...), of (trial, unit dims...), or of the unit dims.
         record, plastic
-            As in `Network.run`.
+            As in `Network.run`. With "final" in `record`, that entry is the last `State`.
         seed
             Gives the noise of ``run(seed=seed)``. Without it, each call draws afresh.
         trials, first_trial
@@ -113,95 +123,97 @@ class NetworkModule(torch.nn.Module):
         recompute
             Keep only every so-many-th state for the backward pass, and compute the steps between
             again there. About the square root of `steps` takes the least memory.
+        state
+            Go on from an earlier call's "final", and from its time. A value in `inputs` wins.
         """
         for name, count in (("steps", steps), ("trials", trials), ("recompute", recompute)):
             if (count is not None or name == "steps") and not (
                 isinstance(count, Integral) and count > 0
             ):
                 raise RatesimError(f"{name} must be a positive integer, not {count!r}.")
-        dtype = check_dtype(self._like.dtype)
-        arrays = TorchArrays(dtype, self._like.device)
-        given = self._read_inputs({} if inputs is None else inputs, steps, arrays)
-        trials = given.trials(trials)
+        if not isinstance(state, State | None):
+            raise RatesimError("state must be what an earlier call gave for record=['final'].")
+        first = 0 if state is None else state.step
+        span = range(first, first + steps)
+        record, with_final = self._without_final(record)
+        given = self._read_inputs({} if inputs is None else inputs, span)
+        carried = {} if state is None else state.tensors
+        if not plastic:  # weights that were plastic hold their last values
+            given = FlatInputs({s.name: x for s, x in carried.items() if s.name.endswith(".w")} | given)
+        trials = given.trials(trials, None if state is None else state.trials)
         self.project()
         learned = {key: self[key].reshape(1, -1) for key in self._trainables}
         program = self._program(given, learned | given, record, plastic)
-        plan, (constants, compiled) = program.plan, self._constants(program, arrays)
-
-        slots, feeds = program.system.slots, {}
-        values = {slots[key]: value for key, value in learned.items()}
-        for key, tensor in given.items():
-            if tensor.ndim == 3:
-                feeds[slots[key]] = Feed(_Steps(arrays.convert(tensor)), None, np.arange(steps))
-            else:
-                values[slots[key]] = tensor
-        twinned = plan.with_twins(values).items()
-        values = constants | {slot: arrays.convert(value, slot.wide) for slot, value in twinned}
+        if state is not None:
+            state.check_fits(program.plan)
         if seed is None:  # the first call draws what a run would
             own, self._calls = self._network.noise_seed, self._calls + 1
             seed = derived_seed(own, -self._calls) if self._calls > 1 else own
-        noise = NoiseSource(check_seed(seed), first_trial + np.arange(trials))
+        noise = NoiseSource(check_seed(seed), np.arange(first_trial, first_trial + trials))
 
-        def machine_at(state: dict[Slot, Tensor], span: range) -> Interpreter:
-            machine = Interpreter(plan, state, arrays)
-            machine.step = span.start
-            drawn = {s: noise.feed(n, span, dtype) for s, n in program.system.noises.items()}
-            drawn = {s: Feed(arrays.convert(f.data), None, f.samples) for s, f in drawn.items()}
-            fed = {s: Feed(f.data, None, f.samples[span.start :]) for s, f in feeds.items()}
-            machine.feed(fed | drawn, span.start)
-            return machine
-
-        def block(
-            state: dict[Slot, Tensor], span: range
-        ) -> tuple[dict[Slot, Tensor], list[Tensor]]:
-            machine = machine_at(state, span)
-            if span.start == 0:
-                machine.run(plan.prime + plan.setup)
-            machine.own_rings()
-            samples = _take_steps(machine, len(span), compiled)
-            kept = (set(machine.values) - plan.varying) | set(plan.carried)
-            return {slot: machine.values[slot] for slot in kept}, samples
-
-        blocks = []
-        for first in range(0, steps, recompute or steps):
-            span = range(first, min(first + (recompute or steps), steps))
-            if recompute and torch.is_grad_enabled():
-                values, samples = torch.utils.checkpoint.checkpoint(
-                    block, values, span, use_reentrant=False
-                )
-            else:
-                values, samples = block(values, span)
-            blocks.append(samples)
-        return {
-            variable.key: shaped_output(_joined(parts, torch.cat), variable, trials, arrays)
-            for variable, parts in zip(program.recorded, zip(*blocks, strict=True), strict=True)
+        slots = program.system.slots
+        samples, final = self._runner(program, given).run(
+            {slots[key]: value for key, value in learned.items()},
+            carried,
+            {slots[key]: value for key, value in given.items()},
+            Stretch(span, trials, noise, with_final),
+            recompute,
+        )
+        outputs: dict[str, Any] = {
+            variable.key: shaped_output(flat, variable, trials)
+            for variable, flat in zip(program.recorded, samples, strict=True)
         }
+        if with_final:
+            final = {slot: x for slot, x in carried.items() if not slot.wide} | final
+            shown = {s.name: self._variable(s.name) for s in final if "(" not in s.name}
+            outputs[FINAL] = State(span.stop, trials, final, shown)
+        return outputs
 
-    def flatten(self, inputs: Mapping[str, Any], steps: int | None = None) -> FlatInputs:
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy binds its own compiled code."""
+        return super().__getstate__() | {"_stored": {}, "_runners": {}}
+
+    def flatten(
+        self, inputs: Mapping[str, Any], steps: int | None = None, first: int = 0
+    ) -> FlatInputs:
         """Inputs in the form that a run uses. A call takes them in place of the originals."""
         if isinstance(inputs, FlatInputs):
             return inputs
         if not isinstance(inputs, Mapping):
             raise RatesimError("inputs must be a dict, as in {'E.drive': tensor}.")
-        arrays, flat = TorchArrays(check_dtype(self._like.dtype), self._like.device), FlatInputs()
+        arrays, flat = self._arrays, FlatInputs()
         for key, value in timed_last(inputs):
-            if key not in self._variables:
-                self._variables[key] = find_variable(self._network, key)
-            variable = self._variables[key]
+            variable = self._variable(key)
             flat[variable.key] = flat_input(
-                value, variable, arrays, self._network, steps or flat.steps()
+                value, variable, arrays, self._network, steps or flat.steps(), first
             )
             check_can_be_given(self._network, variable, is_timed=flat[variable.key].ndim == 3)
         return flat
+
+    @property
+    def _arrays(self) -> TorchArrays:
+        return _arrays_for(self._like.dtype, self._like.device)
+
+    def _variable(self, key: str) -> Variable:
+        if key not in self._variables:
+            self._variables[key] = find_variable(self._network, key)
+        return self._variables[key]
+
+    def _without_final(self, record: Any) -> tuple[Any, bool]:
+        if not isinstance(record, Iterable):
+            return record, False
+        names = [record] if isinstance(record, str) else list(record)
+        if FINAL in self._network or FINAL not in names:
+            return names, False
+        return [name for name in names if name != FINAL], True
 
     def _is_stored(self, key: str) -> bool:
         """Whether it is a parameter, and not computed from one by a torch parametrisation."""
         return not parametrize.is_parametrized(self, _parameter_name(key))
 
-    def _read_inputs(
-        self, inputs: Mapping[str, Any], steps: int, arrays: TorchArrays
-    ) -> FlatInputs:
-        given = FlatInputs(self.flatten(inputs, steps))
+    def _read_inputs(self, inputs: Mapping[str, Any], span: range) -> FlatInputs:
+        arrays, steps = self._arrays, len(span)
+        given = FlatInputs(self.flatten(inputs, steps, span.start))
         for key, tensor in given.items():
             if tensor.ndim == 3 and tensor.shape[1] != steps:
                 raise RatesimError(
@@ -209,15 +221,13 @@ class NetworkModule(torch.nn.Module):
                     f"{steps} steps. Its layout is (trial, time, unit)."
                 )
         batch = Batch()
-        for name, signal in lesion_signals(self._network, batch, range(steps)).items():
+        for name, signal in lesion_signals(self._network, batch, span).items():
             if set(batch.dims) - {"trial"}:
                 raise RatesimError(f"A lesion varies along {batch.dims}, but here only trial can.")
             if signal.starts is None:
                 given[name] = arrays.convert(signal.data[:, 0])
             else:
-                feed = signal.preceded_by(np.zeros((1, 1)), 0).feed(
-                    range(steps), None, np.dtype("f4")
-                )
+                feed = signal.preceded_by(np.zeros((1, 1)), 0).feed(span, None, np.dtype("f4"))
                 given[name] = arrays.convert(feed.data[:, feed.samples])
         return given
 
@@ -239,56 +249,20 @@ class NetworkModule(torch.nn.Module):
             program, self._stored[wide] = wide, self._stored[program]
         return program
 
-    def _constants(self, program: Program, arrays: TorchArrays) -> tuple[dict[Slot, Tensor], Any]:
-        """The values that are not learned, on the device, and the compiled blocks if wanted."""
-        if (key := (program, arrays.dtype, arrays.device)) not in self._prepared:
+    def _runner(self, program: Program, given: Mapping[str, Tensor]) -> Runner:
+        if (key := (program, arrays := self._arrays)) not in self._runners:
+            live = {*self._trainables, *(name for name, x in given.items() if x.ndim == 2)}
             slots, stored = program.system.slots, self._stored[program]
-            fixed = {slots[name]: v for name, v in stored.items() if name not in self._trainables}
-            values = {
-                s: arrays.convert(v, s.wide) for s, v in program.plan.with_twins(fixed).items()
-            }
-            self._prepared[key] = values, _blocks(program.plan) if self._compiles else None
-        return self._prepared[key]
+            fixed = {slots[name]: value for name, value in stored.items() if name not in live}
+            way = "torch" if self._way == "numba" and arrays.device.type != "cpu" else self._way
+            self._runners[key] = Runner(program.plan, fixed, arrays, way)
+        return self._runners[key]
 
 
-class _Steps:
-    """An input cut into its steps at once. Each slice would cost a full-sized gradient."""
-
-    def __init__(self, tensor: Tensor) -> None:
-        self._steps = tensor.unbind(1)
-
-    def __getitem__(self, index: tuple[slice, int]) -> Tensor:
-        return self._steps[index[1]]
+@cache
+def _arrays_for(dtype: torch.dtype, device: torch.device) -> TorchArrays:
+    return TorchArrays(check_dtype(dtype), device)
 
 
 def _parameter_name(key: str) -> str:
     return key.replace(".", ":")  # torch keeps the dot for submodules
-
-
-def _blocks(plan: Plan) -> "Blocks":
-    from ratesim.backends.torch.blocks import Blocks  # slow to import
-
-    return Blocks(plan)
-
-
-def _take_steps(machine: Interpreter, count: int, blocks: "Blocks | None") -> list[Tensor]:
-    if blocks:
-        parts = [blocks.take(machine, n, machine.plan.recorded) for n in blocks.lengths(count)]
-        return [_joined(taken, torch.cat) for taken in zip(*parts, strict=True)]
-    samples: dict[Slot, list[Tensor]] = {slot: [] for slot in machine.plan.recorded}
-
-    def record() -> None:
-        for slot, taken in samples.items():
-            taken.append(machine.whole(slot))
-
-    for _ in range(count):
-        machine.take_step(record, is_last=False)
-    return [_joined(taken, torch.stack) for taken in samples.values()]
-
-
-def _joined(parts: Any, join: Any) -> Tensor:
-    """Join along time. Early steps may not differ across the batch yet."""
-    if len(parts) == 1 and join is torch.cat:
-        return parts[0]
-    batch = max(len(part) for part in parts)
-    return join([p if len(p) == batch else p.expand(batch, *p.shape[1:]) for p in parts], dim=1)

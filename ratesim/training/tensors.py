@@ -22,9 +22,10 @@ from ratesim.units import magnitude_in
 class FlatInputs(dict[str, Tensor]):
     """Inputs by name, each as `flat_input` gives it."""
 
-    def trials(self, asked: int | None = None) -> int:
+    def trials(self, asked: int | None = None, of_state: int | None = None) -> int:
         sizes = {key: len(tensor) for key, tensor in self.items() if len(tensor) != 1}
         sizes |= {"trials=": asked} if asked else {}
+        sizes |= {"state=": of_state} if of_state and of_state > 1 else {}
         if len(set(sizes.values())) > 1 or 0 in sizes.values():
             raise RatesimError(f"The inputs must agree on a number of trials, but have {sizes}.")
         return next(iter(sizes.values()), 1)
@@ -59,7 +60,7 @@ class AsNumpy(Mapping[str, np.ndarray]):
 
 
 def flat_input(
-    value: Any, variable: Variable, arrays: TorchArrays, model: Model, steps: int | None
+    value: Any, variable: Variable, arrays: TorchArrays, model: Model, steps: int | None, first: int
 ) -> Tensor:
     """(trial or 1, size or 1), or (trial or 1, time, size or 1) if it varies in time.
 
@@ -67,7 +68,7 @@ def flat_input(
     """
     what, shape = f"The input '{variable.key}'", variable.layout.shape
     if isinstance(value := variable.layout.labelled(value, what), xr.DataArray):
-        flat = _sampled(value, variable, model, steps, what)
+        flat = _sampled(value, variable, model, steps, first, what)
         return arrays.convert(flat, wide=flat.itemsize == 8 and flat.ndim < 3)
     value = value if isinstance(value, Tensor) else magnitude_in(value, variable.unit, what)
     # A frequency or an onset may need all its digits.
@@ -105,14 +106,15 @@ def timed_last(inputs: Mapping[str, Any]) -> list[tuple[str, Any]]:
 
 
 def _sampled(
-    array: xr.DataArray, variable: Variable, model: Model, steps: int | None, what: str
+    array: xr.DataArray, variable: Variable, model: Model, steps: int | None, first: int, what: str
 ) -> np.ndarray:
     """The value at each step, as a run reads it."""
     if extra := set(array.dims) - {"trial", "time", *variable.layout.dims}:
         raise RatesimError(
             f"{what} has a dimension '{extra.pop()}', but only trial can be a batch."
         )
-    span = range(steps or ENDLESS if "time" in array.indexes else array.sizes.get("time", 1))
+    count = steps or ENDLESS if "time" in array.indexes else array.sizes.get("time", 1)
+    span = range(first, first + count)
     signal = read_signal(array, variable, Batch(), model.clock, span, what)
     if (starts := signal.starts) is None:
         return signal.data[:, 0]
@@ -123,7 +125,7 @@ def _sampled(
             span = range(len(starts))
         else:
             raise RatesimError(f"{what} does not have one sample at each step, so give steps=.")
-    if starts[0] > 0:
+    if starts[0] > first:
         owner = model[variable.owner]
         if variable.wiring or variable.name in owner.trainable:
             raise RatesimError(f"{what} replaces trained values, so it must start at t = 0 here.")
@@ -132,11 +134,11 @@ def _sampled(
     return feed.data[:, feed.samples]
 
 
-def shaped_output(flat: Tensor, variable: Variable, trials: int, arrays: TorchArrays) -> Tensor:
+def shaped_output(flat: Tensor, variable: Variable, trials: int) -> Tensor:
     """(trial or 1, time, size) as (trial, time, unit dims...)."""
     if isinstance(wiring := variable.wiring, Sparse) and not variable.is_listed:
         matrix = flat.new_zeros(*flat.shape[:2], *wiring.shape)
-        matrix[..., arrays.indices(wiring.row_of), arrays.indices(wiring.column_of)] = flat
+        matrix[..., torch.tensor(wiring.row_of), torch.tensor(wiring.column_of)] = flat
         flat = matrix
     shaped = flat.reshape(*flat.shape[:2], *variable.stored_shape)
     return shaped if len(shaped) == trials else shaped.expand(trials, *shaped.shape[1:])

@@ -68,7 +68,7 @@ def test_no_bit_depends_on_how_the_draws_are_cut(dtype):
     np.testing.assert_allclose(whole, expected, rtol=2 * ROUNDING[dtype])
     padded = np.zeros((3990, 9, 40), dtype)
     for first, stop in ((0, 1), (1, 5), (5, 9)):
-        source.fill(noise, padded[:, first:stop, :37], 10, first)
+        fill(padded[:, first:stop, :37], source.keys(noise)[first:stop], 10, False)
     np.testing.assert_array_equal(padded[..., :37], whole[:, 10:].swapaxes(0, 1))
     assert not padded[..., 37:].any()
 

@@ -55,7 +55,7 @@ def is_transformed(tensor: Tensor) -> bool:
 
 class TorchArrays:
     def __init__(self, dtype: np.dtype, device: Any) -> None:
-        self.dtype = getattr(torch, dtype.name)
+        self.dtype, self.numpy_dtype = getattr(torch, dtype.name), dtype
         self.device = find_device(device)
         self._is_traced = False
         self._mapped_zero: Tensor | None = None
@@ -78,6 +78,8 @@ class TorchArrays:
             self._mapped_zero = self._writable(
                 values.new_zeros((), dtype=self.dtype, device=self.device)
             )
+        if isinstance(values, Tensor):
+            return values.to(self.device, self._dtype(wide))
         if isinstance(values, np.ndarray) and min(values.strides, default=0) < 0:
             values = values.copy()
         if not isinstance(values, np.ndarray) or values.flags.writeable:

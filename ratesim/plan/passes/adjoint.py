@@ -68,8 +68,8 @@ def adjoint(
         if slot in moving
     }
     recorded = tuple(gradient(slot) for slot in plan.loaded if slot in moving)
-    histories = [h for h in plan.histories if h.ring in moving]
-    kept = [*memories.values(), *recorded, *backward.totals, *(gradient(h.ring) for h in histories)]
+    histories = backward.histories.values()
+    kept = [*memories.values(), *recorded, *backward.totals, *(h.ring for h in histories)]
     rules = needed(tuple(backward.rules), kept)
     taped, repeated = _forward_values(plan, {s for op in rules for s in op.reads()}, tape)
     read = {slot for operation in (*repeated, *rules) for slot in operation.reads()}
@@ -80,7 +80,7 @@ def adjoint(
         observe=(),
         advance=tuple(Assign(slot, earlier) for slot, earlier in memories.items()),
         memories=memories,
-        histories=(*(h for h in plan.histories if h.ring in read), *map(_of_gradient, histories)),
+        histories=(*(h for h in plan.histories if h.ring in read), *histories),
         noises=(),
         recorded=recorded,
         results=tuple(backward.totals),
@@ -98,10 +98,6 @@ def _moved_by(operation: Operation) -> Iterable[Slot | None]:
     if isinstance(operation, Assign | ops.SynapseSum):
         return map(_slot_of, moving_leaves(operation.operand))
     return operation.reads()
-
-
-def _of_gradient(history: ops.History) -> ops.History:
-    return replace(history, ring=gradient(history.ring))
 
 
 def _forward_values(
@@ -132,6 +128,9 @@ class _Backward:
         self.rules: list[Operation] = []
         self.terms: dict[Slot, list[Expression]] = defaultdict(list)  # of each slot's gradient
         self.totals: dict[Slot, Slot] = {}
+        self.histories = {
+            h: replace(h, ring=gradient(h.ring)) for h in plan.histories if h.ring in moving
+        }
         self._plan, self._moving, self._line = plan, moving, ""
         self._chain = ChainRule(lambda leaf: _slot_of(leaf) in moving, float(np.finfo(dtype).eps))
 
@@ -147,7 +146,7 @@ class _Backward:
         if target in self._plan.memories:
             return self._add(operation.operand, gradient(target), target.space)
         if isinstance(operation, ops.Push):
-            now = replace(_of_gradient(operation.history), lag=np.zeros(1, np.int32))
+            now = replace(self.histories[operation.history], lag=np.zeros(1, np.int32))
             pushed = self.emit(ops.Recall(self._new(operation.operand), now.ring, now))
             return self._add(operation.operand, pushed, pushed.space)
         if isinstance(operation, ops.Load):
@@ -185,7 +184,7 @@ class _Backward:
         history = product.history if isinstance(product, ops.DelayedProduct) else None
         is_past = history is not None and source == history.ring
         if history and is_past and source in self._moving:
-            self.emit(ops.Spread(gradient(source), g, weight, _of_gradient(history)))
+            self.emit(ops.Spread(gradient(source), g, weight, self.histories[history]))
         elif source in self._moving:
             into: ops.Side = "column" if product.into == "row" else "row"
             back = self.emit(replace(product, target=self._new(source), operand=g, into=into))
@@ -209,7 +208,7 @@ class _Backward:
         if leaf is None or (slot := _slot_of(leaf)) is None or slot not in self._moving:
             return
         if isinstance(leaf, Delayed):
-            history = _of_gradient(leaf.history)
+            history = self.histories[leaf.history]
             self.emit(ops.Accumulate(history.ring, term, over, history))
             return
         if isinstance(leaf, At):

@@ -6,17 +6,20 @@ polynomial in w = -log(4 u (1 - u)), which vectorises. One draw in a thousand is
 
 import ctypes
 import math
-from functools import cache
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import float64, uint64
+from numba import float64, int64, uint64
 from numba.extending import intrinsic
 
 from ratesim.backends.cpu.operators.maths import Value, fma, from_bits
-from ratesim.backends.cpu.runtime.cache import operator_address
+from ratesim.backends.cpu.runtime.cache import callable_at, operator_address
 from ratesim.backends.cpu.runtime.primitives import (
+    ELEMENT,
+    ELEMENTS,
+    STEP,
+    TILE,
     arrays_are_distinct,
     compiled,
     copy_numbers,
@@ -24,10 +27,12 @@ from ratesim.backends.cpu.runtime.primitives import (
     pointer,
     shifted,
 )
+from ratesim.backends.cpu.runtime.team import share
 
 _KEYS, _OUT, _SCRATCH, _STEPS, _TRIALS, _UNITS = range(6)
 _STEP_STRIDE, _TRIAL_STRIDE, _FIRST, _UNIFORM = range(6, 10)
 _BLOCK = 256  # draws at a time: most blocks then have none in the tails
+SCRATCH = 3 * _BLOCK  # words
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _WIDEST = 6.25  # the w up to which the polynomials hold
 _TAIL = math.exp(-_WIDEST)
@@ -57,15 +62,10 @@ def fill(out: np.ndarray, keys: np.ndarray, first_step: int, uniform: bool) -> N
     assert out.flags.writeable
     assert out.shape[2] == 1 or out.strides[2] == out.itemsize
     strides = [stride // out.itemsize for stride in out.strides[:2]]
-    scratch = np.empty(3 * _BLOCK + 8)
+    scratch = np.empty(SCRATCH + 8)
     addresses = keys.ctypes.data, out.ctypes.data, (scratch.ctypes.data + 63) // 64 * 64
     table = (ctypes.c_int64 * 10)(*addresses, *out.shape, *strides, first_step, uniform)
-    _kernel(out.dtype)(table, None)
-
-
-@cache
-def _kernel(dtype: np.dtype) -> Any:
-    return ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)(operator_address(draw, dtype))
+    callable_at(operator_address(draw, out.dtype))(table, None)
 
 
 def _polynomial(x: Value, coefficients: Any) -> Value:
@@ -180,3 +180,17 @@ def draw(table: Any, run: Any, zero: Any) -> None:
                 start = step * table[_STEP_STRIDE] + trial * table[_TRIAL_STRIDE] + left
                 copy_numbers(shifted(out, start), shifted(drawn, row * width), width)
                 step, trial = (step + 1, 0) if trial + 1 == trials else (step, trial + 1)
+
+
+@compiled
+def draw_block(a: Any, run: Any, zero: Any) -> None:
+    """For a scan: block, size, the batch's keys, whether uniform, and scratch for `draw` and for
+    its table.
+    """
+    table, size = pointer(a[6], int64), a[2]
+    first, last = share(run[ELEMENTS] // run[TILE], run)
+    table[_KEYS], table[_OUT] = a[3] + 8 * run[ELEMENT], a[0] + first * run[TILE] * a[1]
+    table[_STEPS], table[_TRIALS], table[_UNITS] = last - first, run[TILE], size
+    table[_STEP_STRIDE], table[_TRIAL_STRIDE] = run[TILE] * size, size
+    table[_SCRATCH], table[_FIRST], table[_UNIFORM] = a[5], run[STEP] + first, a[4]
+    draw(table, run, zero)

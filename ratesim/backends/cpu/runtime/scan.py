@@ -12,7 +12,7 @@ import numpy as np
 
 from ratesim.backends.cpu.codegen.fusion import Schedule, Stage, Store, scan_schedule
 from ratesim.backends.cpu.codegen.source import LISTED, write_scan
-from ratesim.backends.cpu.operators import scans, series, sparse
+from ratesim.backends.cpu.operators import draws, scans, series, sparse
 from ratesim.backends.cpu.operators.learned import WeightOperators
 from ratesim.backends.cpu.runtime import primitives
 from ratesim.backends.cpu.runtime.cache import callable_at, compile_source, operator_address
@@ -87,6 +87,7 @@ class BoundScan:
         self._weights = WeightOperators(self._memory)
         self._clock = np.array([plan.clock.dt, *plan.clock.ratio, 0])
         self._ports: dict[Slot, np.ndarray] = {}
+        self._keys: dict[Slot, np.ndarray] = {}
         self._filled: dict[Slot, np.ndarray] = {}
         self._table = self._bind()
         self._drive = callable_at(operator_address(scans.drive, np.dtype("f4")))
@@ -94,7 +95,7 @@ class BoundScan:
 
     def run(self, values: Values, arrays: Values, span: range, tape: np.ndarray) -> None:
         """`arrays` are the (batch or 1, steps, size or 1) ones for each load, and for the `stored` of
-        each output.
+        each output. For noise they hold each trial's key.
 
         A carried slot without a value starts at zero. A constant that is the same object as in
         the last call is taken to be unchanged.
@@ -116,6 +117,8 @@ class BoundScan:
         for teams in (*memory.totals.values(), *(t.arrays for t in self._weights.totals.values())):
             for total in teams:
                 total.fill(0)
+        for slot, keys in self._keys.items():
+            keys[...] = arrays[slot]
         for slot, port in self._ports.items():
             (batch, _, size), strides = arrays[slot].shape, arrays[slot].strides
             across = strides[2] // arrays[slot].itemsize if size > 1 else 0
@@ -232,9 +235,11 @@ class BoundScan:
         memory, operation = self._memory, stage.operations[0]
         rows = memory.tile * (self._block_steps if memory.in_block else 1)
         match operation:
+            case ops.Load(target) if self._scan.backwards and target in self._scan.tape:
+                return []
             case ops.Load(target):
-                is_there = self._scan.backwards and target in self._scan.tape
-                return [] if is_there else [self._transfer(target, target)]
+                drawn = [self._draw(noise) for noise in self._scan.plan.noises if noise.slot == target]
+                return drawn or [self._transfer(target, target)]
             case Store(target, source):
                 return [self._transfer(source, target)]
             case ops.Product():
@@ -254,6 +259,12 @@ class BoundScan:
     def _transfer(self, slot: Slot, key: Slot) -> Invocation:
         port = self._ports[key] = np.zeros(4, np.int64)
         return Invocation(scans.transfer, [self._memory[slot], slot.space.size, port, key != slot])
+
+    def _draw(self, noise: ops.Noise) -> Invocation:
+        keys = self._keys[noise.slot] = np.zeros(self._extent.batch, np.uint64)
+        scratch = (self._memory.private(size, np.int64) for size in (draws.SCRATCH, 16))
+        block = self._memory[noise.slot], noise.slot.space.size
+        return Invocation(draws.draw_block, [*block, keys, noise.uniform, *scratch])
 
     def _exchange(self, history: ops.History, slot: Slot, action: int, lag: int) -> Invocation:
         memory = self._memory

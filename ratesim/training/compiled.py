@@ -1,0 +1,139 @@
+"""The same function as `Interpreted`, compiled forwards and backwards, as one node of autograd."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+from itertools import compress
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+from ratesim.backends.cpu.runtime.gradients import Differentiated, Forward
+from ratesim.backends.torch.arrays import TorchArrays
+from ratesim.plan.program import Plan, Slot
+from ratesim.training.stretch import Interpreted, Stretch
+
+
+class Compiled:
+    """`plan` is straightened, and the `fixed` constants are the same in every call."""
+
+    def __init__(self, plan: Plan, fixed: Mapping[Slot, np.ndarray], arrays: TorchArrays) -> None:
+        self.plan, self.arrays, self.reference = plan, arrays, Interpreted(plan, arrays)
+        read = dict.fromkeys(slot for operation in plan.step for slot in operation.reads())
+        constants = [slot for slot in read if slot not in plan.varying]
+        self.fixed = {slot: fixed[slot] for slot in constants if slot in fixed}
+        inputs = set(plan.loaded).difference(noise.slot for noise in plan.noises)
+        self._constants = [slot for slot in constants if slot not in fixed]
+        self.slots = [*self._constants, *plan.carried, *(s for s in plan.loaded if s in inputs)]
+        self._differentiated = cache(self._differentiate)
+
+    def __call__(self, values: Mapping[Slot, Tensor], stretch: Stretch) -> Sequence[Tensor]:
+        tensors = [values[slot] for slot in self.slots]
+        if _is_transformed(tensors):
+            return self.reference(values, stretch)
+        has_gradients = torch.is_grad_enabled()
+        wanted = tuple(has_gradients and tensor.requires_grad for tensor in tensors)
+        per_trial = tuple(len(tensor) > 1 for tensor in tensors[: len(self._constants)])
+        call = _Call(self, self._differentiated(wanted, per_trial), stretch)
+        return _Node.apply(call, *tensors) if any(wanted) else _outputs(call.forward(tensors))
+
+    def _differentiate(self, wanted: Sequence[bool], per_trial: Sequence[bool]) -> Differentiated:
+        moving, own = (frozenset(compress(self.slots, flags)) for flags in (wanted, per_trial))
+        return Differentiated(self.plan, moving, own, self.arrays.numpy_dtype)
+
+
+@dataclass
+class _Call:
+    owner: Compiled
+    function: Differentiated
+    stretch: Stretch
+
+    def forward(self, tensors: Sequence[Tensor]) -> Forward:
+        owner, stretch = self.owner, self.stretch
+        keys = {noise.slot: stretch.noise.keys(noise) for noise in owner.plan.noises}
+        values = self.values(tensors) | keys
+        return self.function.forward(values, stretch.span, stretch.trials, stretch.with_final)
+
+    def values(self, tensors: Sequence[Tensor]) -> dict[Slot, np.ndarray]:
+        return self.owner.fixed | dict(zip(self.owner.slots, map(_array, tensors), strict=True))
+
+    def by_autograd(self, tensors: Sequence[Tensor], gradients: Sequence[Any]) -> list[Any]:
+        """The interpreter's gradients, which can be differentiated again, or taken in a batch."""
+        owner, keeps_graph = self.owner, torch.is_grad_enabled()
+        with torch.enable_grad():
+            # Each gets a node of its own, so that one that another was made from is not counted twice.
+            own = [tensor.view_as(tensor) for tensor in tensors]
+            values = {s: owner.arrays.convert(v, s.wide) for s, v in owner.fixed.items()}
+            outputs = owner.reference(values | dict(zip(owner.slots, own, strict=True)), self.stretch)
+            pairs = zip(outputs, gradients, strict=True)
+            used = [(y.expand(g.shape), g) for y, g in pairs if g is not None and y.requires_grad]
+        if not used:
+            return [None] * len(own)
+        ends, seeds = zip(*used, strict=True)
+        wanted = [tensor for tensor in own if tensor.requires_grad]
+        found = iter(torch.autograd.grad(ends, wanted, seeds, create_graph=keeps_graph, allow_unused=True))
+        return [next(found) if tensor.requires_grad else None for tensor in own]
+
+
+class _Node(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, call: _Call, *tensors: Tensor) -> tuple[Tensor, ...]:
+        made, plan = call.forward(tensors), call.owner.plan
+        outputs = _outputs(made)
+        context.call, context.extent = call, made.extent
+        context.save_for_backward(*tensors, *map(torch.from_numpy, made.tape))
+        context.set_materialize_grads(False)
+        pairs = zip((*plan.sampled, *plan.carried), outputs, strict=False)
+        context.mark_non_differentiable(*(y for slot, y in pairs if slot not in call.function.moving))
+        return outputs
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
+        call, saved = context.call, context.saved_tensors
+        slots, plan = call.owner.slots, call.owner.plan
+        tensors, tape = saved[: len(slots)], [tensor.numpy() for tensor in saved[len(slots) :]]
+        if torch.is_grad_enabled() or not all(g is None or _has_memory(g) for g in gradients):
+            return None, *call.by_autograd(tensors, gradients)
+        by_samples, by_final = (
+            {slot: _array(g) for slot, g in zip(own, given, strict=False) if g is not None}
+            for own, given in ((plan.sampled, gradients), (plan.carried, gradients[len(plan.sampled) :]))
+        )
+        found = call.function.backward(
+            call.values(tensors), call.stretch.span, context.extent, tape, by_samples, by_final
+        )
+        return None, *(torch.from_numpy(found[slot]) if slot in found else None for slot in slots)
+
+
+def _outputs(made: Forward) -> tuple[Tensor, ...]:
+    return tuple(map(torch.from_numpy, (*made.samples, *made.final)))
+
+
+_array = partial(Tensor.numpy, force=True)
+
+
+def _has_memory(tensor: Tensor) -> bool:
+    try:
+        tensor.data_ptr()
+    except RuntimeError:
+        return False
+    return True
+
+
+class _Probe(torch.autograd.Function):
+    """Having no `setup_context`, it is refused within any transform of `torch.func`."""
+
+    @staticmethod
+    def forward(context: Any) -> None:
+        pass
+
+
+def _is_transformed(tensors: Sequence[Tensor]) -> bool:
+    """`torch.func` and forward derivatives must see each operation, so they get the interpreter."""
+    try:
+        _Probe.apply()
+    except RuntimeError:
+        return True
+    return any(forward_ad.unpack_dual(tensor).tangent is not None for tensor in tensors)

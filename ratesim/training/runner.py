@@ -1,0 +1,107 @@
+"""One program as a differentiable function: its start, and then its steps, stretch by stretch."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+import torch.utils.checkpoint
+from torch import Tensor
+
+from ratesim.backends.interpreter import Interpreter
+from ratesim.backends.numpy_arrays import NumpyArrays
+from ratesim.backends.torch.arrays import TorchArrays
+from ratesim.plan.passes.straighten import straightened
+from ratesim.plan.program import Load, Plan, Slot
+from ratesim.training.stretch import Interpreted, Stretch, Tensors, drawn, joined
+
+_MOST_LIFTED = 1 << 24  # values in an array over time, where no gradient needs them all
+
+
+class Runner:
+    """`fixed` holds the values that no call changes. `way` is "numba", "torch" or "blocks"."""
+
+    def __init__(
+        self, plan: Plan, fixed: Mapping[Slot, np.ndarray], arrays: TorchArrays, way: str
+    ) -> None:
+        self._plan, self._arrays, self._is_compiled = plan, arrays, way == "numba"
+        stepped = straightened(plan) if self._is_compiled else plan
+        plain = NumpyArrays(arrays.numpy_dtype)
+        known, self._setup = Interpreter(plan, {}, plain), []
+        known.bind(fixed)
+        with plain.simulating():
+            for operation in stepped.setup:
+                if all(slot in known.values for slot in operation.reads()):
+                    known.run([operation])
+                else:
+                    self._setup.append(operation)
+        self._fixed = {slot: arrays.convert(v, slot.wide) for slot, v in known.values.items()}
+        self._steps: Callable[[Tensors, Stretch], Sequence[Tensor]]
+        if self._is_compiled:
+            from ratesim.training.compiled import Compiled  # imports numba
+
+            self._steps = Compiled(stepped, known.values, arrays)
+        else:
+            self._steps = Interpreted(plan, arrays, compile=way == "blocks")
+
+    def run(
+        self,
+        learned: Tensors,
+        state: Tensors,
+        given: Tensors,
+        stretch: Stretch,
+        recompute: int | None,
+    ) -> tuple[list[Tensor], Tensors]:
+        """The recorded slots over time, and the last state if the stretch asks for it.
+
+        What is given wins over the state, and that over what is learned.
+        """
+        plan, span, convert = self._plan, stretch.span, self._arrays.convert
+        inputs = {slot: convert(tensor) for slot, tensor in given.items() if tensor.ndim == 3}
+        given = {slot: tensor for slot, tensor in given.items() if slot not in inputs}
+        values = self._start(learned | given, inputs, stretch)
+        if state:
+            renewed = {*given, *(memory for memory, x in plan.memories.items() if x in given)}
+            kept = set(plan.carried) - renewed - {slot.twin for slot in renewed}
+            values |= {s: convert(x, s.wide) for s, x in plan.with_twins(state).items() if s in kept}
+
+        length = recompute or self._longest(stretch)
+        pieces = {s: x.split(length, 1) if length < len(span) else [x] for s, x in inputs.items()}
+        samples = []
+        for number, first in enumerate(span[::length]):
+            own, last = values | {s: x[number] for s, x in pieces.items()}, first + length
+            part = stretch if length >= len(span) else replace(
+                stretch, span=range(first, min(last, span.stop)),
+                with_final=stretch.with_final or last < span.stop,
+            )  # fmt: skip
+            if recompute and torch.is_grad_enabled():
+                made = torch.utils.checkpoint.checkpoint(self._steps, own, part, use_reentrant=False)
+            else:
+                made = self._steps(own, part)
+            samples.append(made[: len(plan.sampled)])
+            final = dict(zip(plan.carried, made[len(plan.sampled) :], strict=False))
+            values |= final
+        series = dict(zip(plan.sampled, zip(*samples, strict=True), strict=True))
+        return [
+            joined(series[slot], torch.cat) if slot in series
+            else values[slot][:, None].expand(-1, len(span), slot.space.size).contiguous()
+            for slot in plan.recorded
+        ], final  # fmt: skip
+
+    def _start(self, given: Tensors, inputs: Tensors, stretch: Stretch) -> Tensors:
+        plan = self._plan
+        machine = Interpreter(plan, self._fixed, self._arrays)
+        machine.bind(given)
+        machine.step = stretch.span.start
+        if any(isinstance(operation, Load) for operation in plan.prime):
+            inputs = inputs | drawn(plan, stretch.noise, stretch.span[:1], self._arrays)
+        machine.load = lambda slot: inputs[slot][:, 0]
+        machine.run((*plan.prime, *self._setup))
+        for slot in plan.loaded:
+            machine.values.pop(slot, None)
+        return machine.values
+
+    def _longest(self, stretch: Stretch) -> int:
+        if self._is_compiled or torch.is_grad_enabled():
+            return len(stretch.span)
+        return max(1, _MOST_LIFTED // (stretch.trials * self._plan.work))
