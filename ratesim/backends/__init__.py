@@ -15,6 +15,7 @@ from ratesim.errors import RatesimError, suggest
 from ratesim.plan.program import Plan
 
 BACKENDS = ("numpy", "numba", "torch")
+IMPORTED_BY = os.getpid()
 
 # Caps a run's threads, for callers that run several at once. 0 leaves the choice open.
 thread_limit: ContextVar[int] = ContextVar("thread_limit", default=0)

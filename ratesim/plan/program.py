@@ -38,6 +38,9 @@ class Slot(Expression):
     space: Space = field(compare=False, repr=False)
     wide: bool = field(default=False, compare=False, repr=False)
 
+    def __hash__(self) -> int:
+        return hash(self.name)
+
     def derived(self, label: str, space: Space | None = None) -> "Slot":
         return Slot(f"{self.name} {label}", space or self.space, self.wide)
 

@@ -55,7 +55,8 @@ class _Call:
         owner, stretch = self.owner, self.stretch
         keys = {noise.slot: stretch.noise.keys(noise) for noise in owner.plan.noises}
         values = self.values(tensors) | keys
-        return self.function.forward(values, stretch.span, stretch.trials, stretch.with_final)
+        sizes = stretch.span, stretch.trials, torch.get_num_threads()
+        return self.function.forward(values, *sizes, stretch.with_final)
 
     def values(self, tensors: Sequence[Tensor]) -> dict[Slot, np.ndarray]:
         return self.owner.fixed | dict(zip(self.owner.slots, map(_array, tensors), strict=True))

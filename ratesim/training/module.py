@@ -1,7 +1,7 @@
 """A network as a `torch.nn.Module`."""
 
 from collections import ChainMap
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cache
 from numbers import Integral
 from typing import Any
@@ -59,6 +59,7 @@ class NetworkModule(torch.nn.Module):
         self._dale_factors = self._network.signs().dale_factors()
         self._variables: dict[str, Variable] = {}
         self._stored: dict[Program, dict[str, np.ndarray]] = {}
+        self._decided: dict[Any, Program] = {}
         self._runners: dict[tuple, Runner] = {}
         self._calls, self._way = 0, "blocks" if compile else backend or "numba"
         # Follows module.to(), even if nothing is trainable.
@@ -171,7 +172,7 @@ class NetworkModule(torch.nn.Module):
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy binds its own compiled code."""
-        return super().__getstate__() | {"_stored": {}, "_runners": {}}
+        return super().__getstate__() | {"_stored": {}, "_decided": {}, "_runners": {}}
 
     def flatten(
         self, inputs: Mapping[str, Any], steps: int | None = None, first: int = 0
@@ -236,18 +237,34 @@ class NetworkModule(torch.nn.Module):
     ) -> Program:
         """`values` are the learned and the given ones. They decide the signs and the precision."""
         network, numbers = self._network, AsNumpy(values)
-        signs = network.signs(numbers)
-        signs.check_weights(given if signs.dale_factors() == self._dale_factors else None)
         timed = frozenset(key for key, tensor in given.items() if tensor.ndim == 3)
-        batched = frozenset(key for key, tensor in given.items() if len(tensor) > 1)
-        named = [key for key in given if "(" not in key]  # which leaves out the lesions
-        program = program_for(network, signs, Variant(timed, batched, plastic), named, record)
-        if program not in self._stored:
-            self._stored[program] = {s.name: v for s, v in stored_values(network, program).items()}
-        if self._like.dtype == torch.float32:
+        batched = frozenset(key for key, tensor in given.items() if tensor.shape[0] > 1)
+
+        def planned() -> Program:
+            signs = network.signs(numbers)
+            signs.check_weights(given if signs.dale_factors() == self._dale_factors else None)
+            named = [key for key in given if "(" not in key]  # which leaves out the lesions
+            program = program_for(network, signs, Variant(timed, batched, plastic), named, record)
+            if program not in self._stored:
+                self._stored[program] = {s.name: v for s, v in stored_values(network, program).items()}
+            return program
+
+        def in_float32() -> Program:
             wide = program.in_float32(ChainMap(numbers, self._stored[program]))  # type: ignore[arg-type]
-            program, self._stored[wide] = wide, self._stored[program]
-        return program
+            self._stored[wide] = self._stored[program]
+            return wide
+
+        def decided(key: Any, decide: Callable[[], Program]) -> Program:
+            """What was decided without a look at the values holds for all."""
+            if (known := self._decided.get(key)) is None:
+                reads, known = numbers.reads, decide()
+                if numbers.reads == reads:
+                    self._decided[key] = known
+            return known
+
+        names = tuple(map(_name_of, record)) if isinstance(record, list) else _name_of(record)
+        program = decided((tuple(given), timed, batched, plastic, names), planned)
+        return decided(program, in_float32) if self._like.dtype == torch.float32 else program
 
     def _runner(self, program: Program, given: Mapping[str, Tensor]) -> Runner:
         if (key := (program, arrays := self._arrays)) not in self._runners:
@@ -262,6 +279,10 @@ class NetworkModule(torch.nn.Module):
 @cache
 def _arrays_for(dtype: torch.dtype, device: torch.device) -> TorchArrays:
     return TorchArrays(check_dtype(dtype), device)
+
+
+def _name_of(entry: Any) -> str:
+    return entry if isinstance(entry, str) else getattr(entry, "name", None) or repr(entry)
 
 
 def _parameter_name(key: str) -> str:

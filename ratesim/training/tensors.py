@@ -42,9 +42,10 @@ class AsNumpy(Mapping[str, np.ndarray]):
     """Tensors for the sign analysis, which reads few of them. Only those are fetched."""
 
     def __init__(self, tensors: Mapping[str, Tensor]) -> None:
-        self._tensors = tensors
+        self._tensors, self.reads = tensors, 0
 
     def __getitem__(self, key: str) -> np.ndarray:
+        self.reads += 1
         # Under torch.func, the plain tensor inside holds the values of the whole mapped batch.
         plain = torch.func.debug_unwrap(self._tensors[key].detach().cpu())
         return np.atleast_1d(np.from_dlpack(plain))

@@ -17,17 +17,34 @@ from ratesim.backends.cpu.runtime.primitives import (
     FIRST,
     IN_STEP,
     MODE,
+    PASSED,
     POSITION,
     STEP,
     TAPE,
+    THREADS,
     TILE,
     array,
+    ask,
     compiled,
     flush_denormals,
     invoke,
     pointer,
 )
 from ratesim.backends.cpu.runtime.team import share
+
+
+@compiled
+def work_on_tiles(jobs: Any) -> None:
+    """The addresses of functions for this thread's number and for the count of threads, and of
+    `drive`; whether they are a team; the end of this table; and each tile's worker, table and run.
+    """
+    thread, threads, passed = ask(jobs[0]), ask(jobs[1]), 0
+    for n in range(5, jobs[4], 3):
+        if thread == (jobs[n] if jobs[3] else jobs[n] % threads):
+            run = pointer(jobs[n + 2], int64)
+            run[THREADS], run[PASSED] = threads if jobs[3] else 1, passed
+            invoke(jobs[2], (pointer(jobs[n + 1], int64), run))
+            passed = run[PASSED]
 
 
 @compiled

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ratesim.backends import available_threads
 from ratesim.backends.blas import one_blas_thread
 from ratesim.backends.buffers import allocate
 from ratesim.backends.cpu.codegen.barriers import loops_without_barrier
@@ -139,7 +140,8 @@ class CompiledEngine:
 
     def _bind(self) -> None:
         kernel = self._kernel
-        self._division = division = divide(kernel.schedule, self._batch, self._dtype.itemsize)
+        sizes = self._batch, self._dtype.itemsize, available_threads()
+        self._division = division = divide(kernel.schedule, *sizes)
         products = [stage for stage in kernel.positions if isinstance(stage, Products)]
         self._uses_blas = division.tile >= SMALLEST_BLAS_TILE and bool(products)
         self._memory = memory = Memory(

@@ -6,7 +6,6 @@ from functools import cache
 
 import numpy as np
 
-from ratesim.backends import available_threads
 from ratesim.backends.buffers import allocate
 from ratesim.backends.cpu.codegen.fusion import stored
 from ratesim.backends.cpu.runtime.scan import Extent, Scan
@@ -39,10 +38,12 @@ class Differentiated:
         self._stored = [stored(slot) for slot in plan.sampled]
         self._backward, self._extent = cache(self._make_backward), cache(self._make_extent)
 
-    def forward(self, values: Values, span: range, batch: int, with_final: bool) -> Forward:
+    def forward(
+        self, values: Values, span: range, batch: int, threads: int, with_final: bool
+    ) -> Forward:
         """`values` holds the constants, the first state, and each input over time."""
         grain = 1 << max(0, len(span).bit_length() - 3)  # so that like lengths share a binding
-        extent = self._extent(batch, -(-len(span) // grain) * grain, available_threads())
+        extent = self._extent(batch, -(-len(span) // grain) * grain, threads)
         scan = self._forward.bound(extent)
         samples = [allocate((batch, len(span), s.space.size), self._dtype) for s in self._stored]
         tape = allocate((scan.tape_bytes + 64,), np.uint8)
@@ -82,7 +83,7 @@ class Differentiated:
         return found
 
     def _make_extent(self, batch: int, capacity: int, threads: int) -> Extent:
-        return Extent(batch, capacity, self._forward.divide(batch))
+        return Extent(batch, capacity, self._forward.divide(batch, threads))
 
     def _make_backward(self, seeded: Collection[Slot]) -> tuple:
         back = adjoint(self._plan, self.moving, seeded, self._dtype, self._tape)

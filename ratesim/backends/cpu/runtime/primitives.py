@@ -44,6 +44,11 @@ def entry(function: Callable[..., None]) -> Any:
     return numba.cfunc(types.void(_TABLE, _TABLE), cache=True, **_OPTIONS)(function)
 
 
+def thread_entry(function: Callable[..., None]) -> Any:
+    """The same for `function(table)`."""
+    return numba.cfunc(types.void(_TABLE), cache=True, **_OPTIONS)(function)
+
+
 def _pointee(like: Any) -> Any:
     return getattr(like, "instance_type", like)
 
@@ -126,6 +131,17 @@ def invoke(context: Any, address: Any, arguments: Any) -> Any:
         return context.get_dummy_value()
 
     return types.void(types.int64, arguments), generate
+
+
+@intrinsic
+def ask(context: Any, address: Any) -> Any:
+    """Call the C function at an address that takes nothing and returns an int."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        function = builder.inttoptr(values[0], ir.FunctionType(ir.IntType(32), []).as_pointer())
+        return builder.sext(builder.call(function, []), _WORD)
+
+    return types.int64(types.int64), generate
 
 
 @intrinsic

@@ -5,16 +5,18 @@ A scan is bound once for a batch and a number of steps. A call then only copies 
 
 import threading
 from collections.abc import Collection, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import lru_cache, partial, reduce
 
 import numpy as np
 
+from ratesim.backends import available_threads
 from ratesim.backends.cpu.codegen.fusion import Schedule, Stage, Store, scan_schedule
 from ratesim.backends.cpu.codegen.source import LISTED, write_scan
 from ratesim.backends.cpu.operators import draws, scans, series, sparse
 from ratesim.backends.cpu.operators.learned import WeightOperators
-from ratesim.backends.cpu.runtime import primitives
+from ratesim.backends.cpu.runtime import openmp, primitives
 from ratesim.backends.cpu.runtime.cache import callable_at, compile_source, operator_address
 from ratesim.backends.cpu.runtime.entries import loop_entries, plain_call
 from ratesim.backends.cpu.runtime.primitives import COUNT, FIRST, PASSED, TAPE, THREADS
@@ -63,9 +65,9 @@ class Scan:
         self.kernel = write_scan(scan_schedule(parts, outputs, tape), dtype)
         self.bound = lru_cache(8)(partial(BoundScan, self))
 
-    def divide(self, batch: int) -> Division:
+    def divide(self, batch: int, threads: int) -> Division:
         step = Schedule(self.kernel.schedule.step, [], [], [])
-        return divide(step, batch, self.dtype.itemsize, sparse.GROUP)
+        return divide(step, batch, self.dtype.itemsize, min(threads, available_threads()), sparse.GROUP)
 
 
 class BoundScan:
@@ -90,7 +92,8 @@ class BoundScan:
         self._keys: dict[Slot, np.ndarray] = {}
         self._filled: dict[Slot, np.ndarray] = {}
         self._table = self._bind()
-        self._drive = callable_at(operator_address(scans.drive, np.dtype("f4")))
+        self._address = operator_address(scans.drive, np.dtype("f4"))
+        self._drive = callable_at(self._address)
         self._share_out()
 
     def run(self, values: Values, arrays: Values, span: range, tape: np.ndarray) -> None:
@@ -183,16 +186,19 @@ class BoundScan:
             aborted.append(True)
             self._barrier[0] = 1 << 62  # opens every barrier
 
+        alone = alone or (division.is_team and self._crowding.is_crowded)
+        workers = 1 if alone else division.workers
         if division.is_team:
-            team = 1 if alone or self._crowding.is_crowded else division.workers
-            self._barrier[0], self._runs[:, THREADS] = 0, team
-            with self._crowding.watching(team):
-                run_together(work, team, abort)
-        elif alone or division.workers == 1:
-            for worker in range(division.workers):
+            self._barrier[0], self._runs[:, THREADS] = 0, workers
+        if workers == 1:
+            for worker in range(1 if division.is_team else division.workers):
                 work(worker)
-        else:
-            run_together(work, division.workers, abort)
+            return
+        with self._crowding.watching(workers) if division.is_team else nullcontext():
+            if pool := openmp.pool():
+                pool(self._jobs, workers)
+            else:
+                run_together(work, workers, abort)
 
     def _share_out(self) -> None:
         """Each tile has its worker for good, so that gradients are always summed in one order."""
@@ -214,6 +220,8 @@ class BoundScan:
             run[primitives.BLOCK_STEPS] = self._block_steps
             run[[primitives.CAPACITY, primitives.BACKWARDS]] = self._extent.capacity, self._scan.backwards
             self._tiles[worker].append((run, (table.ctypes.data, run.ctypes.data)))
+        listed = [n for w, tiles in enumerate(self._tiles) for _, at in tiles for n in (w, *at)]
+        self._jobs = np.array([0, 0, self._address, division.is_team, 5 + len(listed), *listed])
 
     def _bind(self) -> AddressTable:
         kernel, memory, parts = self._scan.kernel, self._memory, self._scan.kernel.schedule

@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from ratesim.backends import available_threads
 from ratesim.backends.cpu.codegen.fusion import Loop, Products, Schedule, Stage
 from ratesim.description.wiring import Convolution, Dense
 
@@ -47,10 +46,9 @@ def _nanoseconds(stage: Stage) -> float:
     return 0.5 * space.size if isinstance(stage, Loop) else 0.1 * min(space.size, 10**4)
 
 
-def divide(schedule: Schedule, batch: int, itemsize: int, sparse_tile: int = 4) -> Division:
+def divide(schedule: Schedule, batch: int, itemsize: int, threads: int, sparse_tile: int = 4) -> Division:
     stages = schedule.evaluate + schedule.advance
     cost = sum(_nanoseconds(stage) for stage in stages) + 5 * len(stages) + 1
-    threads = available_threads()
     team = min(threads, int(cost / (_BARRIER_NANOSECONDS * (len(stages) + 1))))
     slots = {slot for stage in stages for slot in stage.reads | stage.writes}
     products = [s.weight for s in schedule.stages if isinstance(s, Products) and not s.history]
