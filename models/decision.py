@@ -51,7 +51,6 @@ def decision_network(excitatory: int = 32, inhibitory: int = 8, *, seed: int = 0
             size,
             CELL,
             name=name,
-            # In seconds, so that one learning rate suits the weights and the time constants.
             params={"tau": np.full(size, 0.1) * rs.second, "noise": 0.05},
             sign=sign,
             trainable={"bias": None, "tau": (2 * DT, None)},
