@@ -25,7 +25,7 @@ def learning_scale(model: Model, variable: Variable) -> float:
         return conversion(ONE, unit) or 1.0
     size = _size(variable.stored(model)) or min(_sizes_like(model, unit), default=0.0)
     # Rounded, so that the conversion of a value leaves no trace in its scale.
-    return float(f"{max(size, _least(model, unit)):.12g}")
+    return float(f"{max(size, _least(model, unit)):.12g}") or 1.0
 
 
 def _size(values: np.ndarray) -> float:

@@ -176,7 +176,9 @@ class _Backward:
                 share = Number(1 / source.space.size if function == "mean" else 1.0)
                 self._add(source, call("mul", g, share), source.space)
             case ops.Window(_, source, offset):
-                self._add(source, self.emit(ops.Window(self._new(source), g, -offset)), source.space)
+                self._add(
+                    source, self.emit(ops.Window(self._new(source), g, -offset)), source.space
+                )
             case ops.Recall(target, _, history):
                 self._add(Delayed(history), g, target.space)
 
@@ -204,7 +206,9 @@ class _Backward:
         for leaf, own in by_leaf.items():
             self._add(leaf, total(own), over, is_sum)
 
-    def _add(self, leaf: Expression | None, term: Expression, over: Space, is_sum: bool = False) -> None:
+    def _add(
+        self, leaf: Expression | None, term: Expression, over: Space, is_sum: bool = False
+    ) -> None:
         """`term` has a value for each entry of `over`, or with `is_sum` for each of its synapses."""
         if leaf is None or (slot := _slot_of(leaf)) is None or slot not in self._moving:
             return

@@ -70,7 +70,9 @@ _RULES: dict[str, Callable[..., list[Expression]]] = {
     "sigmoid": lambda g, y, x: [times(g, times(y, sub(UNITY, y)))],
     "softplus": lambda g, y, x: [times(g, call("sigmoid", x))],
     "tanh": lambda g, y, x: [times(g, sub(UNITY, _square(y)))],
-    "erf": lambda g, y, x: [times(times(g, Number(2 / math.pi**0.5)), call("exp", neg(_square(x))))],
+    "erf": lambda g, y, x: [
+        times(times(g, Number(2 / math.pi**0.5)), call("exp", neg(_square(x))))
+    ],
     "sin": lambda g, y, x: [times(g, call("cos", x))],
     "cos": lambda g, y, x: [neg(times(g, call("sin", x)))],
     "tan": lambda g, y, x: [times(g, add(UNITY, _square(y)))],
@@ -121,7 +123,10 @@ class ChainRule:
                 yield from self.terms(argument, gradient)
 
     def _either(
-        self, test: Expression, yes: tuple[Expression, Expression], no: tuple[Expression, Expression]
+        self,
+        test: Expression,
+        yes: tuple[Expression, Expression],
+        no: tuple[Expression, Expression],
     ) -> Iterator[tuple[Expression, Expression]]:
         """The choice is made at the leaves, since the branch that is not taken may be NaN."""
         yield from ((leaf, where(test, term, ZERO)) for leaf, term in self.terms(*yes))

@@ -199,7 +199,9 @@ def _inputs(stage: Stage) -> Iterable[Slot]:
 
 
 def _fuse(
-    operations: Operations, products: dict[tuple, Products] | None, scattered: Collection[Space] = ()
+    operations: Operations,
+    products: dict[tuple, Products] | None,
+    scattered: Collection[Space] = (),
 ) -> list[Stage]:
     """`products` holds those that later parts may join. Without it, none is joined."""
     stages: list[Stage] = []

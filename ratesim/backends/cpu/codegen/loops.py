@@ -122,7 +122,10 @@ class LoopSource:
         inner += [f"{t}[row] = add_up(terms_{n}, count, real(0))" for n, t in enumerate(targets)]
         lines = []
         for operation in self._column_sums:
-            lines += ["for column in range(targets):", f"    {self._array(operation.target)}[column] = 0"]
+            lines += [
+                "for column in range(targets):",
+                f"    {self._array(operation.target)}[column] = 0",
+            ]
         return [*lines, "for row in range(first, last):", *_indented(inner)]
 
     def _array(self, slot: Slot) -> str:

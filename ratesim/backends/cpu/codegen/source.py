@@ -39,7 +39,7 @@ from ratesim.backends.cpu.operators.walks import in_ring, list_synapses
 def main(table, run):
 {body}'''
 
-_RUN = '''\
+_RUN = """\
     mode, stop = flush_denormals(-1), run[FIRST] + run[COUNT]
     next_sample = (run[FIRST] + run[EVERY] - 1) // run[EVERY] * run[EVERY]
     sample = (next_sample - run[ORIGIN]) // run[EVERY]
@@ -65,7 +65,7 @@ _RUN = '''\
                     break
 {advance}
     flush_denormals(mode)
-'''
+"""
 
 # `operators.scans.drive` calls it for each part in turn.
 _SCAN = """\

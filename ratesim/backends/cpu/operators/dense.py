@@ -56,7 +56,9 @@ def _multiplier(adds: bool, is_packed: bool) -> Any:
         valid: Any, like: Any,
     ) -> Any:  # fmt: skip
         """out = left @ one panel. If it is not added, just the `valid` lanes are written."""
-        blocks = [HEIGHT] if is_packed else heights(like.lanes * like.element.bitwidth // 8 // REGISTER)
+        blocks = (
+            [HEIGHT] if is_packed else heights(like.lanes * like.element.bitwidth // 8 // REGISTER)
+        )
 
         def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
             left, rows, right, depth, out, out_row, valid, empty = arguments
@@ -114,7 +116,9 @@ def _store_lanes(builder: Any, places: list[Any], sums: list[Any], valid: Any) -
             for place, total in zip(places, sums, strict=True):
                 builder.store(total, spare)
                 ends = (builder.bitcast(end, number) for end in (place, spare))
-                cgutils.raw_memcpy(builder, *ends, valid, 8 if kind.element == ir.DoubleType() else 4)
+                cgutils.raw_memcpy(
+                    builder, *ends, valid, 8 if kind.element == ir.DoubleType() else 4
+                )
 
 
 _multiply, _add_product, _add_packed = (

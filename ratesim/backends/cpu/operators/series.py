@@ -87,7 +87,11 @@ def spread(a: Any, run: Any, zero: Any) -> None:
     for b in range(run[ELEMENTS]):
         series, values = shifted(array(a, 0, b, zero), run[POSITION]), array(a, 2, b, zero)
         block = _gather(a, run, b, 0, rows, zero)
-        starts, offsets, weights = pointer(a[10], int64), pointer(a[11], int32), pointer(a[12], zero)
+        starts, offsets, weights = (
+            pointer(a[10], int64),
+            pointer(a[11], int32),
+            pointer(a[12], zero),
+        )
         for row in range(rows):
             k = starts[row]
             while k < starts[row + 1]:
@@ -97,7 +101,9 @@ def spread(a: Any, run: Any, zero: Any) -> None:
         for row in range(0 if run[POSITION] % AHEAD else rows):
             own = load(block, row * AHEAD, empty)
             for k in range(starts[row], starts[row + 1]):
-                store(series, offsets[k], add_scaled(load(series, offsets[k], empty), own, weights[k]))
+                store(
+                    series, offsets[k], add_scaled(load(series, offsets[k], empty), own, weights[k])
+                )
 
 
 @compiled

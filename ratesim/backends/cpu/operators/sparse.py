@@ -76,4 +76,6 @@ def outer(a: Any, run: Any, zero: Any) -> None:
         for row in range(first, last):
             own = load(at_rows, row * width, empty)
             for k in range(starts[row], starts[row + 1]):
-                total[k] += add_lanes(multiply_lanes(own, load(at_columns, columns[k] * width, empty)))
+                total[k] += add_lanes(
+                    multiply_lanes(own, load(at_columns, columns[k] * width, empty))
+                )

@@ -48,7 +48,9 @@ class Differentiated:
         tape = allocate((scan.tape_bytes + 64,), np.uint8)
         tape = tape[-tape.ctypes.data % 64 :][: scan.tape_bytes]
         with scan.lock:
-            scan.run(values, {**values, **dict(zip(self._stored, samples, strict=True))}, span, tape)
+            scan.run(
+                values, {**values, **dict(zip(self._stored, samples, strict=True))}, span, tape
+            )
             final = [scan.carried(slot) for slot in self._plan.carried] if with_final else []
             return Forward(samples, final, [tape, *map(scan.series, self._pasts)], extent)
 

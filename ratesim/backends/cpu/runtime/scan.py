@@ -73,7 +73,9 @@ class BoundScan:
         self._scan, self._extent, self._crowding = scan, extent, Crowding()
         self.lock = threading.Lock()  # from `run` until its results are read
         plan, division, parts = scan.plan, extent.division, scan.kernel.schedule
-        offsets, self.tape_bytes = tape_layout(scan.tape, extent.batch * extent.capacity, scan.dtype)
+        offsets, self.tape_bytes = tape_layout(
+            scan.tape, extent.batch * extent.capacity, scan.dtype
+        )
         written = {slot for stage in parts.stages for slot in stage.writes}.union(plan.carried)
         blocked = {s for stage in parts.before + parts.after for s in stage.reads | stage.writes}
         blocked = (blocked & written).difference(plan.results)
@@ -209,7 +211,10 @@ class BoundScan:
             run[[primitives.BARRIER, primitives.YIELD]] = self._barrier.ctypes.data, YIELD_ADDRESS
             run[[primitives.ELEMENT, primitives.TILE]] = first, min(division.tile, batch - first)
             run[primitives.BLOCK_STEPS] = self._block_steps
-            run[[primitives.CAPACITY, primitives.BACKWARDS]] = self._extent.capacity, self._scan.backwards
+            run[[primitives.CAPACITY, primitives.BACKWARDS]] = (
+                self._extent.capacity,
+                self._scan.backwards,
+            )
             self._tiles[worker].append((run, (table.ctypes.data, run.ctypes.data)))
 
     def _bind(self) -> AddressTable:

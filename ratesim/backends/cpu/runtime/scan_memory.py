@@ -46,7 +46,9 @@ class ScanMemory(Memory):
         self._written = written
         sizes = {slot: slot.space.size for slot in plan.memories}
         sizes |= {h.ring: h.source.space.size * self.length(h) for h in plan.histories}
-        self.lasting = {s: aligned_zeros((self._batch, n), s.dtype(dtype)) for s, n in sizes.items()}
+        self.lasting = {
+            s: aligned_zeros((self._batch, n), s.dtype(dtype)) for s, n in sizes.items()
+        }
         super().__init__(
             self.lasting, {}, (), division.tile, division.workers, division.is_team, dtype
         )
