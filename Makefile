@@ -17,6 +17,7 @@ lint: .venv/ready
 
 bench: .venv/ready $(PEERS)/ready
 	$(BIN)/python benchmarks/compare.py --peers $(PEERS)/bin/python
+	$(BIN)/python benchmarks/fitting.py --peers $(PEERS)/bin/python
 	$(BIN)/python benchmarks/training.py
 	$(BIN)/python benchmarks/sdpc.py
 	$(BIN)/python benchmarks/stepping.py

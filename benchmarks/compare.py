@@ -10,8 +10,6 @@ import argparse
 import json
 import os
 import shutil
-import statistics
-import subprocess
 import sys
 import tempfile
 import time
@@ -20,13 +18,12 @@ from itertools import product
 from pathlib import Path
 
 from comparison_report import write_report
+from contestants import PAUSE, ROUNDS, Contestant
 from limits import lower_bound
-from peers.workloads import CACHE, MARK, SIZES
+from peers.workloads import CACHE, SIZES
 
 TOLERANCE = {"float64": 1e-9, "float32": 1e-3}
 CORES = len(os.sched_getaffinity(0))
-ROUNDS = 7
-PAUSE = 0.2  # seconds, for the last simulator's threads to stop spinning
 
 
 def setups(peer, workload, dtype):
@@ -53,50 +50,18 @@ def setups(peer, workload, dtype):
     return [[]]
 
 
-class Contestant:
-    """A simulator's process, which has built a workload and times it on request."""
-
-    def __init__(self, python, peer, workload, dtype, options=(), **environment):
-        script = Path(__file__).with_name("peers") / f"peer_{peer}.py"
-        self.peer, self.times = peer, []
-        self._process = subprocess.Popen(
-            [python, script, workload, dtype, *map(str, options)],
-            stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True,
-            env=os.environ | environment,
-        )  # fmt: skip
-        self.row = self._reply() | {"options": " ".join(map(str, options))}
-        if not self.row.get("error", 0) <= TOLERANCE[dtype]:
-            self.row = {"failed": f"wrong answer, off by {self.row['error']:.1e}"}
-
-    def time(self):
-        if "error" not in self.row:
-            return
-        time.sleep(PAUSE)
-        print(file=self._process.stdin, flush=True)
-        reply = self._reply()
-        if "failed" in reply:
-            self.row = reply
-            return
-        self.times.append(reply["run_seconds"])
-        self.row["seconds"] = min(self.times) * reply["scale"]
-        self.row["median_seconds"] = statistics.median(self.times) * reply["scale"]
-
-    def close(self):
-        self._process.communicate()
-
-    def _reply(self):
-        last = ""
-        for line in self._process.stdout:
-            if line.startswith(MARK):
-                return json.loads(line.removeprefix(MARK))
-            last = line.strip() or last
-        return {"failed": last}
+def checked(python, peer, workload, dtype, options=(), **environment):
+    contestant = Contestant(python, f"peer_{peer}", workload, dtype, *options, **environment)
+    contestant.peer, contestant.row["options"] = peer, " ".join(map(str, options))
+    if not (error := contestant.row.get("error", 0)) <= TOLERANCE[dtype]:
+        contestant.row = {"failed": f"wrong answer, off by {error:.1e}"}
+    return contestant
 
 
 def race(pythons, workload, dtype):
     """The simulators take turns, so that a slow spell of the machine falls on all alike."""
     contestants = [
-        Contestant(python, peer, workload, dtype, options)
+        checked(python, peer, workload, dtype, options)
         for peer, python in pythons.items()
         for options in setups(peer, workload, dtype)
     ]
@@ -116,7 +81,7 @@ def race(pythons, workload, dtype):
 
 def first_run(python, peer, options=(), **environment):
     """Seconds to build, compile and run a new model, less the run itself."""
-    contestant = Contestant(python, peer, "small", "float64", options, **environment)
+    contestant = checked(python, peer, "small", "float64", options, **environment)
     contestant.time()
     contestant.close()
     return contestant.row["first_seconds"] - contestant.times[0]

@@ -7,14 +7,12 @@ initial state and returns {"r": final state, ...}, and may add "loop_s", its own
 """
 
 import argparse
-import json
-import re
 import sys
 import time
-from pathlib import Path
 
 import numpy as np
-from workloads import CACHE, MARK, SIZES, Unsupported, make
+from protocol import Unsupported, peak_megabytes, reply
+from workloads import CACHE, SIZES, make
 
 TRANSIENT = 250  # steps; a fixed point would hide a wrong delay
 
@@ -36,11 +34,6 @@ def largest_error(name, steps, result, old_rates):
     return max(
         float(np.abs(got[key] - expected[key].ravel()[: got[key].size]).max()) for key in got
     )
-
-
-def peak_megabytes():
-    """Not getrusage, which starts from the parent process's peak."""
-    return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1e3
 
 
 def main(build, learns_from_old_rates=False):
@@ -74,8 +67,3 @@ def main(build, learns_from_old_rates=False):
         seconds = result.get("loop_s", time.perf_counter() - started)
         reply({"run_seconds": seconds, "scale": args.fraction * result.get("batches", 1)})
     return None
-
-
-def reply(values):
-    """Marked, since the simulators print too."""
-    print(f"\n{MARK}{json.dumps(values)}", flush=True)

@@ -4,7 +4,8 @@ import brian2 as b2
 import numpy as np
 import scipy.sparse as sp
 from harness import main
-from workloads import CACHE, DT, ETA, TAU, Unsupported, as_one_network
+from protocol import Unsupported
+from workloads import CACHE, DT, ETA, TAU, as_one_network
 
 
 def build(w, args):

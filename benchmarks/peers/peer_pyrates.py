@@ -11,6 +11,7 @@ import tempfile
 import jax
 import numpy as np
 from harness import main
+from protocol import Unsupported
 from pyrates import (
     CircuitTemplate,
     Connectivity,
@@ -19,7 +20,7 @@ from pyrates import (
     OperatorTemplate,
     PopulationTemplate,
 )
-from workloads import DT, ETA, TAU, Unsupported, as_one_network
+from workloads import DT, ETA, TAU, as_one_network
 
 SETTINGS = 16  # sweep: settings per block-diagonal (densely stored) batch
 

@@ -15,7 +15,6 @@ import scipy.sparse as sp
 
 DT, TAU, ETA, MAX_DELAY, GAIN = 0.1, 10.0, 1e-3, 200, 0.8
 CACHE = Path(__file__).resolve().parents[2] / "build" / "bench"
-MARK = "benchmark: "  # begins each line that a simulator's script has for compare.py
 SIZES = {  # name: (units, steps)
     "small": (2, 1_000_000),
     "dense1k": (1000, 5000),
@@ -26,10 +25,6 @@ SIZES = {  # name: (units, steps)
     "ei": (1000, 5000),
     "oja": (500, 2000),
 }
-
-
-class Unsupported(Exception):
-    """The peer has no way to express the workload."""
 
 
 def make(name, dtype="float64"):

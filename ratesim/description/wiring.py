@@ -66,6 +66,11 @@ class Sparse:
     def row_of(self) -> np.ndarray:
         return self.at_rows(np.arange(self.rows, dtype=np.int32))
 
+    @property
+    def is_crowded(self) -> bool:
+        """Whether its products are quicker, and their gradients smaller, with a full matrix."""
+        return self.size >= 0.15 * self.rows * self.columns
+
     @cached_property
     def is_diagonal(self) -> bool:
         if not self.rows == self.columns == self.size:

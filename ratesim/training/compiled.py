@@ -1,6 +1,6 @@
 """The same function as `Interpreted`, compiled forwards and backwards, as one node of autograd."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from itertools import compress
@@ -18,27 +18,50 @@ from ratesim.training.stretch import Interpreted, Stretch
 
 
 class Compiled:
-    """`plan` is straightened, and the `fixed` constants are the same in every call."""
+    """`plan` is straightened, and the `fixed` constants are the same in every call.
 
-    def __init__(self, plan: Plan, fixed: Mapping[Slot, np.ndarray], arrays: TorchArrays) -> None:
-        self.plan, self.arrays, self.reference = plan, arrays, Interpreted(plan, arrays)
+    The `shaped` ones come in their own shape, which spares autograd a node for each.
+    """
+
+    def __init__(
+        self,
+        plan: Plan,
+        fixed: Mapping[Slot, np.ndarray],
+        shaped: Collection[Slot],
+        arrays: TorchArrays,
+    ) -> None:
+        self.plan, self.arrays, self._interpreted = plan, arrays, Interpreted(plan, arrays)
         read = dict.fromkeys(slot for operation in plan.step for slot in operation.reads())
         constants = [slot for slot in read if slot not in plan.varying]
         self.fixed = {slot: fixed[slot] for slot in constants if slot in fixed}
         inputs = set(plan.loaded).difference(noise.slot for noise in plan.noises)
         self._constants = [slot for slot in constants if slot not in fixed]
         self.slots = [*self._constants, *plan.carried, *(s for s in plan.loaded if s in inputs)]
+        self.are_shaped = [slot in shaped for slot in self.slots]
         self._differentiated = cache(self._differentiate)
 
     def __call__(self, values: Mapping[Slot, Tensor], stretch: Stretch) -> Sequence[Tensor]:
         tensors = [values[slot] for slot in self.slots]
-        if _is_transformed(tensors):
-            return self.reference(values, stretch)
         has_gradients = torch.is_grad_enabled()
-        wanted = tuple(has_gradients and tensor.requires_grad for tensor in tensors)
-        per_trial = tuple(len(tensor) > 1 for tensor in tensors[: len(self._constants)])
+        wanted = tuple([has_gradients and tensor.requires_grad for tensor in tensors])
+        pairs = zip(tensors[: len(self._constants)], self.are_shaped, strict=False)
+        per_trial = tuple([not is_shaped and x.shape[0] > 1 for x, is_shaped in pairs])
         call = _Call(self, self._differentiated(wanted, per_trial), stretch)
-        return _Node.apply(call, *tensors) if any(wanted) else _outputs(call.forward(tensors))
+        if any(wanted):
+            try:  # asking first would cost every call
+                return _Node.apply(call, *tensors)
+            except RuntimeError:
+                if not _is_transformed(tensors):
+                    raise
+        elif not _is_transformed(tensors):
+            return _outputs(call.forward(tensors))
+        return self.interpret(tensors, stretch)
+
+    def interpret(self, tensors: Sequence[Tensor], stretch: Stretch) -> list[Tensor]:
+        values = {slot: self.arrays.convert(x, slot.wide) for slot, x in self.fixed.items()}
+        for slot, tensor, is_shaped in zip(self.slots, tensors, self.are_shaped, strict=True):
+            values[slot] = tensor.reshape(1, -1) if is_shaped else tensor
+        return self._interpreted(values, stretch)
 
     def _differentiate(self, wanted: Sequence[bool], per_trial: Sequence[bool]) -> Differentiated:
         moving, own = (frozenset(compress(self.slots, flags)) for flags in (wanted, per_trial))
@@ -59,7 +82,10 @@ class _Call:
         return self.function.forward(values, *sizes, stretch.with_final)
 
     def values(self, tensors: Sequence[Tensor]) -> dict[Slot, np.ndarray]:
-        return self.owner.fixed | dict(zip(self.owner.slots, map(_array, tensors), strict=True))
+        owner, values = self.owner, dict(self.owner.fixed)
+        for slot, tensor, is_shaped in zip(owner.slots, tensors, owner.are_shaped, strict=True):
+            values[slot] = _array(tensor).reshape(1, -1) if is_shaped else _array(tensor)
+        return values
 
     def by_autograd(self, tensors: Sequence[Tensor], gradients: Sequence[Any]) -> list[Any]:
         """The interpreter's gradients, which can be differentiated again, or taken in a batch."""
@@ -67,15 +93,16 @@ class _Call:
         with torch.enable_grad():
             # Each gets a node of its own, so that one that another was made from is not counted twice.
             own = [tensor.view_as(tensor) for tensor in tensors]
-            values = {s: owner.arrays.convert(v, s.wide) for s, v in owner.fixed.items()}
-            outputs = owner.reference(values | dict(zip(owner.slots, own, strict=True)), self.stretch)
+            outputs = owner.interpret(own, self.stretch)
             pairs = zip(outputs, gradients, strict=True)
             used = [(y.expand(g.shape), g) for y, g in pairs if g is not None and y.requires_grad]
         if not used:
             return [None] * len(own)
         ends, seeds = zip(*used, strict=True)
         wanted = [tensor for tensor in own if tensor.requires_grad]
-        found = iter(torch.autograd.grad(ends, wanted, seeds, create_graph=keeps_graph, allow_unused=True))
+        found = iter(
+            torch.autograd.grad(ends, wanted, seeds, create_graph=keeps_graph, allow_unused=True)
+        )
         return [next(found) if tensor.requires_grad else None for tensor in own]
 
 
@@ -88,7 +115,9 @@ class _Node(torch.autograd.Function):
         context.save_for_backward(*tensors, *map(torch.from_numpy, made.tape))
         context.set_materialize_grads(False)
         pairs = zip((*plan.sampled, *plan.carried), outputs, strict=False)
-        context.mark_non_differentiable(*(y for slot, y in pairs if slot not in call.function.moving))
+        context.mark_non_differentiable(
+            *(y for slot, y in pairs if slot not in call.function.moving)
+        )
         return outputs
 
     @staticmethod
@@ -100,12 +129,19 @@ class _Node(torch.autograd.Function):
             return None, *call.by_autograd(tensors, gradients)
         by_samples, by_final = (
             {slot: _array(g) for slot, g in zip(own, given, strict=False) if g is not None}
-            for own, given in ((plan.sampled, gradients), (plan.carried, gradients[len(plan.sampled) :]))
+            for own, given in (
+                (plan.sampled, gradients),
+                (plan.carried, gradients[len(plan.sampled) :]),
+            )
         )
         found = call.function.backward(
             call.values(tensors), call.stretch.span, context.extent, tape, by_samples, by_final
         )
-        return None, *(torch.from_numpy(found[slot]) if slot in found else None for slot in slots)
+        for slot, tensor, is_shaped in zip(slots, tensors, call.owner.are_shaped, strict=True):
+            if is_shaped and slot in found:
+                fits = found[slot].size == tensor.numel()
+                found[slot] = (found[slot] if fits else found[slot].sum(1)).reshape(tensor.shape)
+        return None, *[torch.from_numpy(found[slot]) if slot in found else None for slot in slots]
 
 
 def _outputs(made: Forward) -> tuple[Tensor, ...]:

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.utils import parametrize
 
 from ratesim.backends import check_backend, check_dtype
 from ratesim.backends.torch.arrays import TorchArrays
@@ -17,15 +16,20 @@ from ratesim.description.model import Model, check_seed, derived_seed
 from ratesim.description.variables import Variable, check_can_be_given, find_variable
 from ratesim.errors import RatesimError
 from ratesim.plan.system import Variant
-from ratesim.running.batch import Batch
-from ratesim.running.bind import lesion_signals
 from ratesim.running.noise import NoiseSource
 from ratesim.running.programs import Program, program_for, stored_values
 from ratesim.training.runner import Runner
 from ratesim.training.scales import learning_scale
 from ratesim.training.state import State
 from ratesim.training.stretch import Stretch
-from ratesim.training.tensors import AsNumpy, FlatInputs, flat_input, shaped_output, timed_last
+from ratesim.training.tensors import (
+    AsNumpy,
+    FlatInputs,
+    flat_input,
+    lesion_masks,
+    shaped_output,
+    timed_last,
+)
 from ratesim.training.trainables import find_trainables
 
 FINAL = "final"
@@ -59,6 +63,7 @@ class NetworkModule(torch.nn.Module):
         self._dale_factors = self._network.signs().dale_factors()
         self._variables: dict[str, Variable] = {}
         self._stored: dict[Program, dict[str, np.ndarray]] = {}
+        self._masks: tuple[Any, dict[str, Tensor]] = None, {}  # the last call's lesions
         self._decided: dict[Any, Program] = {}
         self._runners: dict[tuple, Runner] = {}
         self._calls, self._way = 0, "blocks" if compile else backend or "numba"
@@ -137,13 +142,15 @@ class NetworkModule(torch.nn.Module):
         first = 0 if state is None else state.step
         span = range(first, first + steps)
         record, with_final = self._without_final(record)
-        given = self._read_inputs({} if inputs is None else inputs, span)
+        given = self._read_inputs({} if inputs is None else inputs, span, with_final or first > 0)
         carried = {} if state is None else state.tensors
         if not plastic:  # weights that were plastic hold their last values
-            given = FlatInputs({s.name: x for s, x in carried.items() if s.name.endswith(".w")} | given)
+            given = FlatInputs(
+                {s.name: x for s, x in carried.items() if s.name.endswith(".w")} | given
+            )
         trials = given.trials(trials, None if state is None else state.trials)
         self.project()
-        learned = {key: self[key].reshape(1, -1) for key in self._trainables}
+        learned = {key: self[key] for key in self._trainables}
         program = self._program(given, learned | given, record, plastic)
         if state is not None:
             state.check_fits(program.plan)
@@ -172,12 +179,20 @@ class NetworkModule(torch.nn.Module):
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy binds its own compiled code."""
-        return super().__getstate__() | {"_stored": {}, "_decided": {}, "_runners": {}}
+        return super().__getstate__() | {
+            "_stored": {},
+            "_decided": {},
+            "_runners": {},
+            "_masks": (None, {}),
+        }
 
     def flatten(
-        self, inputs: Mapping[str, Any], steps: int | None = None, first: int = 0
+        self, inputs: Mapping[str, Any], steps: int | None = None, first: int | None = None
     ) -> FlatInputs:
-        """Inputs in the form that a run uses. A call takes them in place of the originals."""
+        """Inputs in the form that a run uses. A call takes them in place of the originals.
+
+        `first` is given for a part of a longer run, and is the step at which that part begins.
+        """
         if isinstance(inputs, FlatInputs):
             return inputs
         if not isinstance(inputs, Mapping):
@@ -210,33 +225,28 @@ class NetworkModule(torch.nn.Module):
 
     def _is_stored(self, key: str) -> bool:
         """Whether it is a parameter, and not computed from one by a torch parametrisation."""
-        return not parametrize.is_parametrized(self, _parameter_name(key))
+        return _parameter_name(key) in self._parameters
 
-    def _read_inputs(self, inputs: Mapping[str, Any], span: range) -> FlatInputs:
-        arrays, steps = self._arrays, len(span)
-        given = FlatInputs(self.flatten(inputs, steps, span.start))
+    def _read_inputs(self, inputs: Mapping[str, Any], span: range, goes_on: bool) -> FlatInputs:
+        steps, first = len(span), span.start if goes_on else None
+        given = FlatInputs(self.flatten(inputs, steps, first))
         for key, tensor in given.items():
             if tensor.ndim == 3 and tensor.shape[1] != steps:
                 raise RatesimError(
                     f"The input '{key}' has {tensor.shape[1]} samples in time, but the run has "
                     f"{steps} steps. Its layout is (trial, time, unit)."
                 )
-        batch = Batch()
-        for name, signal in lesion_signals(self._network, batch, span).items():
-            if set(batch.dims) - {"trial"}:
-                raise RatesimError(f"A lesion varies along {batch.dims}, but here only trial can.")
-            if signal.starts is None:
-                given[name] = arrays.convert(signal.data[:, 0])
-            else:
-                feed = signal.preceded_by(np.zeros((1, 1)), 0).feed(span, None, np.dtype("f4"))
-                given[name] = arrays.convert(feed.data[:, feed.samples])
+        if self._network.lesions:
+            if self._masks[0] != (key := (span, first, self._arrays)):
+                self._masks = key, lesion_masks(self._network, self._arrays, span, first)
+            given.update(self._masks[1])
         return given
 
     def _program(
         self, given: Mapping[str, Tensor], values: Mapping[str, Tensor], record: Any, plastic: bool
     ) -> Program:
         """`values` are the learned and the given ones. They decide the signs and the precision."""
-        network, numbers = self._network, AsNumpy(values)
+        network, numbers = self._network, AsNumpy(values, given)
         timed = frozenset(key for key, tensor in given.items() if tensor.ndim == 3)
         batched = frozenset(key for key, tensor in given.items() if tensor.shape[0] > 1)
 
@@ -246,7 +256,9 @@ class NetworkModule(torch.nn.Module):
             named = [key for key in given if "(" not in key]  # which leaves out the lesions
             program = program_for(network, signs, Variant(timed, batched, plastic), named, record)
             if program not in self._stored:
-                self._stored[program] = {s.name: v for s, v in stored_values(network, program).items()}
+                self._stored[program] = {
+                    s.name: v for s, v in stored_values(network, program).items()
+                }
             return program
 
         def in_float32() -> Program:
@@ -271,8 +283,9 @@ class NetworkModule(torch.nn.Module):
             live = {*self._trainables, *(name for name, x in given.items() if x.ndim == 2)}
             slots, stored = program.system.slots, self._stored[program]
             fixed = {slots[name]: value for name, value in stored.items() if name not in live}
+            learned = [slots[name] for name in self._trainables if name not in given]
             way = "torch" if self._way == "numba" and arrays.device.type != "cpu" else self._way
-            self._runners[key] = Runner(program.plan, fixed, arrays, way)
+            self._runners[key] = Runner(program.plan, fixed, learned, arrays, way)
         return self._runners[key]
 
 

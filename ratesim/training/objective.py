@@ -10,6 +10,7 @@ from ratesim.errors import RatesimError
 from ratesim.training.batches import TrainingBatch
 from ratesim.training.module import NetworkModule
 from ratesim.training.processes import Processes
+from ratesim.training.state import State
 
 
 class _Outputs(Mapping[str, Tensor]):
@@ -67,6 +68,9 @@ class Objective(torch.nn.Module):
         simulated = share or range(1)  # with no trial of its own, a process still takes part
         inputs = batch.inputs.share(simulated) if is_shared else batch.inputs
 
+        def whole(own: Tensor) -> Tensor:
+            return self._processes.whole(own[: len(share)], share, trials)
+
         def run(record: list[str] | None) -> dict[str, Tensor]:
             outputs = self.module(
                 batch.steps, inputs, record, seed, trials=len(simulated),
@@ -74,8 +78,9 @@ class Objective(torch.nn.Module):
             )  # fmt: skip
             if not is_shared:
                 return outputs
-            whole = self._processes.whole
-            return {key: whole(own[: len(share)], share, trials) for key, own in outputs.items()}
+            return {
+                k: x.map(whole) if isinstance(x, State) else whole(x) for k, x in outputs.items()
+            }
 
         value = self._loss[0](_Outputs(run, wanted), *batch.targets)
         if not isinstance(value, Tensor) or value.numel() != 1:

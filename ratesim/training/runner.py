@@ -1,6 +1,6 @@
 """One program as a differentiable function: its start, and then its steps, stretch by stretch."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -22,7 +22,12 @@ class Runner:
     """`fixed` holds the values that no call changes. `way` is "numba", "torch" or "blocks"."""
 
     def __init__(
-        self, plan: Plan, fixed: Mapping[Slot, np.ndarray], arrays: TorchArrays, way: str
+        self,
+        plan: Plan,
+        fixed: Mapping[Slot, np.ndarray],
+        learned: Collection[Slot],
+        arrays: TorchArrays,
+        way: str,
     ) -> None:
         self._plan, self._arrays, self._is_compiled = plan, arrays, way == "numba"
         stepped = straightened(plan) if self._is_compiled else plan
@@ -36,11 +41,14 @@ class Runner:
                 else:
                     self._setup.append(operation)
         self._fixed = {slot: arrays.convert(v, slot.wide) for slot, v in known.values.items()}
+        self._shaped = set[Slot]()
         self._steps: Callable[[Tensors, Stretch], Sequence[Tensor]]
         if self._is_compiled:
             from ratesim.training.compiled import Compiled  # imports numba
 
-            self._steps = Compiled(stepped, known.values, arrays)
+            read = (slot for operation in (*plan.prime, *self._setup) for slot in operation.reads())
+            self._shaped = set(learned).difference(read, plan.varying, plan.twinned, plan.recorded)
+            self._steps = Compiled(stepped, known.values, self._shaped, arrays)
         else:
             self._steps = Interpreted(plan, arrays, compile=way == "blocks")
 
@@ -59,11 +67,15 @@ class Runner:
         plan, span, convert = self._plan, stretch.span, self._arrays.convert
         inputs = {slot: convert(tensor) for slot, tensor in given.items() if tensor.ndim == 3}
         given = {slot: tensor for slot, tensor in given.items() if slot not in inputs}
-        values = self._start(learned | given, inputs, stretch)
+        flat = {s: x.reshape(1, -1) for s, x in learned.items() if s not in self._shaped}
+        values = self._start(flat | given, inputs, stretch)
+        values |= {slot: learned[slot] for slot in self._shaped}
         if state:
             renewed = {*given, *(memory for memory, x in plan.memories.items() if x in given)}
             kept = set(plan.carried) - renewed - {slot.twin for slot in renewed}
-            values |= {s: convert(x, s.wide) for s, x in plan.with_twins(state).items() if s in kept}
+            values |= {
+                s: convert(x, s.wide) for s, x in plan.with_twins(state).items() if s in kept
+            }
 
         length = recompute or self._longest(stretch)
         pieces = {s: x.split(length, 1) if length < len(span) else [x] for s, x in inputs.items()}
@@ -75,7 +87,9 @@ class Runner:
                 with_final=stretch.with_final or last < span.stop,
             )  # fmt: skip
             if recompute and torch.is_grad_enabled():
-                made = torch.utils.checkpoint.checkpoint(self._steps, own, part, use_reentrant=False)
+                made = torch.utils.checkpoint.checkpoint(
+                    self._steps, own, part, use_reentrant=False
+                )
             else:
                 made = self._steps(own, part)
             samples.append(made[: len(plan.sampled)])
@@ -90,15 +104,16 @@ class Runner:
 
     def _start(self, given: Tensors, inputs: Tensors, stretch: Stretch) -> Tensors:
         plan = self._plan
-        machine = Interpreter(plan, self._fixed, self._arrays)
+        if not (given or plan.prime or self._setup):
+            return dict(self._fixed)
+        arrays = self._arrays.following((*given.values(), *inputs.values()))
+        machine = Interpreter(plan, self._fixed, arrays)
         machine.bind(given)
         machine.step = stretch.span.start
         if any(isinstance(operation, Load) for operation in plan.prime):
             inputs = inputs | drawn(plan, stretch.noise, stretch.span[:1], self._arrays)
         machine.load = lambda slot: inputs[slot][:, 0]
         machine.run((*plan.prime, *self._setup))
-        for slot in plan.loaded:
-            machine.values.pop(slot, None)
         return machine.values
 
     def _longest(self, stretch: Stretch) -> int:

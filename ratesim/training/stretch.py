@@ -37,15 +37,15 @@ class Interpreted:
         self._made: dict[frozenset[Slot], tuple[Lifted, Blocks | None]] = {}
 
     def __call__(self, values: Mapping[Slot, Tensor], stretch: Stretch) -> list[Tensor]:
-        plan, span = self._plan, stretch.span
+        plan, span, arrays = self._plan, stretch.span, self._arrays.following(values.values())
         constants = {slot: v for slot, v in values.items() if slot not in plan.varying}
         parts, blocks = self._parts(frozenset(s for s, v in constants.items() if len(v) > 1))
-        series = {slot: values[slot] for slot in plan.loaded if slot in values}
-        series |= drawn(plan, stretch.noise, span, self._arrays)
-        self._for_all_steps(parts.before, constants, series, len(span))
+        series = drawn(plan, stretch.noise, span, arrays)
+        series |= {slot: values[slot] for slot in plan.loaded if slot not in series}
+        _for_all_steps(parts.before, Interpreter(plan, constants, arrays), series, len(span))
 
         state = {slot: values[slot] for slot in plan.carried}
-        machine = Interpreter(parts.loop, constants | state, self._arrays)
+        machine = Interpreter(parts.loop, constants | state, arrays)
         # Cut at once, since each slice would cost a full-sized gradient.
         steps = {slot: series[slot].unbind(1) for slot in parts.loop.loaded}
         machine.step, machine.load = span.start, lambda s: steps[s][machine.step - span.start]
@@ -53,7 +53,7 @@ class Interpreted:
         if parts.loop.step:
             series |= zip(parts.loop.recorded, _take_steps(machine, len(span), blocks), strict=True)
 
-        self._for_all_steps(parts.after, constants, series, len(span))
+        _for_all_steps(parts.after, Interpreter(plan, constants, arrays), series, len(span))
         final = [machine.whole(slot) for slot in plan.carried] if stretch.with_final else []
         return [series[slot].expand(-1, -1, slot.space.size) for slot in plan.sampled] + final
 
@@ -67,19 +67,17 @@ class Interpreted:
             self._made[per_trial] = parts, blocks
         return self._made[per_trial]
 
-    def _for_all_steps(
-        self, operations: Operations, constants: Tensors, series: Tensors, steps: int
-    ) -> None:
-        machine = Interpreter(self._plan, constants, self._arrays)
-        for operation in operations:
-            if isinstance(operation, Load):
-                continue
-            read = {slot: series[slot] for slot in operation.reads() if slot in series}
-            trials = max(map(len, read.values()), default=1)
-            machine.values |= {s: v.expand(trials, -1, -1).flatten(0, 1) for s, v in read.items()}
-            machine.run([operation])
-            rows = machine.values[operation.target].expand(trials * steps, -1)
-            series[operation.target] = rows.unflatten(0, (trials, steps))
+
+def _for_all_steps(
+    operations: Operations, machine: Interpreter, series: Tensors, steps: int
+) -> None:
+    for operation in (op for op in operations if not isinstance(op, Load)):
+        read = {slot: series[slot] for slot in operation.reads() if slot in series}
+        trials = max(map(len, read.values()), default=1)
+        machine.values |= {s: v.expand(trials, -1, -1).flatten(0, 1) for s, v in read.items()}
+        machine.run([operation])
+        rows = machine.values[operation.target].expand(trials * steps, -1)
+        series[operation.target] = rows.unflatten(0, (trials, steps))
 
 
 def drawn(plan: Plan, source: NoiseSource, span: range, arrays: TorchArrays) -> Tensors:

@@ -1,6 +1,6 @@
 """Between users' tensors, which keep their unit dimensions, and the plan's flat arrays."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from math import prod
 from typing import Any
 
@@ -15,6 +15,7 @@ from ratesim.description.variables import Variable
 from ratesim.description.wiring import Sparse
 from ratesim.errors import RatesimError
 from ratesim.running.batch import Batch
+from ratesim.running.bind import lesion_signals
 from ratesim.running.inputs import ENDLESS, read_signal
 from ratesim.units import magnitude_in
 
@@ -23,7 +24,7 @@ class FlatInputs(dict[str, Tensor]):
     """Inputs by name, each as `flat_input` gives it."""
 
     def trials(self, asked: int | None = None, of_state: int | None = None) -> int:
-        sizes = {key: len(tensor) for key, tensor in self.items() if len(tensor) != 1}
+        sizes = {key: x.shape[0] for key, x in self.items() if x.shape[0] != 1}
         sizes |= {"trials=": asked} if asked else {}
         sizes |= {"state=": of_state} if of_state and of_state > 1 else {}
         if len(set(sizes.values())) > 1 or 0 in sizes.values():
@@ -41,13 +42,15 @@ class FlatInputs(dict[str, Tensor]):
 class AsNumpy(Mapping[str, np.ndarray]):
     """Tensors for the sign analysis, which reads few of them. Only those are fetched."""
 
-    def __init__(self, tensors: Mapping[str, Tensor]) -> None:
-        self._tensors, self.reads = tensors, 0
+    def __init__(self, tensors: Mapping[str, Tensor], flat: Container[str] | None = None) -> None:
+        """Those that are not `flat` yet are one value for all trials."""
+        self._tensors, self._flat, self.reads = tensors, tensors if flat is None else flat, 0
 
     def __getitem__(self, key: str) -> np.ndarray:
         self.reads += 1
         # Under torch.func, the plain tensor inside holds the values of the whole mapped batch.
-        plain = torch.func.debug_unwrap(self._tensors[key].detach().cpu())
+        tensor = self._tensors[key] if key in self._flat else self._tensors[key].reshape(1, -1)
+        plain = torch.func.debug_unwrap(tensor.detach().cpu())
         return np.atleast_1d(np.from_dlpack(plain))
 
     def __contains__(self, key: object) -> bool:
@@ -61,7 +64,12 @@ class AsNumpy(Mapping[str, np.ndarray]):
 
 
 def flat_input(
-    value: Any, variable: Variable, arrays: TorchArrays, model: Model, steps: int | None, first: int
+    value: Any,
+    variable: Variable,
+    arrays: TorchArrays,
+    model: Model,
+    steps: int | None,
+    first: int | None,
 ) -> Tensor:
     """(trial or 1, size or 1), or (trial or 1, time, size or 1) if it varies in time.
 
@@ -107,7 +115,12 @@ def timed_last(inputs: Mapping[str, Any]) -> list[tuple[str, Any]]:
 
 
 def _sampled(
-    array: xr.DataArray, variable: Variable, model: Model, steps: int | None, first: int, what: str
+    array: xr.DataArray,
+    variable: Variable,
+    model: Model,
+    steps: int | None,
+    first: int | None,
+    what: str,
 ) -> np.ndarray:
     """The value at each step, as a run reads it."""
     if extra := set(array.dims) - {"trial", "time", *variable.layout.dims}:
@@ -115,8 +128,10 @@ def _sampled(
             f"{what} has a dimension '{extra.pop()}', but only trial can be a batch."
         )
     count = steps or ENDLESS if "time" in array.indexes else array.sizes.get("time", 1)
-    span = range(first, first + count)
-    signal = read_signal(array, variable, Batch(), model.clock, span, what)
+    span = range(first or 0, (first or 0) + count)
+    signal = read_signal(
+        array, variable, Batch(), model.clock, _horizon([array], span, first), what
+    )
     if (starts := signal.starts) is None:
         return signal.data[:, 0]
     if len(span) == ENDLESS:
@@ -126,7 +141,7 @@ def _sampled(
             span = range(len(starts))
         else:
             raise RatesimError(f"{what} does not have one sample at each step, so give steps=.")
-    if starts[0] > first:
+    if starts[0] > span.start:
         owner = model[variable.owner]
         if variable.wiring or variable.name in owner.trainable:
             raise RatesimError(f"{what} replaces trained values, so it must start at t = 0 here.")
@@ -135,11 +150,34 @@ def _sampled(
     return feed.data[:, feed.samples]
 
 
+def lesion_masks(
+    model: Model, arrays: TorchArrays, span: range, first: int | None
+) -> dict[str, Tensor]:
+    batch, masks = Batch(), {}
+    horizon = _horizon([mask for own in model.lesions.values() for mask in own], span, first)
+    for name, signal in lesion_signals(model, batch, horizon).items():
+        if set(batch.dims) - {"trial"}:
+            raise RatesimError(f"A lesion varies along {batch.dims}, but here only trial can.")
+        if signal.starts is None:
+            masks[name] = arrays.convert(signal.data[:, 0])
+        else:
+            feed = signal.preceded_by(np.zeros((1, 1)), 0).feed(span, None, np.dtype("f4"))
+            masks[name] = arrays.convert(feed.data[:, feed.samples])
+    return masks
+
+
+def _horizon(given: list[Any], span: range, first: int | None) -> range:
+    """A part of a longer run cannot know what begins too late."""
+    by_step = ("time" in getattr(x, "dims", ()) and "time" not in x.coords for x in given)
+    return span if first is None or any(by_step) else range(first, ENDLESS)
+
+
 def shaped_output(flat: Tensor, variable: Variable, trials: int) -> Tensor:
     """(trial or 1, time, size) as (trial, time, unit dims...)."""
     if isinstance(wiring := variable.wiring, Sparse) and not variable.is_listed:
         matrix = flat.new_zeros(*flat.shape[:2], *wiring.shape)
         matrix[..., torch.tensor(wiring.row_of), torch.tensor(wiring.column_of)] = flat
         flat = matrix
-    shaped = flat.reshape(*flat.shape[:2], *variable.stored_shape)
-    return shaped if len(shaped) == trials else shaped.expand(trials, *shaped.shape[1:])
+    shape = (*flat.shape[:2], *variable.stored_shape)
+    shaped = flat if flat.shape == shape else flat.reshape(shape)
+    return shaped if shape[0] == trials else shaped.expand(trials, *shape[1:])

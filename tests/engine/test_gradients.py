@@ -129,18 +129,6 @@ def test_the_branch_not_taken_leaves_no_nan_in_the_gradient():
     np.testing.assert_allclose(x.grad, [0.5, 1 - 2 / e, 1 + (1 - 2 / e) / (1 - 1 / e) ** 2])
 
 
-def test_recomputing_keeps_far_fewer_tensors_for_the_backward_pass():
-    module, kept = recurrent(trainable=True).to_torch(), []
-    for recompute in (None, 20):
-        sizes = []
-        with torch.autograd.graph.saved_tensors_hooks(
-            lambda t, sizes=sizes: sizes.append(1) or t, lambda t: t
-        ):
-            module(400, record=["P.r"], recompute=recompute)
-        kept.append(len(sizes))
-    assert kept[1] < kept[0] / 10
-
-
 def test_limits_hold_under_the_users_own_optimiser():
     source = rs.Population(3, "r", name="A", sign="excitatory")
     target = rs.Population(2, "I", name="B")

@@ -2,7 +2,7 @@
 
 import copy
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager
 from functools import cache
 from typing import Any
@@ -73,11 +73,15 @@ class TorchArrays:
         traced._maths = _functions(may_look=False)
         return traced
 
+    def following(self, tensors: Iterable[Tensor]) -> "TorchArrays":
+        """A version for one call on these tensors, which `torch.func` may be mapping over."""
+        arrays = self
+        for tensor in filter(is_transformed, tensors):
+            arrays, zero = copy.copy(arrays), tensor.new_zeros((), dtype=self.dtype)
+            arrays._mapped_zero = arrays._writable(zero.to(self.device))
+        return arrays
+
     def convert(self, values: Any, wide: bool = False) -> Tensor:
-        if isinstance(values, Tensor) and not self._is_traced and is_transformed(values):
-            self._mapped_zero = self._writable(
-                values.new_zeros((), dtype=self.dtype, device=self.device)
-            )
         if isinstance(values, Tensor):
             return values.to(self.device, self._dtype(wide))
         if isinstance(values, np.ndarray) and min(values.strides, default=0) < 0:

@@ -35,6 +35,8 @@ def sparse_product(wiring: Sparse, weights: Tensor, compress: bool) -> Multiplie
         for side, units in (("row", wiring.row_of), ("column", wiring.column_of))
     }
     sizes = {"row": wiring.rows, "column": wiring.columns}
+    if wiring.is_crowded and weights.requires_grad:
+        return dense_product(weights.new_zeros(wiring.shape).index_put((*ends.values(),), weights))
 
     @cache
     def compressed(into: Side, source: Side) -> Tensor:

@@ -16,7 +16,9 @@ def _operator(function: str) -> Callable[..., Expression]:
     return lambda *arguments: call(function, *arguments)
 
 
-add, sub, div, neg, where, lt, gt, eq = map(_operator, "add sub div neg where lt gt eq".split())
+add, sub, div, neg, where, lt, gt, eq = map(
+    _operator, ["add", "sub", "div", "neg", "where", "lt", "gt", "eq"]
+)
 
 
 def _square(x: Expression) -> Expression:

@@ -20,7 +20,7 @@ from ratesim.backends.synapse_views import sending_units
 from ratesim.description.wiring import Convolution, Dense, Sparse, Wiring
 from ratesim.plan.program import DelayedProduct, History, Outer, Product, Side, Slot, Spread
 
-_DENSE_FROM = 0.15  # the share of pairs at which listed synapses are stored as a full matrix
+_MOST_PICKED = 1 << 13  # weights that NumPy lays out sooner than a compiled call begins
 
 
 @dataclass(frozen=True)
@@ -97,7 +97,7 @@ class WeightOperators:
         self.fills.setdefault(weight, []).append(fill)
 
     def _picked(self, weight: Slot, listed: np.ndarray) -> np.ndarray:
-        picked = np.zeros(len(listed), self.memory.dtype)
+        picked = aligned_zeros(listed.shape, self.memory.dtype)
         self._on_fill(weight, lambda weights: weights.take(listed, out=picked, mode="clip"))
         return picked
 
@@ -123,6 +123,11 @@ class WeightOperators:
             target, source = (wiring.row_of, wiring.column_of)[:: 1 if into == "row" else -1]
             places = (target.astype(np.intp) // width * depth + source) * width + target % width
             self._on_fill(weight, lambda weights: panels.put(places, weights, mode="clip"))
+        elif wiring.size <= _MOST_PICKED:  # the padding's sums are dropped, so any weight will do
+            target = np.minimum(np.arange(panels.size // depth), size - 1).reshape(-1, 1, width)
+            source = np.arange(depth)[:, None]
+            places = target * depth + source if into == "row" else source * size + target
+            return self._picked(weight, places)
         else:
             pack = callable_at(operator_address(dense.pack, dtype))
             arguments = np.array([0, panels.ctypes.data, size, depth, width, into == "row"])
@@ -215,7 +220,7 @@ def _wiring(weight: Slot) -> Wiring:
 
 
 def _is_full(wiring: Wiring, history: History | None) -> bool:
-    return history is None and wiring.size >= _DENSE_FROM * wiring.rows * wiring.columns
+    return history is None and (not isinstance(wiring, Sparse) or wiring.is_crowded)
 
 
 def _listed(wiring: Wiring, history: History | None) -> np.ndarray:

@@ -4,7 +4,7 @@ A scan is bound once for a batch and a number of steps. A call then only copies 
 """
 
 import threading
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import lru_cache, partial, reduce
@@ -67,7 +67,9 @@ class Scan:
 
     def divide(self, batch: int, threads: int) -> Division:
         step = Schedule(self.kernel.schedule.step, [], [], [])
-        return divide(step, batch, self.dtype.itemsize, min(threads, available_threads()), sparse.GROUP)
+        return divide(
+            step, batch, self.dtype.itemsize, min(threads, available_threads()), sparse.GROUP
+        )
 
 
 class BoundScan:
@@ -110,8 +112,8 @@ class BoundScan:
             array[...] = values[slot]
         for slot, fills in self._weights.fills.items():
             if (value := values[slot]) is not self._filled.get(slot):
-                self._filled[slot], weights = value, value[0]
-                if weights.size != slot.space.size or not weights.flags.c_contiguous:
+                self._filled[slot], weights = value, np.ascontiguousarray(value[0], memory.dtype)
+                if weights.size != slot.space.size:
                     weights = np.broadcast_to(weights, slot.space.size).copy()
                 for fill in fills:
                     fill(weights)
@@ -251,7 +253,9 @@ class BoundScan:
             case ops.Load(target) if self._scan.backwards and target in self._scan.tape:
                 return []
             case ops.Load(target):
-                drawn = [self._draw(noise) for noise in self._scan.plan.noises if noise.slot == target]
+                drawn = [
+                    self._draw(noise) for noise in self._scan.plan.noises if noise.slot == target
+                ]
                 return drawn or [self._transfer(target, target)]
             case Store(target, source):
                 return [self._transfer(source, target)]
