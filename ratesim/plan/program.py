@@ -280,7 +280,7 @@ class Outer(Operation):
 
 @dataclass(frozen=True)
 class Spread(Operation):
-    """The transpose of a `DelayedProduct` of the past: it adds to the places that that one reads."""
+    """The transpose of a `DelayedProduct` of the past: it adds where that one reads."""
 
     operand: Slot
     weight: Slot

@@ -91,7 +91,7 @@ class _Call:
         """The interpreter's gradients, which can be differentiated again, or taken in a batch."""
         owner, keeps_graph = self.owner, torch.is_grad_enabled()
         with torch.enable_grad():
-            # Each gets a node of its own, so that one that another was made from is not counted twice.
+            # With a node each, one that another was made from is not counted twice.
             own = [tensor.view_as(tensor) for tensor in tensors]
             outputs = owner.interpret(own, self.stretch)
             pairs = zip(outputs, gradients, strict=True)

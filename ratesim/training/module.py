@@ -237,8 +237,8 @@ class NetworkModule(torch.nn.Module):
                     f"{steps} steps. Its layout is (trial, time, unit)."
                 )
         if self._network.lesions:
-            if self._masks[0] != (key := (span, first, self._arrays)):
-                self._masks = key, lesion_masks(self._network, self._arrays, span, first)
+            if self._masks[0] != (call := (span, first, self._arrays)):
+                self._masks = call, lesion_masks(self._network, self._arrays, span, first)
             given.update(self._masks[1])
         return given
 

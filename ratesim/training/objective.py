@@ -71,7 +71,7 @@ class Objective(torch.nn.Module):
         def whole(own: Tensor) -> Tensor:
             return self._processes.whole(own[: len(share)], share, trials)
 
-        def run(record: list[str] | None) -> dict[str, Tensor]:
+        def run(record: list[str] | None) -> dict[str, Any]:
             outputs = self.module(
                 batch.steps, inputs, record, seed, trials=len(simulated),
                 first_trial=simulated.start, recompute=self._recompute,

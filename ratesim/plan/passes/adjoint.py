@@ -208,7 +208,7 @@ class _Backward:
     def _add(
         self, leaf: Expression | None, term: Expression, over: Space, is_sum: bool = False
     ) -> None:
-        """`term` has a value for each entry of `over`, or with `is_sum` for each of its synapses."""
+        """`term` has a value for each entry of `over`, or with `is_sum` for each synapse."""
         if leaf is None or (slot := _slot_of(leaf)) is None or slot not in self._moving:
             return
         if isinstance(leaf, Delayed):

@@ -16,9 +16,8 @@ def _operator(function: str) -> Callable[..., Expression]:
     return lambda *arguments: call(function, *arguments)
 
 
-add, sub, div, neg, where, lt, gt, eq = map(
-    _operator, ["add", "sub", "div", "neg", "where", "lt", "gt", "eq"]
-)
+add, sub, div, neg = map(_operator, ("add", "sub", "div", "neg"))
+where, lt, gt, eq = map(_operator, ("where", "lt", "gt", "eq"))
 
 
 def _square(x: Expression) -> Expression:
@@ -119,7 +118,7 @@ class ChainRule:
             is_large = eq(_square(divisor), _INFINITY)
             yield from self._either(is_large, (limit, g), (divisor, neg(times(g, _square(y)))))
         else:
-            special = {"pow": self._power, "sqrt": self._root, "exprel": self._exprel}
+            special: dict = {"pow": self._power, "sqrt": self._root, "exprel": self._exprel}
             rule = special.get(node.function) or _RULES[node.function]
             for argument, gradient in zip(arguments, rule(g, y, *arguments), strict=True):
                 yield from self.terms(argument, gradient)

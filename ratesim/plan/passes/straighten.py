@@ -114,10 +114,10 @@ class _Straightener:
     def _from_signed_weights(self, product: Product) -> Assign:
         """Like signs make the positive terms, and unlike signs the negative ones."""
         operand, sign = product.operand, 1 if product.part == "positive" else -1
-        sources = {1: operand}
+        sources: dict[int, Slot] = {1: operand}
         if operand not in self._never_negative:
             sources = {s: self._name(Assign(operand, _signed(operand, s))) for s in (1, -1)}
-        terms = []
+        terms: list[Expression] = []
         for own, source in sources.items():
             weight = product.weight.derived("above" if own == sign else "below")
             self.setup[weight] = Assign(weight, _signed(product.weight, own * sign))

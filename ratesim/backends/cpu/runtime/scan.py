@@ -86,10 +86,11 @@ class BoundScan:
         widest = max((slot.space.size for slot in blocked), default=1) * scan.dtype.itemsize
         rows = min(_BLOCK_ROWS, _BLOCK_BYTES // max(1, widest))
         self._block_steps = max(1, min(extent.capacity, rows // division.tile))
+        tape = {parts.copies.get(slot, slot): offset for slot, offset in offsets.items()}
+        shape = extent.batch, extent.capacity, self._block_steps
         self._memory = ScanMemory(
-            plan, written, blocked, {parts.copies.get(s, s): at for s, at in offsets.items()},
-            scan.per_trial, division, (extent.batch, extent.capacity, self._block_steps), scan.dtype,
-        )  # fmt: skip
+            plan, written, blocked, tape, scan.per_trial, division, shape, scan.dtype
+        )
         self._weights = WeightOperators(self._memory)
         self._clock = np.array([plan.clock.dt, *plan.clock.ratio, 0])
         self._ports: dict[Slot, np.ndarray] = {}
@@ -101,8 +102,8 @@ class BoundScan:
         self._share_out()
 
     def run(self, values: Values, arrays: Values, span: range, tape: np.ndarray) -> None:
-        """`arrays` are the (batch or 1, steps, size or 1) ones for each load, and for the `stored` of
-        each output. For noise they hold each trial's key.
+        """`arrays` has a (batch or 1, steps, size or 1) array for each load and for the `stored`
+        of each output, and for noise each trial's key.
 
         A carried slot without a value starts at zero. A constant that is the same object as in
         the last call is taken to be unchanged.
