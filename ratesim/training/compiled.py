@@ -68,14 +68,18 @@ class _Call:
             # Each gets a node of its own, so that one that another was made from is not counted twice.
             own = [tensor.view_as(tensor) for tensor in tensors]
             values = {s: owner.arrays.convert(v, s.wide) for s, v in owner.fixed.items()}
-            outputs = owner.reference(values | dict(zip(owner.slots, own, strict=True)), self.stretch)
+            outputs = owner.reference(
+                values | dict(zip(owner.slots, own, strict=True)), self.stretch
+            )
             pairs = zip(outputs, gradients, strict=True)
             used = [(y.expand(g.shape), g) for y, g in pairs if g is not None and y.requires_grad]
         if not used:
             return [None] * len(own)
         ends, seeds = zip(*used, strict=True)
         wanted = [tensor for tensor in own if tensor.requires_grad]
-        found = iter(torch.autograd.grad(ends, wanted, seeds, create_graph=keeps_graph, allow_unused=True))
+        found = iter(
+            torch.autograd.grad(ends, wanted, seeds, create_graph=keeps_graph, allow_unused=True)
+        )
         return [next(found) if tensor.requires_grad else None for tensor in own]
 
 
@@ -88,7 +92,9 @@ class _Node(torch.autograd.Function):
         context.save_for_backward(*tensors, *map(torch.from_numpy, made.tape))
         context.set_materialize_grads(False)
         pairs = zip((*plan.sampled, *plan.carried), outputs, strict=False)
-        context.mark_non_differentiable(*(y for slot, y in pairs if slot not in call.function.moving))
+        context.mark_non_differentiable(
+            *(y for slot, y in pairs if slot not in call.function.moving)
+        )
         return outputs
 
     @staticmethod
@@ -100,7 +106,10 @@ class _Node(torch.autograd.Function):
             return None, *call.by_autograd(tensors, gradients)
         by_samples, by_final = (
             {slot: _array(g) for slot, g in zip(own, given, strict=False) if g is not None}
-            for own, given in ((plan.sampled, gradients), (plan.carried, gradients[len(plan.sampled) :]))
+            for own, given in (
+                (plan.sampled, gradients),
+                (plan.carried, gradients[len(plan.sampled) :]),
+            )
         )
         found = call.function.backward(
             call.values(tensors), call.stretch.span, context.extent, tape, by_samples, by_final

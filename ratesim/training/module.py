@@ -140,7 +140,9 @@ class NetworkModule(torch.nn.Module):
         given = self._read_inputs({} if inputs is None else inputs, span)
         carried = {} if state is None else state.tensors
         if not plastic:  # weights that were plastic hold their last values
-            given = FlatInputs({s.name: x for s, x in carried.items() if s.name.endswith(".w")} | given)
+            given = FlatInputs(
+                {s.name: x for s, x in carried.items() if s.name.endswith(".w")} | given
+            )
         trials = given.trials(trials, None if state is None else state.trials)
         self.project()
         learned = {key: self[key].reshape(1, -1) for key in self._trainables}
@@ -246,7 +248,9 @@ class NetworkModule(torch.nn.Module):
             named = [key for key in given if "(" not in key]  # which leaves out the lesions
             program = program_for(network, signs, Variant(timed, batched, plastic), named, record)
             if program not in self._stored:
-                self._stored[program] = {s.name: v for s, v in stored_values(network, program).items()}
+                self._stored[program] = {
+                    s.name: v for s, v in stored_values(network, program).items()
+                }
             return program
 
         def in_float32() -> Program:

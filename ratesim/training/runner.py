@@ -63,7 +63,9 @@ class Runner:
         if state:
             renewed = {*given, *(memory for memory, x in plan.memories.items() if x in given)}
             kept = set(plan.carried) - renewed - {slot.twin for slot in renewed}
-            values |= {s: convert(x, s.wide) for s, x in plan.with_twins(state).items() if s in kept}
+            values |= {
+                s: convert(x, s.wide) for s, x in plan.with_twins(state).items() if s in kept
+            }
 
         length = recompute or self._longest(stretch)
         pieces = {s: x.split(length, 1) if length < len(span) else [x] for s, x in inputs.items()}
@@ -75,7 +77,9 @@ class Runner:
                 with_final=stretch.with_final or last < span.stop,
             )  # fmt: skip
             if recompute and torch.is_grad_enabled():
-                made = torch.utils.checkpoint.checkpoint(self._steps, own, part, use_reentrant=False)
+                made = torch.utils.checkpoint.checkpoint(
+                    self._steps, own, part, use_reentrant=False
+                )
             else:
                 made = self._steps(own, part)
             samples.append(made[: len(plan.sampled)])

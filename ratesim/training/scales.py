@@ -24,8 +24,12 @@ def learning_scale(model: Model, variable: Variable) -> float:
     if unit.dimensionless:
         return conversion(ONE, unit) or 1.0
     size = _size(variable.stored(model)) or min(_sizes_like(model, unit), default=0.0)
+    size = max(size, _least(model, unit))
+    if unit.dimensionality == second.dimensionality:
+        # Learning rates suit numbers of about 0.1, such as weights, and 100 ms in seconds.
+        size = max(size, min(10 * size, _in(second, unit)))
     # Rounded, so that the conversion of a value leaves no trace in its scale.
-    return float(f"{max(size, _least(model, unit)):.12g}") or 1.0
+    return float(f"{size:.12g}") or 1.0
 
 
 def _size(values: np.ndarray) -> float:

@@ -14,7 +14,9 @@ import ratesim as rs
 
 
 def leaves(arrays, dtype=torch.float64):
-    return {k: torch.tensor(np.asarray(v), dtype=dtype, requires_grad=True) for k, v in arrays.items()}
+    return {
+        k: torch.tensor(np.asarray(v), dtype=dtype, requires_grad=True) for k, v in arrays.items()
+    }
 
 
 def weighed(outputs):

@@ -44,16 +44,16 @@ def test_an_encoder_and_a_readout_learn_as_in_plain_torch(clip, reservoir):
         lambda out: (readout(out["P.r"][:, -1]) - 1).square().mean(),
         modules=[encoder, readout], epochs=3, lr=0.02, clip=clip,
     )  # fmt: skip
-    w, factor = (torch.tensor(v, requires_grad=not reservoir) for v in (W, np.ones(())))
+    w, factor = (torch.tensor(v, requires_grad=not reservoir) for v in (W, np.array(0.1)))
     parameters = [w, factor, *twins[0].parameters(), *twins[1].parameters()]
     adam = torch.optim.Adam(parameters, 0.02)
     for x in [*X] * 3:
         adam.zero_grad()
-        (twins[1](last_rate(twins[0](x), w, 20 * factor)) - 1).square().mean().backward()
+        (twins[1](last_rate(twins[0](x), w, 200 * factor)) - 1).square().mean().backward()
         nn.utils.clip_grad_norm_(parameters, clip or np.inf)
         adam.step()
     assert_allclose(trained["P_to_P"].w, w.detach(), rtol=1e-9)
-    assert trained["P"].tau.m_as(ms) == pytest.approx(20 * factor.item(), rel=1e-9)
+    assert trained["P"].tau.m_as(ms) == pytest.approx(200 * factor.item(), rel=1e-9)
     for module, twin in zip((encoder, readout), twins, strict=True):
         torch.testing.assert_close(module.state_dict(), twin.state_dict(), rtol=1e-9, atol=0)
 
@@ -152,13 +152,21 @@ def test_learning_does_not_depend_on_units(optimizer):
 
 def test_scales_are_the_sizes_that_the_manual_gives():
     scales = membrane(ms, registry.volt, Hz, registry.degree).to_torch().scales()
-    expected = {"P.tau": 20, "P.rest": 0.005, "P.bias": 0.005, "P.gain": 30, "P.phase": 180 / np.pi}
+    expected = {
+        "P.tau": 200,
+        "P.rest": 0.005,
+        "P.bias": 0.005,
+        "P.gain": 30,
+        "P.phase": 180 / np.pi,
+    }
     assert scales == pytest.approx(expected | {"P_to_P.w": 0.001})
     assert rnn().to_torch().scales() == {"P_to_P.w": 1}
-    for unit in "Hz", "mV", "pA", "nS", "uM", "ms":
+    for unit, scale in {"Hz": 1, "mV": 1, "pA": 1, "nS": 1, "uM": 1, "ms": 10}.items():
         zero = registry.Quantity(0.0, unit)
         cells = rs.Population(1, f"y = a : {unit}", name="P", params={"a": zero}, trainable=["a"])
-        assert rs.Network(cells, dt=1 * ms).to_torch().scales() == pytest.approx({"P.a": 1})
+        assert rs.Network(cells, dt=1 * ms).to_torch().scales() == pytest.approx({"P.a": scale})
+    for tau, scale in (0.1, 1), (0.5, 1), (4, 4):
+        assert rnn(False, tau * second, ["tau"]).to_torch().scales() == {"P.tau": scale}
 
 
 def test_no_two_seeds_steps_or_validations_share_noise():

@@ -67,7 +67,9 @@ class Scan:
 
     def divide(self, batch: int, threads: int) -> Division:
         step = Schedule(self.kernel.schedule.step, [], [], [])
-        return divide(step, batch, self.dtype.itemsize, min(threads, available_threads()), sparse.GROUP)
+        return divide(
+            step, batch, self.dtype.itemsize, min(threads, available_threads()), sparse.GROUP
+        )
 
 
 class BoundScan:
@@ -251,7 +253,9 @@ class BoundScan:
             case ops.Load(target) if self._scan.backwards and target in self._scan.tape:
                 return []
             case ops.Load(target):
-                drawn = [self._draw(noise) for noise in self._scan.plan.noises if noise.slot == target]
+                drawn = [
+                    self._draw(noise) for noise in self._scan.plan.noises if noise.slot == target
+                ]
                 return drawn or [self._transfer(target, target)]
             case Store(target, source):
                 return [self._transfer(source, target)]

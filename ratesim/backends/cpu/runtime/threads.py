@@ -46,7 +46,9 @@ def _nanoseconds(stage: Stage) -> float:
     return 0.5 * space.size if isinstance(stage, Loop) else 0.1 * min(space.size, 10**4)
 
 
-def divide(schedule: Schedule, batch: int, itemsize: int, threads: int, sparse_tile: int = 4) -> Division:
+def divide(
+    schedule: Schedule, batch: int, itemsize: int, threads: int, sparse_tile: int = 4
+) -> Division:
     stages = schedule.evaluate + schedule.advance
     cost = sum(_nanoseconds(stage) for stage in stages) + 5 * len(stages) + 1
     team = min(threads, int(cost / (_BARRIER_NANOSECONDS * (len(stages) + 1))))
