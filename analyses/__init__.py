@@ -45,6 +45,8 @@ from ratesim.analyses.fields.plots import plot_association_field, plot_mosaic, p
 from ratesim.analyses.fields.similarity import add_noise, ssim
 from ratesim.analyses.lesions.effects import dose_response, lesion_map, lesion_study
 from ratesim.analyses.lesions.plots import plot_dose_response, plot_lesion_map, plot_lesion_study
+from ratesim.analyses.signals.connectivity import fcd, functional_connectivity
+from ratesim.analyses.signals.spectra import spectrum
 from ratesim.analyses.statistics import bootstrap_interval, mean_interval, paired_test, welch_test
 
 __all__ = [
@@ -60,9 +62,11 @@ __all__ = [
     "drive_roles",
     "ei_correlation",
     "energy",
+    "fcd",
     "fit_gabors",
     "fixed_point_branch",
     "fixed_points",
+    "functional_connectivity",
     "inhibition_stabilization",
     "interaction_maps",
     "jacobian",
@@ -96,6 +100,7 @@ __all__ = [
     "sent",
     "sent_map",
     "slow_points",
+    "spectrum",
     "ssim",
     "stability",
     "summarize_ratios",

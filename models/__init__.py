@@ -3,7 +3,7 @@
 from ratesim.models import sdpc
 from ratesim.models.bathtub import bathtub
 from ratesim.models.columns import jansen_rit
-from ratesim.models.connectome import hopf_connectome
+from ratesim.models.connectome import hopf_connectome, wong_wang
 from ratesim.models.decision import decision_loss, decision_network, decision_trials
 from ratesim.models.ei_circuits import (
     inhibition_stabilized,
@@ -11,12 +11,14 @@ from ratesim.models.ei_circuits import (
     supralinear,
     wilson_cowan,
 )
+from ratesim.models.haemodynamics import bold
 from ratesim.models.plasticity import inhibitory_plasticity, oja
 from ratesim.models.prednet import prednet
 from ratesim.models.recurrent import random_tanh, ring
 
 __all__ = [
     "bathtub",
+    "bold",
     "decision_loss",
     "decision_network",
     "decision_trials",
@@ -32,4 +34,5 @@ __all__ = [
     "sdpc",
     "supralinear",
     "wilson_cowan",
+    "wong_wang",
 ]

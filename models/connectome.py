@@ -1,10 +1,12 @@
-"""Brain regions as Hopf oscillators, coupled through a connectome with conduction delays."""
+"""Models of brain regions, coupled through a connectome with conduction delays."""
 
+from collections.abc import Iterable, Mapping
 from os import PathLike
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pint
 import scipy.sparse
 import xarray as xr
 
@@ -18,6 +20,22 @@ REGION = """
     omega = 2 * pi * frequency : Hz
     I_x : 1
     I_y : 1
+"""
+POOL = """
+    H(x) = x / (1 - exp(-d * x))
+    r = H(a * current - b) : Hz
+    I_local : 1
+    I_inh : 1
+    drive : nA
+"""
+EXCITATORY = """
+    dS/dt = -S / tau + (1 - S) * gamma * r + noise * xi / sqrt(ms) : 1
+    current = I_0 + drive + J * (recurrence * I_local + coupling * I_far) - J_inh * I_inh : nA
+    I_far : 1
+"""
+INHIBITORY = """
+    dS/dt = -S / tau + r + noise * xi / sqrt(ms) : 1
+    current = I_0 + drive + J * I_local - J_inh * I_inh : nA
 """
 
 
@@ -55,6 +73,7 @@ def hopf_connectome(
     and ``tracts_y``.
     """
     matrix, delays, names = _between_regions(weights, delays)
+    matrix /= np.abs(matrix).sum(axis=1).mean() or 1
     params = {"a": a, "frequency": frequency, "coupling": coupling, "noise": noise, "tau": 20 * ms}
     regions = rs.Population(
         len(names), REGION, name="regions", params=params, dims="region", coords={"region": names}
@@ -65,7 +84,7 @@ def hopf_connectome(
             regions,
             regions,
             f"I_{v}_post = w * ({v}_pre - {v}_post) : 1 (summed)",
-            w=matrix,
+            w=scipy.sparse.csr_array(matrix),
             delay=delays,
             name=f"tracts_{v}",
         )
@@ -74,8 +93,68 @@ def hopf_connectome(
     return rs.Network(regions, *tracts, dt=dt, method="heun", seed=seed)
 
 
-def _between_regions(weights: Any, delays: Any) -> tuple[scipy.sparse.csr_array, Any, np.ndarray]:
-    """The scaled weights without their diagonal, the delays in their order, and the names."""
+def wong_wang(
+    weights: Any = ((0,),),
+    delays: Any = None,
+    *,
+    coupling: float = 0.6,
+    recurrence: Any = 1.4,
+    inhibition: Any = 1.0,
+    noise: float = 0.005,
+    trainable: Iterable[str] | Mapping[str, Any] = (),
+    dt: Any = 1 * ms,
+    seed: int = 0,
+) -> rs.Network:
+    """An excitatory and an inhibitory Wong-Wang pool in each region, with neurolib's constants.
+
+    Parameters
+    ----------
+    weights, delays
+        As for `hopf_connectome`, but the weights are not scaled. By default there is one region.
+    coupling
+        Multiplies all weights between regions. It is ``E.coupling``.
+    recurrence, inhibition
+        The gain of a region's own excitation, and its inhibition in nA: ``E.recurrence`` and
+        ``E.J_inh``. Either may have one value for each region.
+    noise
+        The spread that white noise adds to each ``S`` in 1 ms.
+    trainable
+        The names of ``E`` that training may change.
+
+    Returns
+    -------
+    The populations ``E`` and ``I`` over ``region``, with the synaptic gate ``S``, the rate ``r``
+    and the input ``drive``. ``tracts`` joins the regions.
+    """
+    matrix, delays, names = _between_regions(weights, delays)
+    nA = pint.Quantity(1.0, "nA")
+    common: dict[str, Any] = {
+        "dims": "region",
+        "coords": {"region": names},
+        "bounds": {"S": (0, 1)},
+    }
+    shared = {"J": 0.15 * nA, "noise": noise}
+    own = {"a": 310 * Hz / nA, "b": 125 * Hz, "d": 160 * ms, "tau": 100 * ms, "I_0": 0.382 * nA}
+    own |= {"gamma": 0.641, "coupling": coupling, "recurrence": recurrence}
+    own["J_inh"] = inhibition if hasattr(inhibition, "units") else np.asarray(inhibition) * nA
+    E = rs.Population(
+        len(names), POOL + EXCITATORY, name="E", params=shared | own, trainable=trainable, **common
+    )
+    own = {"a": 615 * Hz / nA, "b": 177 * Hz, "d": 87 * ms, "tau": 10 * ms, "I_0": 0.2674 * nA}
+    own["J_inh"] = 1 * nA
+    I = rs.Population(len(names), POOL + INHIBITORY, name="I", params=shared | own, **common)
+    local = [
+        rs.Synapses(pre, post, f"{target}_post = w * S_pre (summed)", w=rs.connect.one_to_one())
+        for pre, target in ((E, "I_local"), (I, "I_inh"))
+        for post in (E, I)
+    ]
+    line = "I_far_post = w * S_pre (summed)"
+    tracts = rs.Synapses(E, E, line, w=matrix, delay=delays, name="tracts")
+    return rs.Network(E, I, *local, tracts, dt=dt, method="euler", seed=seed)
+
+
+def _between_regions(weights: Any, delays: Any) -> tuple[np.ndarray, Any, np.ndarray]:
+    """The weights without their diagonal, the delays in their order, and the names."""
     if isinstance(weights, xr.Dataset | str | PathLike):
         raise rs.RatesimError(
             "weights must be a matrix: brain.weights, with brain = data.read_connectome(path)."
@@ -95,5 +174,4 @@ def _between_regions(weights: Any, delays: Any) -> tuple[scipy.sparse.csr_array,
     read = rs.Synapses(regions, regions, line, w=weights, delay=delays, name="tracts")
     matrix = read.w.toarray() if scipy.sparse.issparse(read.w) else read.w
     np.fill_diagonal(matrix, 0)
-    matrix /= np.abs(matrix).sum(axis=1).mean() or 1
-    return scipy.sparse.csr_array(matrix), read.delay, names
+    return matrix, read.delay, names

@@ -4,6 +4,7 @@ import importlib
 from typing import Any
 
 from ratesim import connect, storage
+from ratesim.description.links import link
 from ratesim.description.population import Population, Subgroup
 from ratesim.description.synapses import Synapses
 from ratesim.errors import DivergenceError, RatesimError
@@ -32,6 +33,7 @@ __all__ = [
     "check_step",
     "compare_backends",
     "connect",
+    "link",
     "load",
     "mV",
     "ms",

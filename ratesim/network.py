@@ -77,6 +77,7 @@ class Network(Model):
         shared_noise: str | Sequence[str] | None = None,
         record: Iterable[str] | None = None,
         every: Any = None,
+        average: bool = False,
         backend: str = "numba",
         device: Any = None,
         dtype: Any = "float64",
@@ -99,6 +100,7 @@ class Network(Model):
         inputs
             Maps "object.name" to a number, an array of the object's shape, or a DataArray. `trial`,
             and any other dimension with a coordinate, is a batch dimension; `time` is time.
+            "synapses.delay" replaces a delay.
         trials
             Repeats the run along `trial`, each time with other noise. A count, or the trials'
             numbers, as in ``range(100, 200)``.
@@ -111,6 +113,8 @@ class Network(Model):
             Objects and variables, as in ``["E.r", "I_to_E"]``. By default all, but not weights.
         every
             The time between samples. By default one step.
+        average
+            Whether a sample is the mean over the steps from its time to the next sample's.
         backend, device, dtype
             "numba", "torch" or "numpy"; a torch device; "float64" or "float32".
         compile
@@ -132,7 +136,7 @@ class Network(Model):
         """
         options = Options(
             inputs, trials, seed, shared_noise, record, every, start, plastic, backend, device,
-            dtype, compile, strict, progress,
+            dtype, compile, strict, progress, average=average,
         )  # fmt: skip
         count = self.clock.count(duration, "The duration")
         if to is None:
@@ -152,6 +156,7 @@ class Network(Model):
         shared_noise: str | Sequence[str] | None = None,
         record: Iterable[str] | None = (),
         every: Any = None,
+        average: bool = False,
         backend: str = "numba",
         device: Any = None,
         dtype: Any = "float64",
@@ -178,7 +183,7 @@ class Network(Model):
         """
         options = Options(
             inputs, trials, seed, shared_noise, record, every, start, plastic, backend, device,
-            dtype, compile, strict, progress,
+            dtype, compile, strict, progress, average=average,
         )  # fmt: skip
         return Simulator(Binding(Model.copy(self), None, options))
 
@@ -235,10 +240,7 @@ class Network(Model):
         twin = super().copy()
         if dt is not None:
             twin.clock, twin._answers = Clock.from_dt(dt), {}
-            twin.lesions = {
-                name: tuple(with_times(mask, self.clock) for mask in masks)
-                for name, masks in self.lesions.items()
-            }
+            twin._map_interventions(lambda array: with_times(array, self.clock))
         if method is not None:
             twin.method = method
         if dt is not None or method is not None:
@@ -355,4 +357,6 @@ def load(path: PathLike) -> Network:
         networks.restore_dales_law(network, tree)
         for name, mask in networks.stored_lesions(tree):
             network = network.lesion(name, mask)
+        for key, value, mask in networks.stored_clamps(tree):
+            network = network.clamp(key, value, mask)
     return network

@@ -24,7 +24,6 @@ from ratesim.analyses.labelled import (
 )
 from ratesim.description.wiring import Convolution
 from ratesim.equations.expression import Call, Name, factors
-from ratesim.equations.parser import Kind
 from ratesim.errors import RatesimError, suggest
 from ratesim.units import magnitude_in, parse_unit, unit_label
 
@@ -87,7 +86,7 @@ def sent_map(
         )
     synapses = net.synapses[projection]
     pre, post = synapses.site.pre.population, synapses.site.post.population
-    if (synapses.tied_to or synapses).kind("w") is Kind.STATE and rec.attrs["plastic"]:
+    if (synapses.tied_to or synapses).is_plastic and rec.attrs["plastic"]:
         raise RatesimError(
             f"The weights of '{projection}' changed during the run. Map a run of the learned "
             "network, net.with_state(rec), with plastic=False."

@@ -36,10 +36,14 @@ class Chunk:
     out: Mapping[Slot, np.ndarray]  # (batch, recorded steps, size) for each sampled slot
 
     def part(self, first: int, count: int) -> "Chunk":
-        done, before = first - self.steps.start, self._samples_before
+        done = first - self.steps.start
         feeds = {s: f.part(slice(done, done + count)) for s, f in self.feeds.items()}
-        out = {s: array[:, before(first) : before(first + count)] for s, array in self.out.items()}
+        out = {s: array[:, self.samples(first, count)] for s, array in self.out.items()}
         return Chunk(range(first, first + count), feeds, self.every, out)
+
+    def samples(self, first: int, count: int) -> slice:
+        """Where those steps are recorded in `out`."""
+        return slice(self._samples_before(first), self._samples_before(first + count))
 
     def _samples_before(self, step: int) -> int:
         return -(-step // self.every) + self.steps.start // -self.every

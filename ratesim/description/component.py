@@ -8,19 +8,29 @@ from typing import Any, Self
 import numpy as np
 
 from ratesim.description.layout import Layout
+from ratesim.description.links import Link
 from ratesim.equations.functions import is_noise, names_outside_reductions
-from ratesim.equations.parser import SPIKING, Equation, Kind, name_problem, normalise
+from ratesim.equations.parser import (
+    SPIKING,
+    Equation,
+    Kind,
+    name_problem,
+    normalise,
+    parse_functions,
+)
 from ratesim.equations.signs.cell import Cell
+from ratesim.equations.user_functions import Function
 from ratesim.errors import RatesimError, suggest
 from ratesim.units import ONE, Unit, magnitude_in, split_unit, with_unit
 
 Bounds = tuple[float, float]
 UNBOUNDED: Bounds = (-np.inf, np.inf)
 
-_SPIKING_ARGUMENTS = {"threshold", "reset", "refractory", "events", "on_pre", "on_post", "on_event"}
+_SPIKING_ARGUMENTS = {"refractory", "events", "on_pre", "on_post", "on_event"}
 _MOVED_ARGUMENTS = {
     "method": "Give method= to the Network.",
     "dt": "Give dt= to the Network.",
+    **dict.fromkeys(("threshold", "reset"), "Give threshold= and reset= to a Population."),
     "namespace": "Give those values as params=.",
 }
 
@@ -73,12 +83,27 @@ class Component:
     trainable: dict[str, Bounds]
     shared: Set[str]  # the (shared) lines, and the params that they read
     _cells: dict[Unit, Cell]
+    _links: dict[str, Link]
+    _functions: dict[str, Function]
 
     def _define(self, **attributes: Any) -> None:
         self.__dict__.update(attributes)
 
     def _declare(self, equations: Iterable[Equation], params: Mapping[str, Any] | None) -> None:
         declared = {equation.name: equation for equation in equations}
+        if params is not None and not isinstance(params, Mapping):
+            raise RatesimError(f"params of '{self.name}' must be a dict of names and values.")
+        params = {normalise(str(key)): value for key, value in (params or {}).items()}
+        links = {name: value for name, value in params.items() if isinstance(value, Link)}
+        self._define(_links=links, _functions=parse_functions(self.equations, self.name))
+        for name, link in links.items():
+            try:
+                declared[name] = link.declaration(
+                    name, declared.get(name), vars(self).get("layout")
+                )
+            except RatesimError as error:
+                problem = f"'{self.name}.{name}' cannot be linked to {link!r}: {error}"
+                raise RatesimError(problem) from None
         units = {name: equation.unit for name, equation in declared.items()}
         shared = {name for name, line in declared.items() if "shared" in line.flags}
         read = {n for name in shared for n in names_outside_reductions(declared[name].expression)}
@@ -86,12 +111,13 @@ class Component:
             declared=declared, units=units, stored={}, shared=shared | read - set(declared)
         )
         self._define(_cells={})
-        if params is not None and not isinstance(params, Mapping):
-            raise RatesimError(f"params of '{self.name}' must be a dict of names and values.")
-        for key, value in (params or {}).items():
-            name = normalise(str(key))
-            if problem := name_problem(name):
-                raise RatesimError(f"In params of '{self.name}': {problem}")
+        for name, value in params.items():
+            if fault := name_problem(name):
+                raise RatesimError(f"In params of '{self.name}': {fault}")
+            if name in self._functions:
+                raise RatesimError(f"In '{self.name}': '{name}' is both in params and a function.")
+            if name in links:
+                continue
             if name in declared and declared[name].kind is not Kind.PARAMETER:
                 raise RatesimError(
                     f"In '{self.name}': '{name}' is both in params and given by the line\n"
@@ -109,7 +135,8 @@ class Component:
         bounds = {}
         for key in names:
             name = self.known(key)
-            if self.kind(name) is Kind.DEFINITION:
+            is_weights = name == "w" and "site" in vars(self)  # whose first values can be
+            if self.kind(name) is Kind.DEFINITION and not is_weights:
                 raise RatesimError(f"'{self.name}.{name}' is a definition and cannot be trained.")
             given = trainable[key] if isinstance(trainable, Mapping) else None
             bounds[name] = parse_bounds(given, self.units[name], f"The bounds of '{name}'")
@@ -163,6 +190,8 @@ class Component:
         """Set a parameter or initial value. The same as assigning to the attribute."""
         name = self.known(name)
         what = f"'{self.name}.{name}'"
+        if isinstance(value, Link):
+            raise RatesimError(f"{what} can only be linked when it is made, in params=.")
         numbers = self._fit(magnitude_in(self._ordered(value, what), self.units[name], what), what)
         if numbers.ndim and name in self.shared:
             raise RatesimError(f"{what} belongs to a (shared) line, so it takes one number.")

@@ -19,9 +19,11 @@ from ratesim.equations.signs.intervals import (
     half_line,
     hull,
     point,
+    times,
 )
 from ratesim.equations.signs.ranges import Ranges, State
 from ratesim.equations.signs.slopes import Bounds
+from ratesim.units import conversion
 
 if TYPE_CHECKING:
     from ratesim.description.synapses import Synapses
@@ -67,7 +69,8 @@ class Conditions:
     def _initial(self, state: State) -> Interval:
         owner, name = state
         cell = self.objects[owner].cell(self.clock.unit)
-        return self.read(owner, cell.memories.get(name, name), None)
+        name = cell.memories.get(name, name)
+        return hull([*self.read(owner, name, None), *cell.imposed.get(name, ())])
 
 
 class _Moment:
@@ -92,6 +95,8 @@ class _Moment:
                 return self._known.ranges(key)
             if key in self._known.arriving:
                 return self._sum(key, bounds)
+            if name in population._links:
+                return self._linked(population, name)
             if name in population.units:
                 return self._known.read(*key, rows)
             counters = {"N": point(population.size), "i": Interval(0, population.size - 1)}
@@ -104,9 +109,10 @@ class _Moment:
         def given(name: str) -> Interval:
             if name in held:
                 return held[name]
-            if name == "w":
-                return self._weights(synapses)
-            stem = cell.memories.get(name, name)
+            if name in synapses._links:
+                return self._linked(synapses, name)
+            if (stem := cell.memories.get(name, name)) == "w":
+                return held["w"] if "w" in held else self._weights(synapses)
             if found := synapses.split_name(stem):
                 population, variable = getattr(synapses.site, found[0]).population, found[1]
                 if variable not in population.units:
@@ -123,6 +129,14 @@ class _Moment:
         cell = synapses.cell(self._time)
         return Bounds(cell, given)
 
+    def _linked(self, owner: Any, name: str) -> Interval:
+        link = owner._links[name]
+        if not self._known.connected or link.source.name not in self._known.objects:
+            return ANY
+        found = self.sender(link.source.name).value(Name(link.variable))
+        factor = conversion(link.unit, owner.units[name]) or 1
+        return hull([0, *times(found, point(factor))])  # a lesion makes it 0
+
     def _sum(self, key: State, post: Bounds) -> Interval:
         if not self._known.connected or key in self._summing:  # a loop through a delay
             return ANY
@@ -135,14 +149,14 @@ class _Moment:
     def _weights(self, synapses: "Synapses") -> Interval:
         owner = synapses.tied_to or synapses
         present = self._known.read(owner.name, "w", None)
-        if owner.kind("w") is not Kind.STATE:
+        if not owner.is_plastic:
             return present
         if Interval(*owner.bounds).sign is not None:
             return Interval(*owner.bounds)
         signs = synapses.site.pre.population.unit_signs()
         if signs is not None and signs.min() == signs.max():
             return half_line(present)
-        return self._known.ranges((owner.name, "w"))
+        return self._known.ranges((owner.name, "w")) if owner.kind("w") is Kind.STATE else ANY
 
     def _built_in(self, name: str) -> Interval:
         dt = self._known.clock.dt

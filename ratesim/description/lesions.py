@@ -16,9 +16,9 @@ def lesion_layout(target: Population | Synapses) -> Layout:
     return target.layout if isinstance(target, Population) else Layout()
 
 
-def lesion_mask(target: Population | Synapses, units: Any) -> xr.DataArray:
+def lesion_mask(target: Population | Synapses, units: Any, what: str = "") -> xr.DataArray:
     """`units` as a mask over any of the target's unit dims, after any time and batch dims."""
-    layout, what = lesion_layout(target), f"The lesion of '{target.name}'"
+    layout, what = lesion_layout(target), what or f"The lesion of '{target.name}'"
     if isinstance(unmasked(units, what), Table) and split_unit(units)[0].dtype == bool:
         units = layout.labelled(units, what)
     if isinstance(units, xr.DataArray) and units.dtype == bool:

@@ -41,7 +41,7 @@ def _has_multiplicative_noise(
     def moves(name: str) -> bool:
         if isinstance(owner, Synapses) and (found := owner.split_name(name)):
             return getattr(owner.site, found[0]).population.kind(found[1]) is not Kind.PARAMETER
-        return name in cell.rates or f"{owner.name}.{name}" in summed
+        return name in cell.rates or name in owner._links or f"{owner.name}.{name}" in summed
 
     bounds = Bounds(cell, lambda name: ANY if moves(name) else point(1.37))  # any plain value
     noises = _noises(cell, cell.reads)

@@ -1,21 +1,24 @@
-"""A whole network as data: its objects, step size, method, seed and lesions."""
+"""A whole network as data: its objects, step size, method, seed, lesions and clamps."""
 
 import copy
 import hashlib
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from numbers import Integral
 from typing import Any, Self, TypeVar
 
 import xarray as xr
 
+from ratesim.description.clamps import Clamp, make_clamp
 from ratesim.description.clock import Clock
 from ratesim.description.component import Component
 from ratesim.description.lesions import add_mask, lesion_layout, lesion_mask
 from ratesim.description.methods import choose_method
 from ratesim.description.population import Population
-from ratesim.description.signs import Answers, Signs
+from ratesim.description.signs import Answers, Signs, value_range
 from ratesim.description.synapses import Synapses
+from ratesim.equations.parser import Kind
+from ratesim.equations.signs.intervals import hull
 from ratesim.errors import RatesimError, suggest
 from ratesim.units import with_unit
 
@@ -42,6 +45,7 @@ class Model:
         self.programs: dict[tuple, Any] = {}  # shared with copies, and kept by `running.programs`
         self.follows_format1 = False  # in going on with a file that the first release began
         self.lesions: dict[str, tuple[xr.DataArray, ...]] = {}
+        self.clamps: dict[str, tuple[Clamp, ...]] = {}  # by variable; the last one wins
         self._objects: dict[str, Population | Synapses] = {}
         self._answers: Answers = {}
         # Those of a larger piece of work, such as a sweep, of which this network runs a part.
@@ -52,6 +56,7 @@ class Model:
         if not self.populations:
             raise RatesimError("A Network needs at least one Population.")
         for synapses in self._objects.values():
+            self._check_links(synapses)
             if isinstance(synapses, Synapses):
                 self._check_members(synapses)
                 synapses._define(_seed=self.seed)
@@ -128,6 +133,9 @@ class Model:
         twins: dict[str, Any] = {name: item._copy() for name, item in self.populations.items()}
         for synapses in sorted(self.synapses.values(), key=lambda s: s.tied_to is not None):
             twins[synapses.name] = synapses._copy_onto(twins)
+        for item in twins.values():
+            links = item._links.items()
+            item._define(_links={name: link.onto(twins[link.source.name]) for name, link in links})
         twin = copy.copy(self)
         twin._objects = {name: twins[name] for name in self._objects}
         twin.lesions, twin._answers = dict(self.lesions), dict(self._answers)
@@ -151,6 +159,45 @@ class Model:
         twin.lesions[target.name] = add_mask(earlier, mask, lesion_layout(target))
         return twin
 
+    def clamp(self, variable: str, value: Any, units: Any = None) -> Self:
+        """A new network in which some units are held at a value, whatever their equation says.
+
+        Parameters
+        ----------
+        variable
+            A state, definition or summed variable of a population, as in "I.r".
+        value
+            A number, one for each unit of the population, or a DataArray, which may have `time`
+            and batch dimensions.
+        units
+            As for `lesion`. Where a mask over `time` ends, a state goes on from its held value.
+        """
+        owner, name = self.find(variable)
+        key = f"{owner.name}.{name}"
+        if not isinstance(owner, Population):
+            raise RatesimError(
+                f"Only a population can be clamped, and '{key}' belongs to synapses."
+            )
+        if owner.kind(name) is Kind.PARAMETER and key not in self.summed:
+            raise RatesimError(f"'{key}' is a parameter. Set it, or give it in inputs=.")
+        clamp, twin = make_clamp(owner, name, value, units), self.copy()
+        twin.clamps, twin._answers = self.clamps | {key: (*self.clamps.get(key, ()), clamp)}, {}
+        held = hull([*value_range(clamp.value.values), *owner._imposed.get(name, ())])
+        twin[owner.name]._define(_imposed={**owner._imposed, name: held}, _cells={})
+        return twin
+
+    def interventions(self) -> list[xr.DataArray]:
+        """The arrays of all lesions and clamps."""
+        clamps = (array for own in self.clamps.values() for clamp in own for array in clamp)
+        return [*(mask for masks in self.lesions.values() for mask in masks), *clamps]
+
+    def _map_interventions(self, change: Callable[[xr.DataArray], xr.DataArray]) -> None:
+        self.lesions = {name: tuple(map(change, masks)) for name, masks in self.lesions.items()}
+        self.clamps = {
+            key: tuple(Clamp(*map(change, clamp)) for clamp in own)
+            for key, own in self.clamps.items()
+        }
+
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"programs": {}}
 
@@ -165,6 +212,14 @@ class Model:
         if item.name in self._objects:
             raise RatesimError(f"Two objects are named '{item.name}'. Give one another name=.")
         self._objects[item.name] = item
+
+    def _check_links(self, item: Component) -> None:
+        for name, link in item._links.items():
+            if self._objects.get(link.source.name) is not link.source.population:
+                raise RatesimError(
+                    f"'{item.name}.{name}' is linked to a population '{link.source.name}' that is "
+                    "not in the network. Pass that same object to Network too."
+                )
 
     def _check_members(self, synapses: Synapses) -> None:
         owner = synapses.tied_to

@@ -1,7 +1,7 @@
 """Populations of units, and their subgroups."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 from numbers import Integral
 from typing import Any
@@ -10,10 +10,19 @@ import numpy as np
 import scipy.sparse
 import xarray as xr
 
-from ratesim.description.component import Component, check_object_name, refuse_arguments
+from ratesim.description.component import (
+    Bounds,
+    Component,
+    check_object_name,
+    parse_bounds,
+    refuse_arguments,
+)
 from ratesim.description.layout import Layout
-from ratesim.equations.parser import parse_equations
+from ratesim.equations.events import Event, parse_event
+from ratesim.equations.expression import ZERO, Number, call
+from ratesim.equations.parser import Kind, parse_equations
 from ratesim.equations.signs.cell import Cell
+from ratesim.equations.signs.intervals import Interval
 from ratesim.errors import RatesimError, line_error
 from ratesim.units import Unit, magnitude_in, split_unit, unit_label, unmasked, with_unit
 
@@ -45,6 +54,11 @@ class Population(Component):
     trainable
         The parameters and initial values that training may change. A dict gives each its
         ``(low, high)`` bounds.
+    bounds
+        Holds variables within ``(low, high)`` after each step, as in ``{"r": (0, None)}``.
+    threshold, reset
+        A condition that is tested after each step, and the statements that follow where it holds,
+        as in ``threshold="r > 1", reset="r = 0; count += 1"``.
 
     Examples
     --------
@@ -58,6 +72,9 @@ class Population(Component):
     shape: tuple[int, ...]
     layout: Layout
     sign: Any
+    _limits: dict[str, Bounds]
+    _event: Event | None
+    _imposed: Mapping[str, Interval] = {}  # by its network's clamps, for the sign analysis
 
     def __init__(
         self,
@@ -70,6 +87,9 @@ class Population(Component):
         dims: str | Sequence[str] | None = None,
         coords: Mapping[str, Any] | None = None,
         trainable: Iterable[str] | Mapping[str, Any] = (),
+        bounds: Mapping[str, Any] | None = None,
+        threshold: str | None = None,
+        reset: str | None = None,
         **unsupported: Any,
     ) -> None:
         self._define(name=check_object_name(name), equations=equations)
@@ -85,6 +105,8 @@ class Population(Component):
             if "summed" in equation.flags:
                 raise line_error(name, equation.line, "A (summed) line belongs in Synapses.")
         self._declare(parsed, params)
+        self._declare_event(threshold, reset)
+        self._declare_limits({} if bounds is None else bounds)
         self._declare_trainable(trainable)
 
     @property
@@ -158,8 +180,40 @@ class Population(Component):
             )
         return signs.astype(np.int8)
 
+    def _declare_event(self, threshold: str | None, reset: str | None) -> None:
+        event = parse_event(threshold, reset, self.declared, self._functions, self.name)
+        self._define(_event=event)
+        for line in (self.declared[s.name] for s in (event.statements if event else ())):
+            if line.kind is Kind.PARAMETER:  # it now lasts from step to step
+                self.declared[line.name] = replace(line, kind=Kind.STATE, expression=ZERO)
+
+    def _declare_limits(self, bounds: Mapping[str, Any]) -> None:
+        if not isinstance(bounds, Mapping):
+            raise RatesimError(f"bounds of '{self.name}' must be a dict, as in {{'r': (0, None)}}.")
+        limits = {}
+        for key, pair in bounds.items():
+            name = self.known(key)
+            if self.kind(name) is Kind.PARAMETER or name in self._links:
+                raise RatesimError(
+                    f"'{self.name}.{name}' has no equation, so bounds= has nothing to hold. Use "
+                    "clip() where it is read, or bound its training with trainable=."
+                )
+            limits[name] = parse_bounds(pair, self.units[name], f"bounds of '{self.name}.{name}'")
+        self._define(_limits=limits)
+
     def _read_cell(self, time: Unit) -> Cell:
-        return Cell.read(self.declared.values(), lambda n: self.unit_of(n, time), time, self.size)
+        def unit_of(name: str) -> Unit | None:
+            return self.unit_of(name, time)
+
+        cell = Cell.read(self.declared.values(), unit_of, time, self.size)
+        cell.imposed.update(self._imposed)
+        for name, (low, high) in self._limits.items():
+            if name in cell.rates:
+                cell.limits[name] = Interval(low, high)
+            else:
+                line = cell.definitions[name]
+                cell.definitions[name] = call("clip", line, Number(low), Number(high))
+        return cell.with_event(self._event, unit_of, self.size) if self._event else cell
 
     def _unset(self, name: str) -> np.ndarray:
         return np.zeros(self.layout_of(name).shape)

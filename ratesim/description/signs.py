@@ -174,7 +174,7 @@ class Signs:
         if synapses.target is None:
             return Action.NONE
         post, target, owner = synapses.post.name, synapses.target, synapses.tied_to or synapses
-        learns = owner.kind("w") is Kind.STATE or "w" in owner.trainable
+        learns = owner.is_plastic or "w" in owner.trainable
         signs = synapses.site.pre.population.unit_signs()
         if learns and signs is not None and self._read(owner.name, "w", None) == NOTHING:
             by_law = {1: Action.EXCITATORY, -1: Action.INHIBITORY, None: Action.MIXED}

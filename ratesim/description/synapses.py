@@ -37,7 +37,7 @@ from ratesim.description.population import Population, Subgroup, as_subgroup
 from ratesim.description.signs import Signs, ask_for_effect
 from ratesim.description.weights import Weights
 from ratesim.description.wiring import Convolution, Sparse, Wiring
-from ratesim.equations.expression import Name, factors, names
+from ratesim.equations.expression import Name, call, factors, names, nodes
 from ratesim.equations.parser import Equation, Kind, parse_equations
 from ratesim.equations.signs.cell import Cell
 from ratesim.errors import RatesimError, line_error, suggest
@@ -60,7 +60,8 @@ class Synapses(Component):
     """A projection: equations that hold at each synapse from `pre` to `post`.
 
     The line ``x_post = ... : unit (summed)`` adds its value over each receiving unit's synapses
-    into that unit's parameter ``x``. ``dw/dt = ...`` makes the weights plastic.
+    into that unit's parameter ``x``. ``dw/dt = ...`` or ``w = prev(w) + ...`` makes the
+    weights plastic.
 
     Parameters
     ----------
@@ -232,12 +233,17 @@ class Synapses(Component):
 
     @cached_property
     def uses_weights(self) -> bool:
-        return self.reads("w") or self.kind("w") is Kind.STATE
+        return self.reads("w") or self.is_plastic
+
+    @property
+    def is_plastic(self) -> bool:
+        """Whether a rule changes its weights: ``dw/dt = ...`` or ``w = prev(w) + ...``."""
+        return self.kind("w") is not Kind.PARAMETER
 
     @property
     def adds_weights(self) -> bool:
         """Whether two synapses of one pair act as one with the sum of their weights."""
-        if not (self.summed and self.summed.expression) or self.kind("w") is Kind.STATE:
+        if not (self.summed and self.summed.expression) or self.is_plastic:
             return False
         parts = [f for f in factors(self.summed.expression) if "w" in names(f[0])]
         own = [line.expression for line in self.declared.values() if line.expression]
@@ -351,6 +357,7 @@ class Synapses(Component):
 
     def _read_cell(self, time: Unit) -> Cell:
         lines = [*self.declared.values(), *filter(None, [self.summed])]
+        lines = [line for line in lines if (line.name, line.kind) != ("w", Kind.DEFINITION)]
         return Cell.read(lines, lambda name: self.unit_of(name, time), time, 1)
 
     def _lone_signs(self) -> Signs:
@@ -376,6 +383,10 @@ class Synapses(Component):
                 self._define(summed=equation)
             else:
                 own[equation.name] = equation
+        read = (node for line in own.values() for node in nodes(line.expression or Name("")))
+        if own["w"].kind is Kind.DEFINITION and call("prev", Name("w")) not in read:
+            problem = "'w' is given by w=, so a line for it must be a rule: 'w = prev(w) + ...'."
+            raise line_error(self.name, own["w"].line, problem)
         return own
 
     def _line_problem(self, equation: Equation, post: Population) -> str | None:
@@ -383,8 +394,8 @@ class Synapses(Component):
         if "summed" not in equation.flags:
             if name.endswith(("_pre", "_post")):
                 return "Only a line that ends in (summed) may set a variable of a population."
-            if name == "w" and (equation.kind is Kind.DEFINITION or "shared" in equation.flags):
-                return "'w' is given by w=, so it can only be declared or have a dw/dt."
+            if name == "w" and "shared" in equation.flags:
+                return "'w' is given by w=, for each synapse, so it cannot be (shared)."
             return f"'{name}' is recorded for all synapses. Rename it." if name in SPLITS else None
         if self.summed is not None:
             return "Synapses have one (summed) line. Put this one in a second Synapses."
@@ -423,11 +434,7 @@ class Synapses(Component):
         if self.declared["w"].line != "w : 1" and site.unit != other.unit:
             raise RatesimError(f"'{self.name}' must declare w in the same unit as '{owner.name}'.")
         limited = self.bounds != UNBOUNDED or self.normalize
-        if (
-            self.kind("w") is Kind.STATE
-            or limited
-            or "w" in set(self.trainable) - set(owner.trainable)
-        ):
+        if self.is_plastic or limited or "w" in set(self.trainable) - set(owner.trainable):
             raise RatesimError(
                 f"'{self.name}' shares the weights of '{owner.name}'. Put dw/dt, trainable=, "
                 "bounds= and normalize= there."

@@ -11,7 +11,7 @@ from ratesim.description.connection import per_synapse
 from ratesim.description.layout import Layout
 from ratesim.description.model import Model
 from ratesim.description.synapses import SPLITS, Synapses
-from ratesim.description.wiring import Sparse, Wiring
+from ratesim.description.wiring import Convolution, Sparse, Wiring
 from ratesim.equations.parser import Kind
 from ratesim.errors import RatesimError
 from ratesim.units import ONE, Unit, unit_label
@@ -112,12 +112,26 @@ def find_variable(model: Model, key: str) -> Variable:
     return Variable(name, part, owner.layout_of(part), owner.units[part], wiring, attrs)
 
 
+def find_input(model: Model, key: str) -> Variable:
+    """What a key of `inputs` names: a variable, or a projection's delay."""
+    name, _, part = str(key).partition(".")
+    synapses = model[name] if part == "delay" and name in model else None
+    if not isinstance(synapses, Synapses) or part in synapses.units:
+        return find_variable(model, key)
+    attrs, wiring = {"kind": "delay"}, synapses.connection.wiring
+    if synapses.tied_to or isinstance(wiring, Convolution):
+        return Variable(name, part, Layout(), model.clock.unit, None, attrs)
+    return Variable(name, part, synapses.layout_of("w"), model.clock.unit, wiring, attrs)
+
+
 def check_can_be_given(model: Model, variable: Variable, is_timed: bool) -> None:
     owner, key = model[variable.owner], variable.key
     if variable.is_split:
         raise RatesimError(f"'{key}' follows from the weights, so it can be recorded but not set.")
     if isinstance(owner, Synapses) and variable.name == "w" and owner.normalize:
         raise RatesimError(f"'{owner.name}' is normalised. Set its w in place of an input.")
+    if is_timed and variable.attrs["kind"] == "delay":
+        raise RatesimError(f"'{key}' can differ over a batch, but cannot vary in time.")
     if is_timed and owner.kind(variable.name) is Kind.STATE:
         raise RatesimError(
             f"'{key}' is a state, so an input sets its initial value and has no time. To drive "
@@ -125,6 +139,8 @@ def check_can_be_given(model: Model, variable: Variable, is_timed: bool) -> None
         )
     if is_timed and owner.has_flag(variable.name, "constant"):
         raise RatesimError(f"'{key}' is flagged (constant), so it cannot vary in time.")
+    if is_timed and variable.name in owner._links:
+        raise RatesimError(f"'{key}' is linked to {owner._links[variable.name]!r}. Drive that.")
     if is_timed and variable.attrs["kind"] in ("definition", "summed"):
         source = "its synapses" if variable.attrs["kind"] == "summed" else "its definition"
         raise RatesimError(

@@ -12,7 +12,6 @@ from matplotlib.patches import Circle, Polygon
 from ratesim.description.model import Model
 from ratesim.description.signs import Action
 from ratesim.description.synapses import Synapses
-from ratesim.equations.parser import Kind
 
 # Places in the plane are complex numbers, in radii of a population's circle.
 SPACING = 4.4
@@ -104,7 +103,7 @@ def _condition(model: Model, synapses: Synapses) -> str:
     names = synapses.name, synapses.pre.name
     if any(mask.all() for name in names for mask in model.lesions.get(name, ())):
         return "lesioned"
-    return "plastic" if (synapses.tied_to or synapses).kind("w") is Kind.STATE else ""
+    return "plastic" if (synapses.tied_to or synapses).is_plastic else ""
 
 
 def _draw_projection(
@@ -129,6 +128,7 @@ def _label_populations(ax: Axes, model: Model, centres: dict[str, complex]) -> N
     for name, population in model.populations.items():
         lines = [name, " x ".join(f"{size:,}" for size in population.shape)]
         lines = lines[:1] if population.size == 1 else lines
+        lines += ["clamped"] if any(key.startswith(f"{name}.") for key in model.clamps) else []
         lines += ["lesioned"] if any(m.any() for m in model.lesions.get(name, ())) else []
         size = min(11, 0.55 * points, 2.9 * points / max(map(len, lines)))
         place = centres[name].real, centres[name].imag

@@ -10,6 +10,7 @@ from ratesim.description.population import Population
 from ratesim.description.synapses import Synapses
 from ratesim.equations.expression import Call, Expression, Name, Number
 from ratesim.equations.parser import Equation, Kind
+from ratesim.equations.syntax import CALLED
 
 _GREEK = frozenset(
     """alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau
@@ -57,7 +58,30 @@ def _rows(owner: Population | Synapses) -> list[str]:
     printer = LatexPrinter()
     if isinstance(owner, Synapses):
         lines, printer = [owner.summed, *lines], LatexPrinter(_delayed_names(owner))
-    return [printer.equation(line) for line in lines if line and line.expression is not None]
+    rows = [
+        f"{symbol(name)}({', '.join(map(symbol, f.parameters))}) &= {printer(f.body)}"
+        for name, f in owner._functions.items()
+    ]
+    rows += [printer.equation(line) for line in lines if line and line.written is not None]
+    for name, link in owner._links.items():
+        source = repr(link.source).replace("_", r"}\_\texttt{")
+        rows.append(rf"{symbol(name)} &= {{{symbol(link.variable)}}}^{{\texttt{{{source}}}}}")
+    return rows + (_limit_rows(owner, printer) if isinstance(owner, Population) else [])
+
+
+def _limit_rows(population: Population, printer: "LatexPrinter") -> list[str]:
+    rows = [
+        rf"{symbol(name)} &\in \left[{_number(low)[0]}, {_number(high)[0]}\right]"
+        for name, (low, high) in population._limits.items()
+    ]
+    if event := population._event:
+        test = printer(event.condition.written or Name(""))
+        rows += [
+            rf"{symbol(line.name)} &\leftarrow {printer(line.written)} \quad \mathrm{{if}}\ {test}"
+            for line in event.statements
+            if line.written
+        ]
+    return rows
 
 
 def _delayed_names(synapses: Synapses) -> frozenset[str]:
@@ -93,14 +117,14 @@ class LatexPrinter:
         self.delayed = delayed
 
     def equation(self, line: Equation) -> str:
-        assert line.expression is not None
+        assert line.written is not None
         left = symbol(line.name)
         if "summed" in line.flags:
-            term = self(line.expression, _Binding.PRODUCT)
+            term = self(line.written, _Binding.PRODUCT)
             return rf"{left} &\mathrel{{+}}= \sum_{{\mathrm{{pre}}}} {term}"
         if line.kind is Kind.STATE:
             left = rf"\frac{{\mathrm{{d}}{left}}}{{\mathrm{{d}}t}}"
-        return f"{left} &= {self(line.expression)}"
+        return f"{left} &= {self(line.written)}"
 
     def __call__(self, expression: Expression, needed: _Binding = _Binding.SUM) -> str:
         text, binding = self._print(expression)
@@ -151,6 +175,9 @@ class LatexPrinter:
         if function in _ENCLOSING:
             opening, closing = _ENCLOSING[function]
             return f"{opening}{arguments[0]}{closing}", _Binding.ATOM
+        if function.endswith(CALLED):
+            name = symbol(function.removesuffix(CALLED))
+            return rf"{name}\left({', '.join(arguments)}\right)", _Binding.ATOM
         if function == "sqrt":
             return rf"\sqrt{{{arguments[0]}}}", _Binding.POWER
         return rf"\operatorname{{{function}}}\left({', '.join(arguments)}\right)", _Binding.ATOM

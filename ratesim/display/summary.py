@@ -102,14 +102,20 @@ def _population(model: Model, population: Population) -> Section:
         dale = ", ".join(f"{count:,} {kind}" for kind, count in kinds.items() if count)
     facts = {**_variables(model, population), "Dale's law": dale}
     facts |= {"trainable": _trainable(population), "lesioned": _lesions(model, population)}
-    return Section(title, [line.line for line in population.declared.values()], facts)
+    limits = population._limits.items()
+    facts["bounds"] = ", ".join(f"{n} {_within(b, population.units[n])}" for n, b in limits)
+    facts["clamped"] = _clamps(model, population)
+    event = population._event
+    lines: list[Any] = [*population._functions.values(), *population.declared.values()]
+    lines += [event.condition, *event.statements] if event else []
+    return Section(title, [line.line for line in lines], facts)
 
 
 def _projection(model: Model, synapses: Synapses, signs: Signs) -> Section:
     site, weights = synapses.site, synapses.connection.weights
     limits = [f"{synapses.normalize} norm 1"] if synapses.normalize else []
     limits += [_within(synapses.bounds, site.unit)] if synapses.bounds != UNBOUNDED else []
-    limits += ["plastic"] if (synapses.tied_to or synapses).kind("w") is Kind.STATE else []
+    limits += ["plastic"] if (synapses.tied_to or synapses).is_plastic else []
     effect = delay = ""
     if synapses.target:
         source = "read from the equations" if synapses.given_effect is None else "as given"
@@ -129,7 +135,8 @@ def _projection(model: Model, synapses: Synapses, signs: Signs) -> Section:
         "trainable": _trainable(synapses),
         "lesioned": _lesions(model, synapses),
     }
-    lines = [line.line for line in (synapses.summed, *synapses.declared.values()) if line]
+    lines = [function.line for function in synapses._functions.values()]
+    lines += [line.line for line in (synapses.summed, *synapses.declared.values()) if line]
     title = f"{synapses.name}: {site.pre!r} -> {site.post!r}, {signs.action(synapses)}"
     return Section(title, [line for line in lines if line != "w : 1"], facts)
 
@@ -144,6 +151,9 @@ def _schedule(model: Model, order: Sequence[str]) -> Section:
     states = [key for key, kind in kinds.items() if kind is Kind.STATE]
     facts = {"compute": ", then ".join(computed), "advance": ", ".join(states)}
     facts["advance"] += ", all at once" if len(states) > 1 else ""
+    after = [f"bound {name}" for name, own in model.populations.items() if own._limits]
+    after += [f"test and reset {name}" for name, own in model.populations.items() if own._event]
+    facts["then"] = ", ".join(after)
     return Section("Each step", [], facts)
 
 
@@ -201,6 +211,20 @@ def _lesions(model: Model, owner: Population | Synapses) -> str:
             found.append(f"{round(float(mask.mean()) * owner.size):,} of {owner.size:,} units")
         elif mask.item():
             found.append("wholly")
+    return "; ".join(found)
+
+
+def _clamps(model: Model, population: Population) -> str:
+    found = []
+    for name, unit in population.units.items():
+        for mask, value in model.clamps.get(f"{population.name}.{name}", ()):
+            varying = [str(d) for d in {**mask.sizes, **value.sizes} if d not in population.dims]
+            ever = mask.any([dim for dim in mask.dims if dim not in population.dims])
+            count = round(float(ever.mean()) * population.size)
+            found.append(
+                f"{name} at {_value(value.values, unit)} in {count:,} of {population.size:,} units"
+                + (f", by {' and '.join(varying)}" if varying else "")
+            )
     return "; ".join(found)
 
 

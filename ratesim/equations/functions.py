@@ -22,7 +22,7 @@ def _group(names: str, arity: int, units: UnitRule) -> dict[str, Signature]:
     return dict.fromkeys(names.split(), Signature(arity, units))
 
 
-REDUCTIONS = _group("sum mean max", 1, UnitRule.KEEP)
+REDUCTIONS = _group("sum mean max min", 1, UnitRule.KEEP) | _group("argmax", 1, UnitRule.COMPARE)
 DRAWS = _group("rand randn", 0, UnitRule.PLAIN)
 
 # What a user may call by name.
@@ -52,7 +52,8 @@ OPERATORS = {
 }
 
 BUILT_IN = frozenset({"t", "dt", "i", "N", "pi"})
-RESERVED = BUILT_IN | set(FUNCTIONS) - {"erf", "arctan2", *DRAWS} | {"ms", "second", "Hz", "mV"}
+_FREE = {"erf", "arctan2", "min", "argmax", *DRAWS}  # which a variable may also be called
+RESERVED = BUILT_IN | set(FUNCTIONS) - _FREE | {"ms", "second", "Hz", "mV"}
 
 
 def names_outside_reductions(expression: Expression | None) -> list[str]:

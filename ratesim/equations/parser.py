@@ -3,13 +3,15 @@
 import keyword
 import re
 import unicodedata
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import lru_cache
 
 from ratesim.equations.expression import UNITY, Call, Expression, Name, Number
-from ratesim.equations.functions import RESERVED, is_noise
+from ratesim.equations.functions import FUNCTIONS, RESERVED, is_noise
 from ratesim.equations.syntax import keyword_hint, parse_expression
+from ratesim.equations.user_functions import Expansion, Function
 from ratesim.errors import RatesimError, line_error, suggest
 from ratesim.units import ONE, Unit, parse_unit
 
@@ -33,6 +35,8 @@ class Equation:
     unit: Unit
     flags: frozenset[str]
     line: str
+    written: Expression | None = None  # with the calls of the user's functions still in it
+    results: tuple[tuple[Function, Expression], ...] = ()  # of those that state a unit
 
 
 # Brian's flags that mean something here, and the lines that may carry them.
@@ -46,10 +50,11 @@ _FLAGS = {
 _REFUSED_FLAGS = {
     "unless refractory": f"(unless refractory) {SPIKING} Remove the flag.",
     "event-driven": f"(event-driven) {SPIKING} Remove the flag to integrate at every step.",
-    "linked": "(linked) is not supported. Copy the variable with Synapses and connect.one_to_one.",
+    "linked": "In place of (linked), give the name in params=, as rs.link(population, 'x').",
 }
 _STATE = re.compile(r"d(\w+)\s*/\s*dt\s*=(?!=)(.*)", re.DOTALL)
 _DEFINITION = re.compile(r"(\w+)\s*=(?!=)(.*)", re.DOTALL)
+_FUNCTION = re.compile(r"(\w+)\s*\(([\w\s,]*)\)\s*=(?!=)(.*)", re.DOTALL)
 _TRAILING_WORDS = re.compile(r"\(([A-Za-z][A-Za-z ,-]*)\)$")
 
 
@@ -69,19 +74,51 @@ def name_problem(name: str) -> str | None:
     return None
 
 
-def parse_equations(text: str, owner: str) -> tuple[Equation, ...]:
+def parse_functions(text: str, owner: str) -> dict[str, Function]:
+    """The lines of the form `f(x, y) = ...`."""
     if not isinstance(text, str):
         raise RatesimError(f"The equations of '{owner}' must be text, not {type(text).__name__}.")
     if len(text) > MAX_TEXT:
         raise RatesimError(f"The equations of '{owner}' are over {MAX_TEXT:,} characters long.")
-    equations: dict[str, Equation] = {}
-    for line in _logical_lines(text):
+    heads = [match for line in _logical_lines(text) if (match := _FUNCTION.match(line))]
+    arities = {normalise(head[1]): len(_parameters(head)) for head in heads}
+    functions: dict[str, Function] = {}
+    for head in heads:
         try:
-            equation = _parse_line(line)
+            function = _parse_function(head, arities)
+            if function.name in functions:
+                raise RatesimError(f"It is already defined by: {functions[function.name].line}")
+        except RatesimError as error:
+            raise line_error(owner, head.string, str(error)) from None
+        functions[function.name] = function
+    return functions
+
+
+def expanded(
+    equation: Equation,
+    text: str,
+    functions: Mapping[str, Function],
+    around: Callable[[Expression], Expression] = lambda value: value,
+) -> Equation:
+    """The equation with that text as its expression."""
+    written = around(parse_expression(text, {n: len(f.parameters) for n, f in functions.items()}))
+    expansion = Expansion(functions)
+    expression = expansion(written) if functions else written
+    return replace(
+        equation, expression=expression, written=written, results=tuple(expansion.results)
+    )
+
+
+def parse_equations(text: str, owner: str) -> tuple[Equation, ...]:
+    equations: dict[str, Equation] = {}
+    functions = parse_functions(text, owner)
+    for line in (line for line in _logical_lines(text) if not _FUNCTION.match(line)):
+        try:
+            equation = _parse_line(line, tuple(functions.values()))
         except RatesimError as error:
             raise line_error(owner, line, str(error)) from None
-        if equation.name in equations:
-            earlier = equations[equation.name].line
+        if equation.name in equations or equation.name in functions:
+            earlier = (equations.get(equation.name) or functions[equation.name]).line
             raise line_error(owner, line, f"'{equation.name}' is already declared by: {earlier}")
         equations[equation.name] = equation
     return tuple(equations.values())
@@ -95,7 +132,7 @@ def _logical_lines(text: str) -> list[str]:
         line = raw.partition("#")[0].strip()
         if not line:
             continue
-        assigns = _STATE.match(line) or _DEFINITION.match(line)
+        assigns = _STATE.match(line) or _DEFINITION.match(line) or _FUNCTION.match(line)
         carries_on = unfinished or line[0] in "+-*/%<>=:()" or re.match(r"(and|or)\b", line)
         if lines and carries_on and not assigns:
             lines[-1].append(line.rstrip("\\ "))
@@ -108,16 +145,34 @@ def _logical_lines(text: str) -> list[str]:
     return [" ".join(parts) for parts in lines]
 
 
+def _parameters(head: re.Match[str]) -> tuple[str, ...]:
+    return tuple(normalise(word.strip()) for word in head[2].split(",")) if head[2].strip() else ()
+
+
+def _parse_function(head: re.Match[str], arities: Mapping[str, int]) -> Function:
+    name, parameters = normalise(head[1]), _parameters(head)
+    if name in FUNCTIONS:
+        raise RatesimError(f"{name}() is built in. Choose another name.")
+    if problem := name_problem(name):
+        raise RatesimError(problem)
+    if not all(map(str.isidentifier, parameters)) or len(set(parameters)) < len(parameters):
+        raise RatesimError("A function's arguments must be different names, as in 'f(x, k) = ...'.")
+    text, flags = _split_flags(head[3])
+    if flags:
+        raise RatesimError("A function has no flags. Put them on the line that calls it.")
+    body, colon, unit_text = text.partition(":")
+    unit = _unit(parse_expression(unit_text)) if colon else None
+    return Function(name, parameters, parse_expression(body, arities), unit, head.string)
+
+
 @lru_cache(maxsize=1024)
-def _parse_line(line: str) -> Equation:
-    if len(line) > MAX_LINE:
-        raise RatesimError(f"The equation is over {MAX_LINE:,} characters long. Split it.")
+def _parse_line(line: str, functions: tuple[Function, ...]) -> Equation:
     body, flags = _split_flags(line)
     body, colon, unit_text = body.partition(":")
-    body, expression = body.strip(), None
+    body, text = body.strip(), None
     if match := _STATE.match(body) or _DEFINITION.match(body):
         kind = Kind.STATE if match.re is _STATE else Kind.DEFINITION
-        name, expression = match[1], parse_expression(match[2])
+        name, text = match[1], match[2]
     elif re.fullmatch(r"\w+", body):
         kind, name = Kind.PARAMETER, body
     elif re.match(r"\w+\s*[-+*/]=", body):
@@ -136,10 +191,13 @@ def _parse_line(line: str) -> Equation:
     if colon and not unit_text.strip():
         raise RatesimError("A unit must follow the colon. Write ': 1' for a plain number.")
     unit = _unit(parse_expression(unit_text)) if colon else ONE
-    return Equation(kind, name, expression, unit, flags, line)
+    equation = Equation(kind, name, None, unit, flags, line)
+    return equation if text is None else expanded(equation, text, {f.name: f for f in functions})
 
 
 def _split_flags(line: str) -> tuple[str, frozenset[str]]:
+    if len(line) > MAX_LINE:
+        raise RatesimError(f"The equation is over {MAX_LINE:,} characters long. Split it.")
     match = _TRAILING_WORDS.search(line)
     if not match:
         return line, frozenset()

@@ -48,7 +48,7 @@ def build_plan(
         *(_exponential_step if integrator.exponential else _runge_kutta_step)(
             system, integrator, rules, derive
         ),
-        *system.after_step,
+        *_after_step(system, rules),
     )
     ordered, derive, advance = (hoister.lighten(part) for part in (rules, derive, advance))
 
@@ -100,7 +100,29 @@ def _prime(system: System, rules: Operations) -> Operations:
     )
     sources = needed(undelayed, [history.source for history in system.histories])
     fills = [Push(h.ring, h.source, h, fill=True) for h in system.histories]
-    return (*_remember(system), *sources, *fills)
+    clamps = [Assign(x, call("where", mask, value, x)) for x, mask, value in system.clamped]
+    loads = needed(rules, _reads(clamps))
+    return (*loads, *clamps, *_remember(system), *sources, *fills)
+
+
+def _after_step(system: System, rules: Operations) -> list[Operation]:
+    """Each operation, after the definitions that it reads, computed anew from the new state.
+
+    As in Brian, synaptic sums stay those of the step's start. So does whatever reads a prev().
+    """
+    moving, changing = set(system.derivatives), []
+    for rule in rules:
+        is_held = rule.target in system.held or rule.target in system.sum_targets
+        reads = set(rule.reads())
+        if not is_held and reads & moving and reads.isdisjoint(system.memories):
+            moving.add(rule.target)
+            changing.append(rule)
+    operations: list[Operation] = []
+    for number, operation in enumerate(system.after_step):
+        repeated = needed(tuple(changing), operation.reads())
+        fresh = {rule.target: rule.target.derived(f"(after {number})") for rule in repeated}
+        operations += [*(rule.renamed(fresh) for rule in repeated), operation.reading(fresh)]
+    return operations
 
 
 def _stepped(state: Slot, weights: Sequence[float], slopes: Sequence[Slot]) -> Expression:
@@ -157,11 +179,19 @@ def _own_coefficient(system: System, rules: Operations, state: Slot) -> Expressi
     """A in dx/dt = A x + B, seen through definitions. Sums and reductions belong to B."""
     known: dict[Expression, Expression | None] = {state: UNITY}
     derivative, frozen = system.derivatives[state], system.held | system.sum_targets
+
+    def coefficient(node: Expression) -> Expression | None:
+        match node:  # a clamp changes nothing for the other units
+            case Call("where", (mask, _, free)) if mask in system.clamp_masks:
+                inner = coefficient(free)
+                return inner if inner in (None, ZERO) else call("where", mask, ZERO, inner or ZERO)
+        return linear_coefficient(node, known.get)
+
     for rule in needed(rules, derivative.reads()):
         local = isinstance(rule, Assign) and rule.target.space is state.space
         if local and rule.operand is not None and rule.target not in frozen:
-            known[rule.target] = linear_coefficient(rule.operand, known.get)
-    return linear_coefficient(derivative.operand, known.get) or ZERO
+            known[rule.target] = coefficient(rule.operand)
+    return coefficient(derivative.operand) or ZERO
 
 
 class _Hoister:

@@ -2,15 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
+from dataclasses import replace
 
 from ratesim.description.constraints import Constraint
 from ratesim.description.model import Model
 from ratesim.description.signs import Signs
 from ratesim.description.wiring import Convolution
 from ratesim.equations.expression import UNITY, ZERO, Expression, call, total
-from ratesim.equations.parser import Kind
 from ratesim.errors import RatesimError, line_error
-from ratesim.plan.program import Assign, At, Slot, SynapseSum
+from ratesim.plan.limits import lower_limits, lower_links
+from ratesim.plan.program import Assign, At, Operation, Slot, SynapseSum
 from ratesim.plan.scope import PopulationScope
 from ratesim.plan.sums import lower_sum
 from ratesim.plan.synapse_scope import SynapseScope
@@ -29,6 +30,7 @@ def lower(
     }
     for scope in populations.values():
         scope.lower_equations()
+        lower_links(scope, populations)
 
     projections: dict[str, SynapseScope] = {}
     for synapses in sorted(model.synapses.values(), key=lambda s: s.tied_to is not None):
@@ -42,6 +44,7 @@ def lower(
         projection, synapses = projections[name], projections[name].owner
         _check_kernel_is_fixed(projection)
         projection.lower_equations()
+        lower_links(projection, populations)
         if synapses.summed is not None:
             target = projection.scopes["post"].variables[str(synapses.target)]
             arguments = projection, synapses.summed, effects.get(name)
@@ -49,15 +52,17 @@ def lower(
     for target, terms in arriving.items():
         system.add(Assign(target, total(terms)))
         system.sum_targets.add(target)
+    for scope in populations.values():
+        lower_limits(scope, {key: len(clamps) for key, clamps in model.clamps.items()})
     _check_trained_values_are_used(model, system)
     for name in sorted(projections):
-        if projections[name].is_integrated("w"):
+        if projections[name].is_integrated("w") or projections[name].learns_by_steps:
             _constrain(projections[name], signs.constraint(projections[name].owner))
     return system
 
 
 def _check_kernel_is_fixed(scope: SynapseScope) -> None:
-    if isinstance(scope.wiring, Convolution) and scope.owner.kind("w") is Kind.STATE:
+    if isinstance(scope.wiring, Convolution) and scope.owner.is_plastic:
         raise line_error(
             scope.owner.name,
             scope.owner.declared["w"].line,
@@ -69,20 +74,32 @@ def _check_kernel_is_fixed(scope: SynapseScope) -> None:
 def _constrain(scope: SynapseScope, constraint: Constraint) -> None:
     """Project plastic weights back within their limits after each step."""
     system, weights = scope.system, scope.variables["w"]
+    steps: list[Operation] = []
     if constraint.is_bounded:
         low = system.constant(scope.key("(lowest w)"), scope.space, constraint.low)
         high = system.constant(scope.key("(highest w)"), scope.space, constraint.high)
-        system.after_step.append(Assign(weights, call("clip", weights, low, high)))
+        steps.append(Assign(weights, call("clip", weights, low, high)))
     if constraint.order:
         size = call("abs", weights) if constraint.order == 1 else call("mul", weights, weights)
         sums = system.slot(scope.key("(size of w)"), scope.spaces["post"])
         norms = system.slot(scope.key("(norm of w)"), scope.spaces["post"])
         norm = sums if constraint.order == 1 else call("sqrt", sums)
-        system.after_step += [
+        steps += [
             SynapseSum(sums, size, scope.space, "row"),
             Assign(norms, call("where", call("eq", sums, ZERO), UNITY, norm)),
             Assign(weights, call("div", weights, At(norms, "row"))),
         ]
+    if not scope.learns_by_steps:
+        system.after_step += steps
+        return
+    # As rules, each of which has a target of its own.
+    steps, latest = [system.rules[weights], *steps], weights
+    for number, step in enumerate(steps):
+        step = step.reading({weights: latest})
+        if step.target == weights and number < len(steps) - 1:
+            latest = system.slot(scope.key(f"(w {number})"), scope.space)
+            step = replace(step, target=latest)
+        system.add(step)
 
 
 def is_settable(system: System, slot: Slot) -> bool:
@@ -92,6 +109,7 @@ def is_settable(system: System, slot: Slot) -> bool:
 
 def unsettable(system: System, slot: Slot) -> RatesimError:
     source = "the sum of its synapses" if slot in system.sum_targets else "its definition"
+    source = "its link" if system.rules[slot].line.endswith("(linked)") else source
     return RatesimError(
         f"'{slot.name}' is set by {source} at every step, so a value given for it would be lost. "
         "For an external input, declare another parameter and add it in the equations."

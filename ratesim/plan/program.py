@@ -334,6 +334,7 @@ class Plan:
     recorded: tuple[Slot, ...]
     results: tuple[Slot, ...]  # what is read after the last step
     twinned: frozenset[Slot] = frozenset()  # the values and carried slots that have a wide twin
+    window_sums: Mapping[Slot, Slot] = field(default_factory=dict)  # each, and what it adds up
 
     def with_twins(self, values: Mapping[Slot, Any]) -> dict[Slot, Any]:
         """A twin starts from its slot's value, unless it is given one of its own."""

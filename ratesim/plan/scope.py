@@ -7,7 +7,7 @@ import numpy as np
 
 from ratesim.description.component import Component
 from ratesim.description.population import Population
-from ratesim.equations.dimensions import UnknownName, WrongResultUnit, strip_units
+from ratesim.equations.dimensions import UnknownName, WrongResultUnit, measure, strip_units
 from ratesim.equations.expression import UNITY, ZERO, Call, Expression, Name, Number, call, names
 from ratesim.equations.functions import (
     BUILT_IN,
@@ -22,7 +22,7 @@ from ratesim.equations.parser import SPIKING, Equation, Kind
 from ratesim.errors import RatesimError, line_error, suggest
 from ratesim.plan.program import SCALAR, Assign, Load, Noise, Reduce, Slot, Space, StepSize, Time
 from ratesim.plan.system import System, lesion_name, memory_name
-from ratesim.units import ONE, Unit
+from ratesim.units import ONE, Unit, conversion, unit_label
 
 
 def silenced(value: Expression, masks: Sequence[Expression], to: Expression = ZERO) -> Expression:
@@ -63,6 +63,7 @@ class Scope:
         """Do some work on a line, and make any error quote it."""
         self._equation = equation
         try:
+            self.check_results(equation)
             return work(*arguments)
         except UnknownName as error:
             problem = f"{error} {self._hint(error.name)}"
@@ -121,7 +122,17 @@ class Scope:
         if slot.name in self.system.variant.timed:
             self.system.add(Load(slot))
 
-    def _lower_line(self, slot: Slot, equation: Equation) -> None:
+    def check_results(self, equation: Equation) -> None:
+        for function, result in equation.results:
+            found = measure(result, self.unit_of)[1]
+            if function.unit is not None and conversion(found, function.unit) is None:
+                raise RatesimError(
+                    f"The units do not match: {function.name}() gives {unit_label(found)} here, "
+                    f"but is defined as: {function.line}"
+                )
+
+    def lowered(self, equation: Equation) -> Expression:
+        """A line's right-hand side, over slots."""
         assert equation.expression is not None
         is_state = equation.kind is Kind.STATE
         unit = equation.unit / self.system.clock.unit if is_state else equation.unit
@@ -133,8 +144,11 @@ class Scope:
             )
         if "shared" in equation.flags:
             self._check_shared(stripped)
-        rule = Assign(slot, self.lower(stripped), line=equation.line)
-        if not is_state:
+        return self.lower(stripped)
+
+    def _lower_line(self, slot: Slot, equation: Equation) -> None:
+        rule = Assign(slot, self.lowered(equation), line=equation.line)
+        if equation.kind is not Kind.STATE:
             self.system.add(rule)
         elif self.is_integrated(equation.name):
             self.system.derivatives[slot] = rule
@@ -181,7 +195,7 @@ class Scope:
             return f"It {SPIKING}"
         if name == "e":
             return "Declare it with a line 'e : unit', or write exp(1) for Euler's number."
-        if name in FUNCTIONS:
+        if name in FUNCTIONS or name in self.owner._functions:
             return f"It is a function: write {name}(...)."
         nearest = suggest(name, self.known_names())
         return f"{nearest} Give a new name in params=, or declare it with a line '{name} : unit'."
@@ -222,10 +236,26 @@ class PopulationScope(Scope):
 
     def _over_intact(self, function: str, operand: Expression) -> Expression:
         """A lesioned unit adds nothing. To `max` even 0 would be something, unless none is left."""
+        if function == "min":
+            return call("sub", ZERO, self._over_intact("max", call("neg", operand)))
+        if function == "argmax":
+            return self._first_largest(operand)
         if function != "max" or not self.lesions:
             return self._reduction(function, silenced(operand, self.lesions))
         largest = self._reduction("max", silenced(operand, self.lesions, Number(-np.inf)))
         return call("where", self._reduction("max", silenced(UNITY, self.lesions)), largest, ZERO)
+
+    def _first_largest(self, operand: Expression) -> Expression:
+        """NaN if any value is, and -1 if no unit is intact."""
+        name, intact = self.key("(ranked)"), silenced(operand, self.lesions, Number(-np.inf))
+        values = self.system.array(name, self.space, intact, self.line)
+        largest, count = self._reduction("max", values), self.counter("N")
+        ranks = call(
+            "where", call("eq", values, largest), call("sub", count, self.counter("i")), ZERO
+        )
+        best = self._reduction("max", silenced(ranks, self.lesions))
+        nobody = call("where", call("ne", largest, largest), largest, Number(-1.0))
+        return call("where", best, call("sub", count, best), nobody)
 
     def _reduction(self, function: str, operand: Expression) -> Slot:
         key = call(function, operand)

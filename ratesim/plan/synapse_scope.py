@@ -14,11 +14,10 @@ from ratesim.equations.parser import Kind
 from ratesim.errors import RatesimError
 from ratesim.plan.program import SCALAR, At, Delayed, History, Recall, Side, Slot, Space, Window
 from ratesim.plan.scope import PopulationScope, Scope, silenced
-from ratesim.plan.system import System, memory_name
+from ratesim.plan.system import System, in_steps, memory_name
 from ratesim.units import magnitude_in
 
 Place = Literal["pre", "post", "synapse"]
-MAX_LAG = 10**8
 
 
 class SynapseScope(Scope):
@@ -49,7 +48,11 @@ class SynapseScope(Scope):
             if name != "w":
                 self._declare_own(name)
         self.declare_lesions(lesions, SCALAR)
-        self.lag = self._lag_in_steps()
+        given = {lags.owner: lags for lags in system.variant.lags}.get(synapses.name)
+        self.lag = given.steps if given else self._lag_in_steps()
+        self._depth = given.depth if given else int(self.lag.max())
+        if given:
+            system.constant(self.key("delay"), self.space, 0.0)  # which only the plan depends on
         self._histories: dict[str, History] = {}
         self._hears_lesions = False
 
@@ -60,11 +63,26 @@ class SynapseScope(Scope):
     def is_integrated(self, name: str) -> bool:
         return super().is_integrated(name) and (name != "w" or self.system.variant.plastic)
 
+    @property
+    def learns_by_steps(self) -> bool:
+        """Whether a line `w = prev(w) + ...` is in force."""
+        return self.owner.kind("w") is Kind.DEFINITION and self.system.variant.plastic
+
+    def memory(self, name: str) -> Slot:
+        holder = self.tied_to or self
+        if name == "w" and holder.owner.kind("w") is Kind.DEFINITION:
+            return Scope.memory(holder, name) if holder.learns_by_steps else self.variables[name]
+        return super().memory(name)
+
     def lower_equations(self) -> None:
         # To the synapse's own state, such as a learning rule, a lesioned unit is silent.
         self._hears_lesions = True
         super().lower_equations()
         self._hears_lesions = False
+        if self.learns_by_steps:
+            self.system.held.add(self.variables["w"])
+        elif self.owner.kind("w") is Kind.DEFINITION:
+            del self.system.rules[self.variables["w"]]
 
     def known_names(self) -> set[str]:
         ends = {f"{name}_{end}" for end in ENDS for name in self.scopes[end].variables}
@@ -104,7 +122,9 @@ class SynapseScope(Scope):
                 return False
             if holder.key(name) in variant.timed or holder.key(name) in variant.batched:
                 return False
-            line = holder.owner.declared.get(name)
+            if name in holder.owner._links or (name == "w" and holder.learns_by_steps):
+                return False
+            line = holder.owner.declared.get(name) if name != "w" else None
             defined = line.expression if line and line.kind is Kind.DEFINITION else None
             if defined is not None and not self.is_fixed(defined, depth + 1):
                 return False
@@ -133,8 +153,8 @@ class SynapseScope(Scope):
         stem, slot = self._unit_value(expression)
         if not self._is_delayed(end, stem):
             return slot
-        if self.lag.any():
-            history = self._history(expression, slot)
+        history = self._history(expression, slot) if self._depth else None
+        if history and self.lag.any():
             delayed = self.system.slot(f"{history.ring.name} delayed", slot.space)
             slot = self.system.add(Recall(delayed, history.ring, history))
         return silenced(slot, self.pre_lesions()) if self._is_silenced(stem) else slot
@@ -194,17 +214,9 @@ class SynapseScope(Scope):
         delay = magnitude_in(self.owner.delay, clock.unit, f"{what}, like dt,")
         if scipy.sparse.issparse(delay) or delay.ndim:
             self._refuse_on_shared_weights("a delay for each synapse")
-        delay = per_synapse(delay, self.wiring)
-        steps = np.floor(delay / clock.dt + 0.5 + 1e-9)
-        if delay.any() and not steps.any() and clock.dt not in self.owner.excused:
-            raise RatesimError(
-                f"{what} is at most {clock.describe(delay.max())}, which rounds to no step of dt = "
-                f"{clock.describe(clock.dt)}. Check its unit, use a smaller dt, or leave it out."
-            )
-        if steps.max(initial=0) > MAX_LAG:
-            raise RatesimError(f"{what} is over {MAX_LAG:,} steps long. Check its unit.")
-        uniform = not steps.size or np.ptp(steps) == 0
-        return (np.array([steps.max(initial=0)]) if uniform else steps).astype(np.int32)
+        return in_steps(
+            per_synapse(delay, self.wiring), clock, what, clock.dt in self.owner.excused
+        )
 
     def _is_per_synapse(self, name: str) -> bool:
         return name in self.variables and self.variables[name].space is self.space
@@ -253,7 +265,7 @@ class SynapseScope(Scope):
         name = names(expression)[0]
         name = self.key(f"history({memory_name(name) if isinstance(expression, Call) else name})")
         if name not in self._histories:
-            depth = int(self.lag.max())
+            depth = self._depth
             ring = self.system.slot(name, Space(name, depth * source.space.size))
             self._histories[name] = History(ring, source, depth, self.lag)
             self.system.histories.append(self._histories[name])

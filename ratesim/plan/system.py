@@ -7,7 +7,23 @@ import numpy as np
 
 from ratesim.description.clock import Clock
 from ratesim.equations.expression import Expression
+from ratesim.errors import RatesimError
 from ratesim.plan.program import Assign, History, Noise, Operation, Slot, Space
+
+MAX_LAG = 10**8
+
+
+@dataclass(frozen=True)
+class Lags:
+    """In place of a projection's own delay, and with a past of `depth` steps."""
+
+    owner: str
+    packed: bytes  # which can be hashed
+    depth: int
+
+    @property
+    def steps(self) -> np.ndarray:
+        return np.frombuffer(self.packed, np.int32).copy()
 
 
 @dataclass(frozen=True)
@@ -18,6 +34,8 @@ class Variant:
     batched: Collection[str] = ()  # names whose values differ across the batch
     plastic: bool = True
     delays: bool = True
+    lags: tuple[Lags, ...] = ()
+    average: bool = False
 
 
 @dataclass
@@ -38,6 +56,9 @@ class System:
     sum_targets: set[Slot] = field(default_factory=set)
     delayed_sums: set[Slot] = field(default_factory=set)
     after_step: list[Operation] = field(default_factory=list)
+    bounds: dict[Slot, tuple[float, float]] = field(default_factory=dict)  # of states
+    clamped: list[tuple[Slot, Slot, Slot]] = field(default_factory=list)  # state, mask, value
+    clamp_masks: set[Expression] = field(default_factory=set)
     white_noise: tuple[str, str] | None = None  # the object and line of its first use
 
     def slot(self, name: str, space: Space) -> Slot:
@@ -62,9 +83,28 @@ class System:
         return self.add(Assign(self.slot(name, space), expression, line=line))
 
 
+def in_steps(delay: np.ndarray, clock: Clock, what: str, may_vanish: bool = False) -> np.ndarray:
+    """Delays as whole steps: one number if they are all the same."""
+    steps = np.floor(delay / clock.dt + 0.5 + 1e-9)
+    if delay.any() and not steps.any() and not may_vanish:
+        raise RatesimError(
+            f"{what} is at most {clock.describe(delay.max())}, which rounds to no step of dt = "
+            f"{clock.describe(clock.dt)}. Check its unit, use a smaller dt, or leave it out."
+        )
+    if steps.max(initial=0) > MAX_LAG:
+        raise RatesimError(f"{what} is over {MAX_LAG:,} steps long. Check its unit.")
+    uniform = not steps.size or np.ptp(steps) == 0
+    return (np.array([steps.max(initial=0)]) if uniform else steps).astype(np.int32)
+
+
 def memory_name(variable: str) -> str:
     """The name under which the last step's value of a variable is kept."""
     return f"prev({variable})"
+
+
+def clamp_name(key: str, position: int, part: str) -> str:
+    owner, _, variable = key.partition(".")
+    return f"{owner}.clamp({variable}, {position}, {part})"
 
 
 def lesion_name(owner: str, position: int) -> str:

@@ -2,7 +2,9 @@
 
 import copy
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
+from itertools import compress
 from typing import Any, Self
 
 import numpy as np
@@ -10,17 +12,19 @@ import numpy as np
 from ratesim.backends.interpreter import Interpreter
 from ratesim.backends.numpy_arrays import NumpyArrays
 from ratesim.backends.protocol import Feed, Values
-from ratesim.description.lesions import lesion_layout
 from ratesim.description.model import Model, check_seed
-from ratesim.description.variables import Variable, check_can_be_given, find_variable
+from ratesim.description.variables import Variable, check_can_be_given, find_input
 from ratesim.errors import RatesimError, suggest
-from ratesim.plan.program import Load, Slot
-from ratesim.plan.system import Variant, lesion_name
+from ratesim.plan.passes.window_sums import OPENS
+from ratesim.plan.program import Load, Plan, Slot
+from ratesim.plan.system import Variant
 from ratesim.running.batch import Batch
+from ratesim.running.delays import given_lags, groups, longest
 from ratesim.running.inputs import ENDLESS, Signal, read_signal
+from ratesim.running.interventions import intervention_signals
 from ratesim.running.noise import NoiseSource, label_numbers
 from ratesim.running.options import Options
-from ratesim.running.programs import Rules, program_for, stored_values
+from ratesim.running.programs import Program, Rules, program_for, stored_values
 from ratesim.running.selection import declared_states
 from ratesim.running.start import Start
 from ratesim.units import Table
@@ -56,18 +60,31 @@ class Binding:
         self.steps = range(first, first + (count or _steps_allowed(model, inputs)))
         every = options.every
         self.every = 1 if every is None else model.clock.count(every, "The interval every=")
+        if options.average:
+            self._check_windows(count)
         self.batch = batch = batch or Batch(model.unit_dims)
 
-        states = {v.key: origin.signal(v, batch) for v in declared_states(model)} if origin else {}
+        states = {v.key: origin.state(v, batch) for v in declared_states(model)} if origin else {}
         self.given = dict(self.read(key, value) for key, value in inputs.items())
         is_part = options.noise_keys is not None  # of a batch that was checked whole
         if origin and not (model.follows_format1 or is_part):
             origin.check_stimuli(self.given, batch)
         winners = states if model.follows_format1 else {}
-        self.signals = states | self.given | winners | lesion_signals(model, batch, self.steps)
+        self.signals = (
+            states | self.given | winners | intervention_signals(model, batch, self.steps)
+        )
+        is_delay = (find_input(model, key).attrs["kind"] == "delay" for key in self.given)
+        delayed = dict(compress(self.given.items(), is_delay))
+        self.lags = given_lags(model, delayed, options.depths or {})
         self._plan_for_signals()
         if origin:
-            self.signals |= {v.key: origin.signal(v, batch) for v in self.program.hidden}
+            for variable in self.program.hidden:
+                # Frozen weights leave no prev(w).
+                weights = states.get(f"{variable.owner}.w") if variable.name == "prev(w)" else None
+                is_frozen = weights and not origin.has(variable)
+                self.signals[variable.key] = (
+                    weights if weights and is_frozen else origin.signal(variable, batch)
+                )
         if options.trials is not None:
             batch.add_trials(options.trials)
         self._check_batch_names()
@@ -98,7 +115,7 @@ class Binding:
 
     def read(self, key: str, value: Any, batch: Batch | None = None) -> tuple[str, Signal]:
         """A value for "object.name", checked and in plain numbers."""
-        variable = find_variable(self.model, key)
+        variable = find_input(self.model, key)
         what, clock = f"The input '{variable.key}'", self.model.clock
         signal = read_signal(value, variable, batch or self.batch, clock, self.steps, what)
         check_can_be_given(self.model, variable, is_timed=signal.starts is not None)
@@ -115,6 +132,20 @@ class Binding:
         twin._fit_precision()
         return twin
 
+    def by_delay(self, values: Values) -> list[tuple[Plan, Values, np.ndarray]]:
+        """Where delays differ over the batch: each plan, its values, and the elements it runs."""
+        found = groups(self.lags, self.signals, self.batch)
+        parts: list[tuple[Plan, Values, np.ndarray]] = []
+        for lags, elements in found.items() if len(found) > 1 else ():
+            program = self._program_for(replace(self._variant, lags=lags))
+            slots, own = program.system.slots, program.system.values
+            given = {s: v for s, v in values.items() if not s.name.endswith(".(undelayed)")}
+            given = own | {slots.get(s.name, s): v for s, v in given.items()}
+            if self.dtype == np.float32:
+                program = program.in_float32({s.name: v for s, v in (own | self._fixed).items()})
+            parts.append((program.plan, given, elements))
+        return parts
+
     def slot(self, variable: Variable) -> Slot:
         return self.program.slot(variable)
 
@@ -125,6 +156,9 @@ class Binding:
         if self.origin is None:
             return values | self.primed(values)
         kept = set(self.program.twins)
+        if clamped := [state for state, *_ in self.program.system.clamped]:
+            primed = self.primed(values)
+            values |= {state: primed[state] for state in clamped}
         for memory, source in self.plan.memories.items():
             is_set = source.name in self.given and self.signals[source.name].starts is None
             if is_set and source not in self.plan.rates and not self.model.follows_format1:
@@ -141,7 +175,8 @@ class Binding:
         machine = Interpreter(plan, {}, arrays)
         machine.bind({s: values[s] for op in plan.prime for s in op.reads() if s in values})
         loads = [operation.target for operation in plan.prime if isinstance(operation, Load)]
-        machine.feed(self.feeds(range(1), loads), 0)
+        machine.step = self.steps.start
+        machine.feed(self.feeds(self.steps[:1], loads), machine.step)
         with arrays.simulating():
             machine.run(plan.prime)
         return {
@@ -160,7 +195,12 @@ class Binding:
     def feeds(self, steps: range, slots: Sequence[Slot] | None = None) -> dict[Slot, Feed]:
         feeds = {}
         for slot in self.plan.loaded if slots is None else slots:
-            if slot in self._timed:
+            if slot == OPENS:
+                opens = np.arange(steps.start, steps.stop) % self.every == 0
+                feeds[slot] = Feed(
+                    opens.astype(self.dtype)[None, :, None], None, np.arange(len(steps))
+                )
+            elif slot in self._timed:
                 signal, rows = self._timed[slot]
                 feeds[slot] = signal.feed(steps, rows, self.dtype)
             else:
@@ -198,14 +238,31 @@ class Binding:
         late = [name for name, start in timed.items() if start > first]
         self.signs = model.signs({name: signal.data for name, signal in signals.items()}, late)
         batched = frozenset([*self._changing, *(name for name, s in signals.items() if s.dims)])
-        variant = Variant(frozenset(timed), batched, bool(self.options.plastic), self._delays)
-        self.program = program_for(
-            model, self.signs, variant, [*self.given, *self._changing], self.options.record,
-            self.at_end, self._more_results,
+        self._variant = Variant(
+            frozenset(timed), batched, bool(self.options.plastic), self._delays,
+            longest(self.lags), bool(self.options.average),
         )  # fmt: skip
+        self.program = self._program_for(self._variant)
         self.plan = self.plain_plan = self.program.plan
         self._stored = stored_values(model, self.program)
         self.signs.check_weights()  # at every call, as arrays can be changed in place
+
+    def _program_for(self, variant: Variant) -> Program:
+        given, record = [*self.given, *self._changing], self.options.record
+        return program_for(
+            self.model, self.signs, variant, given, record, self.at_end, self._more_results
+        )
+
+    def _check_windows(self, count: int | None) -> None:
+        clock, first = self.model.clock, self.steps.start
+        if self.options.every is None:
+            raise RatesimError("average=True records the mean of each window, so it needs every=.")
+        for what, steps in (("The duration", count or 0), ("The time of start=", first)):
+            if steps % self.every:
+                raise RatesimError(
+                    f"{what}, {clock.describe(clock.time(steps))}, is not a whole number of windows"
+                    f" of {clock.describe(clock.time(self.every))}, which average=True needs."
+                )
 
     def _fit_precision(self) -> None:
         if self.dtype == np.float32:
@@ -223,7 +280,7 @@ class Binding:
         found = {"trial", *(earlier or ())}
         for value, (key, signal) in zip(inputs.values(), self.given.items(), strict=False):
             if signal.dims and not self.model.follows_format1:
-                variable = find_variable(self.model, key)
+                variable = find_input(self.model, key)
                 is_pattern = set(getattr(value, "dims", ())) & {"time", *variable.layout.dims}
                 found |= set(signal.dims) if is_pattern and not variable.wiring else set()
         if origin and earlier is None:  # the first release shared them, and it goes on as begun
@@ -262,28 +319,15 @@ class Binding:
 def labelled_inputs(model: Model, inputs: Mapping[str, Any]) -> dict[str, Any]:
     """With pandas tables as DataArrays, whose dimensions the rest of a run asks for."""
     return {
-        key: find_variable(model, key).layout.labelled(value, f"The input '{key}'")
+        key: find_input(model, key).layout.labelled(value, f"The input '{key}'")
         if isinstance(value, Table)
         else value
         for key, value in inputs.items()
     }
 
 
-def lesion_signals(model: Model, batch: Batch, steps: range) -> dict[str, Signal]:
-    signals = {}
-    for name, masks in model.lesions.items():
-        variable, what = (
-            Variable(name, "lesion", lesion_layout(model[name])),
-            f"The lesion of '{name}'",
-        )
-        for position, mask in enumerate(masks):
-            signal = read_signal(mask, variable, batch, model.clock, steps, what)
-            signals[lesion_name(name, position)] = signal
-    return signals
-
-
 def _steps_allowed(model: Model, inputs: Mapping[str, Any]) -> int:
     """An array with no time coordinate has one sample for each step."""
-    arrays = [*inputs.values(), *(mask for masks in model.lesions.values() for mask in masks)]
+    arrays = [*inputs.values(), *model.interventions()]
     timed = (array for array in arrays if "time" in getattr(array, "dims", ()))
     return max((a.sizes["time"] for a in timed if "time" not in a.coords), default=ENDLESS)

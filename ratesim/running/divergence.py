@@ -12,7 +12,7 @@ from ratesim.running.bind import Binding
 
 def watched(plan: Plan) -> list[Slot]:
     """What the dynamics depend on. A read-out may be NaN without harm, so it is not watched."""
-    return [*plan.rates, *plan.memories]
+    return [*plan.rates, *(slot for slot in plan.memories if slot not in plan.window_sums)]
 
 
 def first_non_finite(values: Values) -> tuple[Slot, int] | None:

@@ -18,7 +18,7 @@ def final_bytes(binding: Binding) -> int:
 
 
 def bytes_per_sample(binding: Binding, constants: bool = False) -> dict[str, int]:
-    sampled = set(binding.plan.sampled)
+    sampled = {binding.plan.window_sums.get(slot, slot) for slot in binding.plan.sampled}
     return {
         variable.key: binding.batch.size * prod(variable.stored_shape) * binding.dtype.itemsize
         for variable in binding.program.recorded

@@ -25,6 +25,8 @@ class Options:
     strict: bool = True
     progress: bool = False
     noise_keys: Any = None  # for a part of a larger batch: `Binding.noise_keys`, cut to fit
+    average: bool = False
+    depths: Any = None  # for a part of a larger batch: the steps of past that its delays keep
 
     def __post_init__(self) -> None:
         check_backend(self.backend, self.device, self.compile)

@@ -17,6 +17,7 @@ from ratesim.equations.expression import Call
 from ratesim.plan.build import build_plan
 from ratesim.plan.lowering import is_settable, lower, unsettable
 from ratesim.plan.passes.precision import Precision
+from ratesim.plan.passes.window_sums import with_window_sums
 from ratesim.plan.program import Plan, Reduce, Slot
 from ratesim.plan.system import System, Variant, lesion_name
 from ratesim.running.selection import (
@@ -93,6 +94,13 @@ def program_for(
         results = [system.slots[variable.key] for variable in final]
         results += more_results(system) if more_results else ()
         plan = build_plan(system, model.method, [system.slots[v.key] for v in recorded], results)
+        if variant.average:
+            plan, by_key = with_window_sums(plan), {v.key: v for v in recorded}
+            for total, source in plan.window_sums.items():  # so that a checkpoint holds them
+                system.slots[total.name], system.values[total] = total, plan.values[total]
+                final.append(
+                    replace(by_key[source.name], name=total.name.partition(".")[2], attrs={})
+                )
         program = Program(system, plan, recorded, hidden, final)
     if not more_results:
         model.programs[key] = program
@@ -124,6 +132,7 @@ def _count_lesioned_units(model: Model, system: System) -> None:
 def _structure(model: Model) -> tuple:
     """All that a plan depends on and that can change once a network is made."""
     lesions = tuple((name, len(masks)) for name, masks in model.lesions.items())
+    lesions += tuple((key, len(clamps)) for key, clamps in model.clamps.items())
     forms = map(_form, model.synapses.values())
     return model.clock, model.method, model.follows_format1, lesions, *forms
 

@@ -57,6 +57,7 @@ class RecordedCell:
         self._params = json.loads(attrs["parameters"])
         keys = (key.partition(".") for key in json.loads(recording.attrs["inputs"]))
         self._given = {name for owner, _, name in keys if owner == population}
+        self._given |= {name for name, param in self._params.items() if "link" in param}
         self._clock = Clock(float(recording.attrs["dt"]), parse_unit(recording.attrs["time_units"]))
         self._arriving = {
             found["target"]: found.get("effect")
@@ -73,8 +74,10 @@ class RecordedCell:
         units = {n: with_unit(0.0, parse_unit(param["units"])) for n, param in self._params.items()}
         shape = [self._nodes[-1].sizes.get(dim, 1) for dim in self._dims]
         self._population = Population(
-            shape, attrs["equations"], name=population, params=units, dims=self._dims
-        )
+            shape, attrs["equations"], name=population, params=units, dims=self._dims,
+            threshold=attrs.get("threshold"), reset=attrs.get("reset"),
+        )  # fmt: skip
+        self._population._define(_limits=json.loads(attrs.get("bounds", "{}")))
         self._cell = self._population.cell(self._clock.unit)
 
     def value(self, name: str) -> xr.DataArray:
@@ -193,7 +196,7 @@ class RecordedCell:
         def leaf(part: Expression) -> xr.DataArray:
             if isinstance(part, Name) and part.name in self._population.units:
                 return self.value(part.name).drop_attrs(deep=False)
-            if isinstance(part, Call) and part.function in REDUCTIONS:
+            if isinstance(part, Call) and part.function in set(REDUCTIONS) - {"argmax"}:
                 return getattr(computed(part.arguments[0]), part.function)(self._dims)
             if part == Name("t") and self._labelled is not None:
                 return self._labelled.to_dataset().time.drop_attrs(deep=False)

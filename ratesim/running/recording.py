@@ -171,6 +171,8 @@ class Labeller:
 
     def attrs(self) -> dict[str, Any]:
         binding, model = self.binding, self.binding.model
+        more: dict[str, Any] = {"clamped": json.dumps(list(model.clamps))} if model.clamps else {}
+        more |= {"average": 1} if binding.options.average else {}
         return {
             "format": "ratesim recording",
             "format_version": FORMAT_VERSION,
@@ -189,7 +191,7 @@ class Labeller:
             "plastic": int(binding.options.plastic),
             "backend": binding.options.backend,
             "precision": binding.dtype.name,
-        }
+        } | more
 
     def _unflatten(
         self, variable: Variable, flat: np.ndarray, middle: tuple[int, ...]
@@ -203,6 +205,9 @@ class Labeller:
     def _params(self, owner: Population | Synapses) -> dict[str, Any]:
         described = {}
         for name in owner.units:
+            if name in owner._links:
+                link, units = repr(owner._links[name]), unit_label(owner.units[name])
+                described[name] = {"value": "array", "units": units, "link": link}
             if name in owner.declared:
                 continue
             key, value = f"{owner.name}.{name}", owner.stored[name]
@@ -217,6 +222,10 @@ class Labeller:
     def _object_attrs(self, owner: Population | Synapses) -> dict[str, Any]:
         attrs = {"equations": owner.equations, "parameters": json.dumps(self._params(owner))}
         if isinstance(owner, Population):
+            if event := owner._event:
+                attrs |= {"threshold": event.threshold, "reset": event.reset}
+            if owner._limits:
+                attrs["bounds"] = json.dumps(owner._limits)
             sent = " ".join(self.binding.signs.outputs(owner.name))
             return attrs | {"dims": " ".join(owner.dims), "sends": sent}
         ends = {"pre": owner.pre.name, "post": owner.post.name, "target": owner.target or ""}

@@ -13,11 +13,16 @@ from ratesim.description.model import Model
 from ratesim.description.population import Population
 from ratesim.description.signs import Signs, ask_for_effect
 from ratesim.description.synapses import SPLITS, Synapses
-from ratesim.description.variables import LARGEST_MATRIX, Variable, find_variable
+from ratesim.description.variables import LARGEST_MATRIX, Variable, find_input, find_variable
 from ratesim.equations.parser import Kind
 from ratesim.errors import RatesimError
 from ratesim.plan.program import Plan, Slot
 from ratesim.plan.system import System
+
+
+def _lasts(owner: Population | Synapses, name: str) -> bool:
+    is_learned = isinstance(owner, Synapses) and name == "w" and owner.is_plastic
+    return is_learned or owner.kind(name) is Kind.STATE
 
 
 def declared_states(model: Model) -> list[Variable]:
@@ -25,7 +30,7 @@ def declared_states(model: Model) -> list[Variable]:
         find_variable(model, f"{name}.{key}")
         for name, owner in model.objects.items()
         for key in owner.declared
-        if owner.kind(key) is Kind.STATE
+        if _lasts(owner, key)
     ]
 
 
@@ -84,7 +89,7 @@ def recorded_variables(
     model: Model, record: Any, signs: Signs, inputs: Iterable[str] = ()
 ) -> list[Variable]:
     """What `record=` selects. An object stands for its default variables and its driven params."""
-    given = [find_variable(model, key) for key in inputs]
+    given = [find_input(model, key) for key in inputs]
     driven = [v for v in given if not v.wiring and v.name in model[v.owner].params]
     is_default = record is None or record is True
     if is_default:
@@ -125,6 +130,6 @@ def final_variables(model: Model) -> list[Variable]:
         small = prod(synapses.connection.wiring.shape) <= LARGEST_MATRIX
         for key in synapses.declared:
             owned = key != "w" or synapses.tied_to is None
-            if owned and (small or key in synapses.shared or synapses.kind(key) is Kind.STATE):
+            if owned and (small or key in synapses.shared or _lasts(synapses, key)):
                 keys.append(f"{name}.{key}")
     return [find_variable(model, key) for key in keys]

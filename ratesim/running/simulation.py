@@ -11,12 +11,14 @@ from tqdm.auto import tqdm
 
 from ratesim.backends import start_engine
 from ratesim.backends.buffers import allocate
-from ratesim.backends.protocol import Advance, Chunk, Mode, Values
+from ratesim.backends.grouped import GroupedEngine, rows_of
+from ratesim.backends.protocol import Advance, Chunk, Engine, Mode, Values
 from ratesim.errors import DivergenceError
-from ratesim.plan.program import Slot
+from ratesim.plan.program import Plan, Slot
 from ratesim.running.bind import Binding
 from ratesim.running.divergence import divergence_error, first_non_finite, watched
 from ratesim.running.step_check import StepCheck
+from ratesim.running.window_means import ended_windows, prepare_means
 
 CHUNK_SECONDS = 0.2
 LONGEST_CHUNK_SECONDS = 1.0  # for a state so large that checking it more often would show
@@ -44,23 +46,36 @@ class Simulation:
 
     def start_engine(self, values: Values) -> None:
         binding, options = self.binding, self.binding.options
-        self.engine = start_engine(
-            options.backend, binding.plan, values, binding.batch.size, binding.dtype,
-            options.device, options.compile,
-        )  # fmt: skip
+
+        def started(plan: Plan, own: Values, size: int) -> Engine:
+            return start_engine(
+                options.backend, plan, own, size, binding.dtype, options.device, options.compile
+            )
+
+        groups = [
+            (started(plan, rows_of(own, rows), len(rows)), rows)
+            for plan, own, rows in binding.by_delay(values)
+        ]
+        self.engine: Engine = (
+            GroupedEngine(binding.plan, groups)
+            if groups
+            else started(binding.plan, values, binding.batch.size)
+        )
         self._watched = watched(binding.plan) if options.strict else []
         self._before: dict[Slot, np.ndarray] = {}  # the state at the start of the last chunk
 
     def sampled_steps(self, first: int, stop: int) -> range:
         """Samples lie on one grid from t = 0, so that joined runs equal one long run."""
         every = self.binding.every
+        if self.binding.options.average:
+            return ended_windows(first, stop, every)
         return range(-(-first // every) * every, stop, every)
 
     def buffers(self, samples: int) -> dict[Slot, np.ndarray]:
         batch, dtype = self.binding.batch.size, self.binding.dtype
-        return {
-            s: allocate((batch, samples, s.space.size), dtype) for s in self.binding.plan.sampled
-        }
+        plan = self.binding.plan
+        slots = (plan.window_sums.get(slot, slot) for slot in plan.sampled)
+        return {slot: allocate((batch, samples, slot.space.size), dtype) for slot in slots}
 
     def longest_chunk(self, bytes_per_sample: int, most_bytes: int) -> int:
         per_step = self.binding.fed_bytes_per_step() + bytes_per_sample / self.binding.every
@@ -89,7 +104,11 @@ class Simulation:
         steps, every = range(self.now, self.now + count), self.binding.every
         samples = len(self.sampled_steps(steps.start, steps.stop))
         out = {slot: array[:, :samples] for slot, array in out.items()}
-        return self.engine.prepare(Chunk(steps, self.binding.feeds(steps), every, out))
+        chunk, sums = (
+            Chunk(steps, self.binding.feeds(steps), every, out),
+            self.binding.plan.window_sums,
+        )
+        return prepare_means(self.engine, chunk, sums) if sums else self.engine.prepare(chunk)
 
     def advance(self, count: int, out: Buffers) -> None:
         started = time.perf_counter()

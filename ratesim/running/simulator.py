@@ -12,7 +12,7 @@ from ratesim.description.signs import Signs, ask_for_effect
 from ratesim.description.variables import check_can_be_given, find_variable
 from ratesim.errors import DivergenceError, RatesimError
 from ratesim.plan.lowering import is_settable, unsettable
-from ratesim.plan.program import Slot
+from ratesim.plan.program import Assign, Slot
 from ratesim.running.bind import Binding
 from ratesim.running.footprint import bytes_per_sample, check_fits
 from ratesim.running.inputs import ENDLESS, Signal
@@ -215,7 +215,9 @@ class Simulator:
         binding, plan = simulation.binding, simulation.binding.plan
         if port.slot in plan.rates:
             simulation.engine.write({port.slot: flat})
-        elif variable.attrs["kind"] in ("definition", "summed"):  # as the value of its prev()
+        elif isinstance(
+            binding.program.system.rules.get(port.slot), Assign
+        ):  # as the value of its prev()
             self._initial[port.slot], is_free = flat, False
             simulation.engine.write({m: flat for m, of in plan.memories.items() if of == port.slot})
         elif (fed := self._fed(port)) is not None:
@@ -252,6 +254,9 @@ class Simulator:
         self._tape.cut(binding)
         self._keep_last(set(binding.plan.momentary) & set(old.plan.results))
         state = {slot: simulation.engine.read(slot) for slot in old.plan.carried}
+        for total, source in binding.plan.window_sums.items():
+            if total not in state:  # it was constant until now
+                state[total] = simulation.engine.read(source) * (simulation.now % binding.every)
         simulation.binding = simulation.step_check.binding = binding
         simulation.start_engine(self._constants() | state)
         self._ready, self._has_looked = 0, False

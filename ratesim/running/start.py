@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 from typing import Any
 from zlib import crc32
@@ -16,7 +16,7 @@ from ratesim.description.synapses import Synapses
 from ratesim.description.variables import Variable, find_variable
 from ratesim.description.wiring import Sparse
 from ratesim.errors import RatesimError
-from ratesim.plan.system import Variant
+from ratesim.plan.system import Variant, memory_name
 from ratesim.running.batch import Batch
 from ratesim.running.inputs import Signal
 from ratesim.running.noise import label_numbers
@@ -133,6 +133,12 @@ class Start:
                 "another seed?"
             )
         return Signal(dims, flat.reshape(prod(flat.shape[:-1]), 1, flat.shape[-1]))
+
+    def state(self, variable: Variable, batch: Batch) -> Signal:
+        """Weights that learn by steps go on from their prev(w), which a simulator may have set."""
+        memory = replace(variable, name=memory_name(variable.name))
+        is_stepped = variable.attrs["kind"] == "definition" and self.has(memory)
+        return self.signal(memory if is_stepped else variable, batch)
 
     def has(self, variable: Variable) -> bool:
         node = self.tree.children.get(variable.owner)

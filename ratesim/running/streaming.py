@@ -198,4 +198,4 @@ def _aspects(binding: Binding) -> dict[str, Any]:
         "plastic": bool(binding.options.plastic),
         "dtype": binding.dtype.name,
         "backend": binding.options.backend,
-    }
+    } | ({"average": True} if binding.options.average else {})

@@ -77,7 +77,14 @@ def members(value: Any) -> list[Any]:
     if isinstance(value, Population | Synapses):
         stored = {name: array for name, array in value.stored.items() if abs(array).sum()}
         own = value.coords if isinstance(value, Population) else value.connection.as_given()
-        return [value.name, value.equations, sorted(stored.items()), own, value.units]
+        event, limits = (vars(value).get(name) for name in ("_event", "_limits"))
+        more = [
+            event and (event.threshold, event.reset),
+            limits,
+            value._links and repr(value._links),
+        ]
+        known = [value.name, value.equations, sorted(stored.items()), own, value.units]
+        return known + (more if any(more) else [])
     if isinstance(value, pint.Unit):
         return [str(value)]
     if isinstance(value, ModuleType):

@@ -4,6 +4,7 @@ import json
 import warnings
 from collections.abc import Mapping
 from contextlib import suppress
+from graphlib import TopologicalSorter
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ import xarray as xr
 
 from ratesim.connect import conv2d
 from ratesim.description.component import Bounds, Component
+from ratesim.description.links import link
 from ratesim.description.model import Model
 from ratesim.description.population import Population
 from ratesim.description.synapses import Synapses
@@ -46,6 +48,12 @@ def to_tree(model: Model) -> xr.DataTree:
         nodes[name] = own.assign(_stored_values(item)).assign_attrs(shared, **_names(item))
         for position, mask in enumerate(model.lesions.get(name, ())):
             nodes[f"{name}/lesion {position}"] = mask.to_dataset(name="lesion mask")
+    for key, clamps in model.clamps.items():
+        owner, _, variable = key.partition(".")
+        for position, clamp in enumerate(clamps):
+            for part, array in clamp._asdict().items():
+                path = f"{owner}/clamp {variable} {position} {part}"
+                nodes[path] = array.to_dataset(name="clamp array")
     return xr.DataTree.from_dict(nodes)
 
 
@@ -85,7 +93,12 @@ def _stored_values(item: Component) -> dict[str, xr.Variable]:
 
 def _names(item: Component) -> dict[str, str]:
     params = [name for name in item.units if name not in item.declared]
-    return {"params": json.dumps(params), "trainable": json.dumps(item.trainable)}
+    names = {"params": json.dumps(params), "trainable": json.dumps(item.trainable)}
+    links = {
+        name: [[to.source.name, to.source.first, to.source.last], to.variable]
+        for name, to in item._links.items()
+    }
+    return names | ({"links": json.dumps(links)} if links else {})
 
 
 def _population_node(population: Population) -> xr.Dataset:
@@ -99,6 +112,10 @@ def _population_node(population: Population) -> xr.Dataset:
         f"labels({name})": xr.Variable(f"labels({name}) axis", label.values, label.attrs)
         for name, label in labels.items()
     }
+    if event := population._event:
+        attrs |= {"threshold": event.threshold, "reset": event.reset}
+    if population._limits:
+        attrs["bounds"] = json.dumps(population._limits)
     if isinstance(population.sign, str):
         attrs["sign"] = population.sign
     elif population.sign is not None:
@@ -133,11 +150,16 @@ def from_tree(tree: xr.DataTree) -> tuple[list[Population | Synapses], dict[str,
     nodes = {name: tree.children[name] for name in order}
     settings = {n: json.loads(node.attrs.get("settings", "{}")) for n, node in nodes.items()}
     objects: dict[str, Any] = {}
+    links = {name: json.loads(node.attrs.get("links", "{}")) for name, node in nodes.items()}
+    sources = {name: [group[0] for group, _ in own.values()] for name, own in links.items()}
     for name in sorted(
-        order, key=lambda n: (bool(settings[n]), bool(settings[n].get("transpose_of")))
+        TopologicalSorter(sources).static_order(),
+        key=lambda n: (bool(settings[n]), bool(settings[n].get("transpose_of"))),
     ):
         node = nodes[name]
         params = {key: _unpack(node, f"value({key})") for key in json.loads(node.attrs["params"])}
+        for key, ((source, first, last), variable) in links[name].items():
+            params[key] = link(objects[source][first:last], variable)
         if node.attrs["kind"] == "population":
             objects[name] = _load_population(name, node, params)
         else:
@@ -187,8 +209,22 @@ def stored_lesions(tree: xr.DataTree) -> list[tuple[str, xr.DataArray]]:
     return [
         (name, node.children[f"lesion {position}"].to_dataset()["lesion mask"])
         for name, node in tree.children.items()
-        for position in range(len(node.children))
+        for position in range(sum(child.startswith("lesion") for child in node.children))
     ]
+
+
+def stored_clamps(tree: xr.DataTree) -> list[tuple[str, xr.DataArray, xr.DataArray]]:
+    """Each clamp's variable, value and units, in their order."""
+    found = []
+    for name, node in tree.children.items():
+        words = (child.split() for child in node.children if child.startswith("clamp"))
+        for variable, position in sorted({(word[1], int(word[2])) for word in words}):
+            value, units = (
+                node.children[f"clamp {variable} {position} {part}"].to_dataset()["clamp array"]
+                for part in ("value", "units")
+            )
+            found.append((f"{name}.{variable}", value, units))
+    return found
 
 
 def _bounds(bounds: Bounds, unit: Unit) -> list[Any]:
@@ -200,14 +236,19 @@ def _load_population(name: str, node: xr.DataTree, params: Mapping[str, Any]) ->
         key: xr.Variable(dim, node[f"labels({key})"].values, node[f"labels({key})"].attrs)
         for key, dim in json.loads(node.attrs["labels"]).items()
     }
-    return Population(
+    population = Population(
         json.loads(node.attrs["shape"]),
         node.attrs["equations"],
         name=name,
         params=params,
         dims=json.loads(node.attrs["dims"]),
         coords=coords,
+        threshold=node.attrs.get("threshold"),
+        reset=node.attrs.get("reset"),
     )
+    limits = json.loads(node.attrs.get("bounds", "{}")).items()
+    population._declare_limits({k: _bounds(b, population.units[k]) for k, b in limits})
+    return population
 
 
 def _load_synapses(

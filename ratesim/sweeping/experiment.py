@@ -92,6 +92,7 @@ class Experiment:
             options, record=[variable.key for variable in binding.program.recorded], start=None,
             shared_noise=shared, noise_keys=keys, inputs=inputs,
             strict=False, progress=False,
+            depths={name: rows[0].depth for name, rows in binding.lags.items()},
         )  # fmt: skip
         self._stimuli = Labeller(binding).clock_attrs(0)["stimuli"]
         self.lags = [history.depth for history in binding.plan.histories]
@@ -109,7 +110,7 @@ class Experiment:
             "points": (self.grid.sizes, self.grid.coords, self._single_trial),
             "seed": (options.seed, self._has_seeds),
             "start": self._start,
-            "record": (sorted(options.record), self._interval),
+            "record": (sorted(options.record), self._interval, *["average"] * options.average),
             "dtype": options.dtype.name,
             "plastic": bool(options.plastic),
             "reduce": self.reduce,
@@ -171,7 +172,7 @@ class Experiment:
             network.fixed_effects = self._effects
         elif self.network.follows_format1:
             network = as_released(network, {n: {"effect": e} for n, e in self._effects.items()})
-        network.lesions = {n: tuple(map(cut, masks)) for n, masks in network.lesions.items()}
+        network._map_interventions(cut)
         start = None
         if self._start is not None:
             start = xr.DataTree.from_dict({p: cut(n) for p, n in self._start.to_dict().items()})

@@ -44,6 +44,7 @@ def sweep(
     shared_noise: str | Iterable[str] | None = None,
     record: Iterable[str] | None = None,
     every: Any = None,
+    average: bool = False,
     backend: str = "numba",
     device: Any = None,
     dtype: Any = "float64",
@@ -96,8 +97,9 @@ def sweep(
     from ratesim.sweeping.cluster import compute, count_cores
 
     options = Options(
-        inputs, trials, seed, shared_noise, record, every, start, plastic, backend, device, dtype
-    )
+        inputs, trials, seed, shared_noise, record, every, start, plastic, backend, device, dtype,
+        average=bool(average),
+    )  # fmt: skip
     experiment = Experiment(
         network, duration, options, seeds=seeds, reduce=reduce, together=whole,
         vectorized=vectorized, stored=() if to is None or overwrite else stored_files(to),

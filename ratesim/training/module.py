@@ -145,9 +145,9 @@ class NetworkModule(torch.nn.Module):
         given = self._read_inputs({} if inputs is None else inputs, span, with_final or first > 0)
         carried = {} if state is None else state.tensors
         if not plastic:  # weights that were plastic hold their last values
-            given = FlatInputs(
-                {s.name: x for s, x in carried.items() if s.name.endswith(".w")} | given
-            )
+            names = {slot: slot.name.replace(".prev(w)", ".w") for slot in carried}
+            weights = sorted((s for s in carried if names[s].endswith(".w")), key=lambda s: s.name)
+            given = FlatInputs({names[slot]: carried[slot] for slot in weights} | given)
         trials = given.trials(trials, None if state is None else state.trials)
         self.project()
         learned = {key: self[key] for key in self._trainables}
@@ -236,7 +236,7 @@ class NetworkModule(torch.nn.Module):
                     f"The input '{key}' has {tensor.shape[1]} samples in time, but the run has "
                     f"{steps} steps. Its layout is (trial, time, unit)."
                 )
-        if self._network.lesions:
+        if self._network.lesions or self._network.clamps:
             if self._masks[0] != (call := (span, first, self._arrays)):
                 self._masks = call, lesion_masks(self._network, self._arrays, span, first)
             given.update(self._masks[1])

@@ -10,6 +10,8 @@ from ratesim.errors import RatesimError
 from ratesim.plan.program import Plan, Slot
 from ratesim.training.tensors import shaped_output
 
+_WEIGHTS = (".w", ".prev(w)")
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class State(Mapping[str, Tensor]):
@@ -36,7 +38,7 @@ class State(Mapping[str, Tensor]):
     def check_fits(self, plan: Plan) -> None:
         """Weights may be plastic in one call and fixed in the next."""
         own, needed = (
-            {s.name: s.space.size for s in slots if not s.wide and not s.name.endswith(".w")}
+            {s.name: s.space.size for s in slots if not s.wide and not s.name.endswith(_WEIGHTS)}
             for slots in (self.tensors, plan.carried)
         )
         for name, _ in sorted(own.items() ^ needed.items()):

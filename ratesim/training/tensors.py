@@ -15,8 +15,8 @@ from ratesim.description.variables import Variable
 from ratesim.description.wiring import Sparse
 from ratesim.errors import RatesimError
 from ratesim.running.batch import Batch
-from ratesim.running.bind import lesion_signals
 from ratesim.running.inputs import ENDLESS, read_signal
+from ratesim.running.interventions import intervention_signals
 from ratesim.units import magnitude_in
 
 
@@ -154,14 +154,16 @@ def lesion_masks(
     model: Model, arrays: TorchArrays, span: range, first: int | None
 ) -> dict[str, Tensor]:
     batch, masks = Batch(), {}
-    horizon = _horizon([mask for own in model.lesions.values() for mask in own], span, first)
-    for name, signal in lesion_signals(model, batch, horizon).items():
+    horizon = _horizon(model.interventions(), span, first)
+    for name, signal in intervention_signals(model, batch, horizon).items():
         if set(batch.dims) - {"trial"}:
-            raise RatesimError(f"A lesion varies along {batch.dims}, but here only trial can.")
+            raise RatesimError(
+                f"A lesion or clamp varies along {batch.dims}, but here only trial can."
+            )
         if signal.starts is None:
             masks[name] = arrays.convert(signal.data[:, 0])
         else:
-            feed = signal.preceded_by(np.zeros((1, 1)), 0).feed(span, None, np.dtype("f4"))
+            feed = signal.preceded_by(np.zeros((1, 1)), 0).feed(span, None, arrays.numpy_dtype)
             masks[name] = arrays.convert(feed.data[:, feed.samples])
     return masks
 

@@ -16,6 +16,7 @@ from ratesim.description.model import Model
 from ratesim.description.variables import check_can_be_given, find_variable
 from ratesim.errors import RatesimError, line_error
 from ratesim.plan.build import build_plan
+from ratesim.plan.limits import as_flow
 from ratesim.plan.passes.unsaturated import unsaturated
 from ratesim.plan.program import Operations, Plan, Slot, Time
 from ratesim.running.bind import Binding
@@ -59,7 +60,9 @@ class VectorField:
         binding = Binding(model, None, options, changing=changing, delays=not ignore_delays)
         system, self._signs = binding.program.system, binding.signs
         if binding.batch.size > 1 or any(s.starts is not None for s in binding.signals.values()):
-            raise RatesimError("A vector field needs inputs and lesions with no time or batch.")
+            raise RatesimError(
+                "A vector field needs inputs, lesions and clamps with no time or batch."
+            )
         if system.histories:
             raise RatesimError(
                 f"'{system.histories[0].ring.name.partition('.')[0]}' has a delay, so the present "
@@ -68,7 +71,14 @@ class VectorField:
             )
         self.discrete = bool(system.memories)
         self._slots = system.slots
-        self._plan = plan = build_plan(system, model.method if self.discrete else "euler")
+        for name, population in model.populations.items():
+            if population._event and not self.discrete:
+                raise RatesimError(
+                    f"'{name}' has a reset, which is a jump that no vector field holds. Analyse "
+                    "the network without threshold= and reset=."
+                )
+        form = (system, model.method) if self.discrete else (as_flow(system), "euler")
+        self._plan = plan = build_plan(*form)
         if not plan.carried:
             raise RatesimError("The network has no state: no dx/dt and no prev().")
         for rule in plan.step:

@@ -57,7 +57,7 @@ class Ranges:
     def _end(self, state: State, present: float, outwards: int) -> float:
         if present == outwards * inf or self._holds(state, present, outwards):
             return present
-        candidates = {0.0, 1.0}
+        candidates = {0.0, 1.0, *self._bounds(state[0], {}).cell.limits.get(state[1], ())}
         if self._moves[state] < _PATIENCE:
             candidates |= {m * c for c in self._landmarks(state) for m in (0.5, 1, 2, 4, 8)}
         beyond = (e for c in candidates for e in (c, -c) if outwards * present < outwards * e < inf)
@@ -70,6 +70,14 @@ class Ranges:
         owner, name = state
         if name in (free := self._bounds(owner, {})).cell.memories:
             return outwards * free.value(free.cell.updates[name])[outwards > 0] <= outwards * end
+        if limits := free.cell.limits.get(name):
+            if outwards * end >= outwards * limits[outwards > 0]:
+                return True
+            if outwards * end < outwards * limits[outwards < 0]:
+                return False
+        for value in free.cell.resets.get(name, ()):
+            if outwards * free.value(value)[outwards > 0] > outwards * end:
+                return False
         bounds = self._bounds(owner, {name: point(end)})
         rate = bounds.cell.rates[name]
         inwards = -outwards * bounds.value(rate)[outwards > 0]

@@ -78,7 +78,10 @@ class Bounds:
             term, count = self.cell.others[name]
             return times(self.value(term), point(count))
         line = self.cell.definitions.get(name)
-        return self._given(name) if line is None else self.value(line)
+        found = self._given(name) if line is None else self.value(line)
+        if name in self.cell.imposed and name not in self.cell.rates:
+            return hull([*found, *self.cell.imposed[name]])
+        return found
 
 
 class Response:

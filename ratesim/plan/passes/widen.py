@@ -45,6 +45,7 @@ class _Widener:
         operations = (*plan.prime, *plan.setup, *plan.step)
         self._states = {*plan.rates, *plan.memories}
         self._narrow = {op.target for op in operations if not isinstance(op, ops.Assign | _COPIES)}
+        self._extremes = {op.target for op in operations if isinstance(op, ops.Reduce)}
         self._large, count = set(slow), -1  # what can grow far beyond the changes that matter
         ordinary = {*self._narrow, *plan.rates, *plan.rates.values()}
         while len(self._large) > count:
@@ -84,12 +85,19 @@ class _Widener:
     def _in_float32(self, node: Expression) -> Expression:
         if not isinstance(node, Call):
             return node
-        if node.function in _NEED_DIGITS and any(map(self._is_large, node.arguments)):
+        needs_digits = node.function in _NEED_DIGITS and not self._finds_extreme(node)
+        if needs_digits and any(map(self._is_large, node.arguments)):
             return call("float32", self._in_float64(node))
         return call(node.function, *map(self._in_float32, node.arguments))
 
+    def _finds_extreme(self, node: Call) -> bool:
+        """In `x == max(x)`, both sides must be rounded alike."""
+        return node.function == "eq" and not self._extremes.isdisjoint(node.arguments)
+
     def _in_float64(self, node: Expression) -> Expression:
         match node:
+            case Call() if self._finds_extreme(node):
+                return call("float64", self._in_float32(node))
             case Call("pow", (base, Number(exponent))) if exponent in range(-8, 9):
                 return call("pow", self._in_float64(base), Number(exponent))
             case Call(function, arguments):

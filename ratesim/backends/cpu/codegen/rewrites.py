@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
+from itertools import dropwhile
 from typing import Any
 
 import numpy as np
@@ -113,6 +114,8 @@ def _writing_in_place(plan: Plan) -> Plan:
 def _reading_originals(plan: Plan) -> Plan:
     """Read `prev(y)` in place of `x = prev(y)`. The copy is then made only if it is shown."""
     kept = {*plan.memories.values(), *(history.source for history in plan.histories)}
+    updated = dropwhile(lambda op: op.target not in plan.rates, plan.advance)
+    kept.update(slot for op in list(updated)[len(plan.rates) :] for slot in op.reads())
     originals: dict[Slot, Slot] = {}
     for target, source in _copies(plan.evaluate, plan).items():
         if target not in kept:  # these are read after the original may have moved on

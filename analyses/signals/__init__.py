@@ -1,0 +1,1 @@
+"""Measures of recorded signals: spectra, and correlations between units."""
