@@ -17,6 +17,7 @@ lint: .venv/ready
 
 bench: .venv/ready $(PEERS)/ready
 	$(BIN)/python benchmarks/compare.py --peers $(PEERS)/bin/python
+	$(BIN)/python benchmarks/wide.py --peers $(PEERS)/bin/python
 	$(BIN)/python benchmarks/fitting.py --peers $(PEERS)/bin/python
 	$(BIN)/python benchmarks/training.py
 	$(BIN)/python benchmarks/sdpc.py
@@ -35,4 +36,5 @@ bench-gpu: .venv/ready
 $(PEERS)/ready: benchmarks/peers/requirements.txt
 	$(PYTHON) -m venv $(PEERS)
 	$(PEERS)/bin/pip install --quiet --requirement $<
+	$(PEERS)/bin/pip install --quiet --no-deps neurolib==0.6.2
 	touch $@

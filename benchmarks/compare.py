@@ -12,14 +12,12 @@ import os
 import shutil
 import sys
 import tempfile
-import time
 from collections import defaultdict
 from itertools import product
 from pathlib import Path
 
 from comparison_report import write_report
-from contestants import PAUSE, ROUNDS, Contestant
-from limits import lower_bound
+from contestants import ROUNDS, Contestant
 from peers.workloads import CACHE, SIZES
 
 TOLERANCE = {"float64": 1e-9, "float32": 1e-3}
@@ -65,18 +63,15 @@ def race(pythons, workload, dtype):
         for peer, python in pythons.items()
         for options in setups(peer, workload, dtype)
     ]
-    bounds = []
     for _ in range(ROUNDS):
         for contestant in contestants:
             contestant.time()
-        time.sleep(PAUSE)
-        bounds.append(lower_bound(workload, dtype))
     best = {}
     for contestant in sorted(contestants, key=lambda c: c.row.get("seconds", float("inf"))):
         best.setdefault(contestant.peer, contestant.row)
         contestant.close()
     peers = {peer: best[peer] for peer in pythons}
-    return {"workload": workload, "dtype": dtype, "bound": min(bounds), "peers": peers}
+    return {"workload": workload, "dtype": dtype, "peers": peers}
 
 
 def first_run(python, peer, options=(), **environment):

@@ -32,12 +32,11 @@ def table(rows):
         "dtype",
         "ratesim",
         *(NAMES[peer] for peer in peers),
-        "Share of the limit",
         "Memory added",
     ]
     lines = [header, ["---"] * len(header)]
     for row in rows:
-        own, others, (bound, cause) = row["peers"]["ratesim"], ratios(row), row["bound"]
+        own, others = row["peers"]["ratesim"], ratios(row)
         cells = []
         for peer in peers:
             missing = "failed" if "failed" in row["peers"][peer] else "cannot"
@@ -46,13 +45,8 @@ def table(rows):
             )
             is_best = others.get(peer) == min(others.values())
             cells.append(missing if peer not in others else f"**{text}**" if is_best else text)
-        share, memory = (
-            f"{bound / own['seconds']:.0%} ({cause})",
-            f"{own['added_megabytes']:.0f} MB",
-        )
-        lines.append(
-            [row["workload"], row["dtype"], f"{own['seconds']:.3f} s", *cells, share, memory]
-        )
+        memory = f"{own['added_megabytes']:.0f} MB"
+        lines.append([row["workload"], row["dtype"], f"{own['seconds']:.3f} s", *cells, memory])
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 

@@ -37,13 +37,14 @@ def turns(warm, block, check):
         reply({"run_seconds": time.perf_counter() - started, "scale": 1 / block})
 
 
-def serve(build, warm=1, block=1):
-    """`build()` gives the work, as a function that returns a number to check."""
+def serve(build, warm=1, block=1, check=float):
+    """`build()` gives the work, as a function that returns what `check` makes a number of."""
     try:
         work = build()
     except Unsupported as why:
         return reply({"unsupported": str(why)})
     last = []
-    for _ in turns(warm, block, lambda: last[0]):
-        last[:] = [work()]
+    for _ in turns(warm, block, lambda: check(last[0])):
+        last.clear()  # or two large results would be held at once
+        last.append(work())
     return None
