@@ -334,6 +334,7 @@ class Plan:
     recorded: tuple[Slot, ...]
     results: tuple[Slot, ...]  # what is read after the last step
     twinned: frozenset[Slot] = frozenset()  # the values and carried slots that have a wide twin
+    opening: Operations = ()  # before a call's first step: the rings that follow from others
 
     def with_twins(self, values: Mapping[Slot, Any]) -> dict[Slot, Any]:
         """A twin starts from its slot's value, unless it is given one of its own."""

@@ -284,8 +284,9 @@ class NetworkModule(torch.nn.Module):
             slots, stored = program.system.slots, self._stored[program]
             fixed = {slots[name]: value for name, value in stored.items() if name not in live}
             learned = [slots[name] for name in self._trainables if name not in given]
+            per_trial = [slots[name] for name, x in given.items() if len(x) > 1]
             way = "torch" if self._way == "numba" and arrays.device.type != "cpu" else self._way
-            self._runners[key] = Runner(program.plan, fixed, learned, arrays, way)
+            self._runners[key] = Runner(program.plan, fixed, learned, per_trial, arrays, way)
         return self._runners[key]
 
 

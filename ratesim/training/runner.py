@@ -11,6 +11,7 @@ from torch import Tensor
 from ratesim.backends.interpreter import Interpreter
 from ratesim.backends.numpy_arrays import NumpyArrays
 from ratesim.backends.torch.arrays import TorchArrays
+from ratesim.plan.passes.products import with_products
 from ratesim.plan.passes.straighten import straightened
 from ratesim.plan.program import Load, Plan, Slot
 from ratesim.training.stretch import Interpreted, Stretch, Tensors, drawn, joined
@@ -26,11 +27,13 @@ class Runner:
         plan: Plan,
         fixed: Mapping[Slot, np.ndarray],
         learned: Collection[Slot],
+        per_trial: Collection[Slot],
         arrays: TorchArrays,
         way: str,
     ) -> None:
         self._plan, self._arrays, self._is_compiled = plan, arrays, way == "numba"
-        stepped = straightened(plan) if self._is_compiled else plan
+        stepped = straightened(with_products(plan, per_trial)) if self._is_compiled else plan
+        self._opening, self._carried = stepped.opening, stepped.carried
         plain = NumpyArrays(arrays.numpy_dtype)
         known, self._setup = Interpreter(plan, {}, plain), []
         known.bind(fixed)
@@ -46,7 +49,8 @@ class Runner:
         if self._is_compiled:
             from ratesim.training.compiled import Compiled  # imports numba
 
-            read = (slot for operation in (*plan.prime, *self._setup) for slot in operation.reads())
+            starting = (*plan.prime, *self._setup, *self._opening)
+            read = (slot for operation in starting for slot in operation.reads())
             self._shaped = set(learned).difference(read, plan.varying, plan.twinned, plan.recorded)
             self._steps = Compiled(stepped, known.values, self._shaped, arrays)
         else:
@@ -76,6 +80,10 @@ class Runner:
             values |= {
                 s: convert(x, s.wide) for s, x in plan.with_twins(state).items() if s in kept
             }
+        if self._opening:
+            machine = Interpreter(plan, values, self._arrays)
+            machine.run(self._opening)
+            values = machine.values
 
         length = recompute or self._longest(stretch)
         pieces = {s: x.split(length, 1) if length < len(span) else [x] for s, x in inputs.items()}
@@ -93,14 +101,14 @@ class Runner:
             else:
                 made = self._steps(own, part)
             samples.append(made[: len(plan.sampled)])
-            final = dict(zip(plan.carried, made[len(plan.sampled) :], strict=False))
+            final = dict(zip(self._carried, made[len(plan.sampled) :], strict=False))
             values |= final
         series = dict(zip(plan.sampled, zip(*samples, strict=True), strict=True))
         return [
             joined(series[slot], torch.cat) if slot in series
             else values[slot][:, None].expand(-1, len(span), slot.space.size).contiguous()
             for slot in plan.recorded
-        ], final  # fmt: skip
+        ], {slot: final[slot] for slot in plan.carried if final}  # fmt: skip
 
     def _start(self, given: Tensors, inputs: Tensors, stretch: Stretch) -> Tensors:
         plan = self._plan

@@ -88,10 +88,11 @@ class Schedule:
     observe: list[Stage]
     close: list[Stage]
     advance: list[Stage]
+    opening: list[Stage] = field(default_factory=list)
 
     @property
     def stages(self) -> list[Stage]:
-        return self.evaluate + self.observe + self.close + self.advance
+        return self.evaluate + self.observe + self.close + self.advance + self.opening
 
 
 @dataclass(frozen=True)
@@ -165,7 +166,7 @@ def schedule(plan: Plan) -> Schedule:
     again = tuple(op for op in plan.evaluate + plan.observe if op.target in missing)
     close = _fuse(needed(again + plan.close, plan.results), {})
     _mark_temporaries(close, {*plan.results, *(slot for stage in close for slot in _inputs(stage))})
-    return Schedule(evaluate, observe, close, advance)
+    return Schedule(evaluate, observe, close, advance, _fuse(plan.opening, None))
 
 
 def _cheaper_to_repeat(early: Operations, plan: Plan) -> set[Slot]:

@@ -43,6 +43,7 @@ _RUN = """\
     mode, stop = flush_denormals(-1), run[FIRST] + run[COUNT]
     next_sample = (run[FIRST] + run[EVERY] - 1) // run[EVERY] * run[EVERY]
     sample = (next_sample - run[ORIGIN]) // run[EVERY]
+{opening}
     for step in range(run[FIRST], stop):
         is_last = run[MODE] != 0 and step == stop - 1
         run[STEP], run[POSITION] = step, step - run[FIRST]
@@ -95,7 +96,7 @@ class Kernel(Generic[Parts]):
 
 
 def write_kernel(plan: Plan, dtype: np.dtype) -> Kernel[Schedule]:
-    indents = {"evaluate": 8, "observe": 12, "close": 16, "advance": 8}
+    indents = {"opening": 4, "evaluate": 8, "observe": 12, "close": 16, "advance": 8}
     fields = {"look": Mode.LOOK, "stores": LISTED, "stores_end": LISTED + 1}
     return _Writer(schedule(plan)).write(_RUN, indents, fields, dtype)
 

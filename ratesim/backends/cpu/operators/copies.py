@@ -4,7 +4,7 @@ from typing import Any
 
 from numba import float64, int64
 
-from ratesim.backends.cpu.operators.maths import maximum
+from ratesim.backends.cpu.operators.maths import absolute, maximum
 from ratesim.backends.cpu.runtime.primitives import (
     ELEMENTS,
     HAS_NEGATIVE,
@@ -96,3 +96,26 @@ def split_signs(a: Any, run: Any, zero: Any) -> None:
         for k in range(a[6]):
             found |= source[k] < 0
     run[HAS_NEGATIVE] = found
+
+
+@compiled
+def sizes(a: Any, run: Any, zero: Any) -> None:
+    """target, source, size"""
+    first, last = share(a[4] * run[ELEMENTS], run)
+    target, source = array(a, 0, 0, zero), array(a, 2, 0, zero)
+    for k in range(first, last):
+        target[k] = absolute(source[k])
+
+
+@compiled
+def halves(a: Any, run: Any, zero: Any) -> None:
+    """positive, negative, total, size
+
+    The first holds the sum of the terms' sizes. That was rounded as the total was, so it is never
+    the smaller, and they are equal if all terms have one sign.
+    """
+    first, last = share(a[6] * run[ELEMENTS], run)
+    positive, negative, total = array(a, 0, 0, zero), array(a, 2, 0, zero), array(a, 4, 0, zero)
+    for k in range(first, last):
+        net, gross = total[k] * type(zero)(0.5), positive[k] * type(zero)(0.5)
+        positive[k], negative[k] = net + gross, net - gross

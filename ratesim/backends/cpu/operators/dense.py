@@ -7,6 +7,7 @@ stays in registers while the depth runs, so each sum has one order however the r
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import int32, types
 from numba.core import cgutils
@@ -25,6 +26,7 @@ from ratesim.backends.cpu.operators.vectors import (
     zero_panel,
     zeros_of,
 )
+from ratesim.backends.cpu.runtime.cache import callable_at, operator_address
 from ratesim.backends.cpu.runtime.primitives import (
     ELEMENTS,
     array,
@@ -34,6 +36,7 @@ from ratesim.backends.cpu.runtime.primitives import (
     pointer,
     shifted,
 )
+from ratesim.backends.cpu.runtime.table import aligned_zeros
 from ratesim.backends.cpu.runtime.team import share
 
 _WORD = ir.IntType(64)
@@ -45,6 +48,39 @@ def heights(registers: int) -> list[int]:
     """The highest block that fits, and lower ones for the rows that it leaves over."""
     highest = min(8, max(1, _SUMS // registers))
     return [highest, *(height for height in (4, 2, 1) if height < highest)]
+
+
+def best_registers(rows: int, size: int, dtype: np.dtype) -> int:
+    """The width of panel for that many rows. A block waits for its loads, sums or their latency."""
+
+    def cycles(registers: int) -> float:
+        each, left = 0.0, rows
+        for height in heights(registers):
+            count, left = divmod(left, height)
+            each += count * max(height * registers / 2, (height + registers) / 1.9, 4)
+        return each * -(-size * dtype.itemsize // (registers * REGISTER))
+
+    return min(PRODUCTS, key=cycles)
+
+
+def packed(matrix: np.ndarray, registers: int, dtype: np.dtype) -> np.ndarray:
+    """The panels of a matrix that is indexed [target, source]."""
+    width, (size, depth) = registers * REGISTER // dtype.itemsize, matrix.shape
+    panels, by_rows = aligned_zeros((-(-size // width), depth, width), dtype), not matrix.flags.f_contiguous
+    packer(panels, size, by_rows)(np.ascontiguousarray(matrix if by_rows else matrix.T, dtype))
+    return panels
+
+
+def packer(panels: np.ndarray, size: int, by_rows: bool) -> Callable[[np.ndarray], None]:
+    """Fills the panels from contiguous weights of their dtype, with a row for each target or not."""
+    call = callable_at(operator_address(pack, panels.dtype))
+    arguments = np.array([0, panels.ctypes.data, size, *panels.shape[1:], by_rows], np.int64)
+
+    def fill(weights: np.ndarray) -> None:
+        arguments[0] = weights.ctypes.data
+        call(arguments.ctypes.data, 0)
+
+    return fill
 
 
 def _multiplier(adds: bool, is_packed: bool) -> Any:
@@ -75,7 +111,13 @@ def _multiplier(adds: bool, is_packed: bool) -> Any:
                         vector_at(builder, corner, builder.mul(out_row, _WORD(n)), empty.type)
                         for n in range(height)
                     ]
-                    (_add_to if adds else _store_lanes)(builder, places, sums, valid)
+                    if adds:
+                        _add_to(builder, places, sums)
+                    else:
+                        # With one panel, a row may run over into rows that are written later.
+                        later = builder.mul(builder.sub(rows, builder.add(first, _WORD(height - 1))), out_row)
+                        room = builder.select(builder.icmp_signed("==", valid, out_row), later, valid)
+                        _store_lanes(builder, places, sums, valid, room)
                 done = builder.add(done, builder.mul(count, _WORD(height)))
             return context.get_dummy_value()
 
@@ -99,15 +141,15 @@ def _block(
     return [builder.load(total) for total in sums]
 
 
-def _add_to(builder: Any, places: list[Any], sums: list[Any], valid: Any) -> None:
+def _add_to(builder: Any, places: list[Any], sums: list[Any]) -> None:
     for place, total in zip(places, sums, strict=True):
         builder.store(builder.fadd(builder.load(place, align=4), total), place, align=4)
 
 
-def _store_lanes(builder: Any, places: list[Any], sums: list[Any], valid: Any) -> None:
+def _store_lanes(builder: Any, places: list[Any], sums: list[Any], valid: Any, room: Any) -> None:
     """A lone edge goes through the stack, since masked stores are slow on many processors."""
     kind = sums[0].type
-    with builder.if_else(builder.icmp_signed(">=", valid, _WORD(kind.count))) as (whole, edge):
+    with builder.if_else(builder.icmp_signed(">=", room, _WORD(kind.count))) as (whole, edge):
         with whole:
             for place, total in zip(places, sums, strict=True):
                 builder.store(total, place, align=4)

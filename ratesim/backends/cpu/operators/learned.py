@@ -13,7 +13,6 @@ from ratesim.backends.cpu.operators import dense, matrices, series, sparse
 from ratesim.backends.cpu.operators.convolution_plans import convolution_call
 from ratesim.backends.cpu.operators.delays import AHEAD
 from ratesim.backends.cpu.operators.vectors import PANEL, REGISTER
-from ratesim.backends.cpu.runtime.cache import callable_at, operator_address
 from ratesim.backends.cpu.runtime.scan_memory import ScanMemory
 from ratesim.backends.cpu.runtime.table import Invocation, Private, aligned_zeros
 from ratesim.backends.synapse_views import sending_units
@@ -50,7 +49,7 @@ class WeightOperators:
         history = op.history if isinstance(op, DelayedProduct) else None
         sizes = op.operand.space.size, op.target.space.size
         if _is_full(wiring, history):
-            registers = min(dense.PRODUCTS, key=lambda n: self._cycles(n, rows, sizes[1]))
+            registers = dense.best_registers(rows, sizes[1], memory.dtype)
             panels = self._once(self._panels, op.weight, op.into, registers)
             return Invocation(dense.PRODUCTS[registers], [*ends, *sizes[::-1], panels])
         lists = self._once(self._lists, op.weight, op.into, history)
@@ -106,14 +105,6 @@ class WeightOperators:
             self.totals[op.target] = Total(self.memory.shared_scratch(size).arrays, flat)
         return Private(self.totals[op.target].arrays)
 
-    def _cycles(self, registers: int, rows: int, size: int) -> float:
-        """For one unit of the source. A block waits for its loads, its sums or their latency."""
-        cycles = 0.0
-        for height in dense.heights(registers):
-            count, rows = divmod(rows, height)
-            cycles += count * max(height * registers / 2, (height + registers) / 1.9, 4)
-        return cycles * -(-size * self.memory.dtype.itemsize // (registers * REGISTER))
-
     def _panels(self, weight: Slot, into: Side, registers: int) -> np.ndarray:
         wiring, dtype = _wiring(weight), self.memory.dtype
         width = registers * REGISTER // dtype.itemsize
@@ -129,14 +120,7 @@ class WeightOperators:
             places = target * depth + source if into == "row" else source * size + target
             return self._picked(weight, places)
         else:
-            pack = callable_at(operator_address(dense.pack, dtype))
-            arguments = np.array([0, panels.ctypes.data, size, depth, width, into == "row"])
-
-            def fill(weights: np.ndarray, address: int = arguments.ctypes.data) -> None:
-                arguments[0] = weights.ctypes.data
-                pack(address, 0)
-
-            self._on_fill(weight, fill)
+            self._on_fill(weight, dense.packer(panels, size, into == "row"))
         return panels
 
     def _lists(self, weight: Slot, into: Side, history: History | None) -> list[np.ndarray]:

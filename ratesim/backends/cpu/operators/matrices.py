@@ -1,6 +1,6 @@
-"""Operators for products with matrices: tiny, sparse, diagonal, and by BLAS for a batch.
+"""Operators for products with matrices: tiny, sparse and diagonal.
 
-All but `blas_product` take the same first arguments: source, total, positive,
+All take the same first arguments: source, total, positive,
 negative, rows, and whether the total and the signed parts are wanted. They make the parts in the
 same pass over the weights, and the total does not depend on whether they do.
 """
@@ -18,7 +18,6 @@ from ratesim.backends.cpu.runtime.primitives import (
     array,
     compiled,
     inlined,
-    invoke,
     pointer,
     shifted,
 )
@@ -109,25 +108,3 @@ def diagonal_product(a: Any, run: Any, zero: Any) -> None:
         for k in range(first, last if a[10] and run[OBSERVED] else first):
             term = weights[k] * source[k]
             positive[k], negative[k] = relu(term), zero - relu(-term)
-
-
-@compiled
-def blas_product(a: Any, run: Any, zero: Any) -> None:
-    """source, target, gemm, weights, scratch for its integers, its letters, (1, beta)
-
-    The scratch holds rows, elements, columns and the weights' leading dimension.
-    """
-    sizes, letters, factors = pointer(a[6], int32), pointer(a[7], int32), pointer(a[8], zero)
-    sizes[1] = run[ELEMENTS]
-    rows, elements, columns, leading = (
-        sizes,
-        shifted(sizes, 1),
-        shifted(sizes, 2),
-        shifted(sizes, 3),
-    )
-    weights, source, target = pointer(a[5], zero), array(a, 0, 0, zero), array(a, 2, 0, zero)
-    invoke(
-        a[4],
-        (letters, shifted(letters, 1), rows, elements, columns, factors, weights, leading,
-         source, columns, shifted(factors, 1), target, rows),
-    )  # fmt: skip

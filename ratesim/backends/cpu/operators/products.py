@@ -6,19 +6,20 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse
-from numba.extending import get_cython_function_address
 
 from ratesim.backends.cpu.codegen.fusion import Products
-from ratesim.backends.cpu.operators import copies, delays, matrices, panels
+from ratesim.backends.cpu.operators import copies, delays, dense, matrices, panels
 from ratesim.backends.cpu.operators.convolution_plans import convolution_call
 from ratesim.backends.cpu.runtime.memory import Memory
 from ratesim.backends.cpu.runtime.primitives import ALWAYS, IF_NEGATIVE, IF_OBSERVED
 from ratesim.backends.cpu.runtime.table import Invocation, Rows
 from ratesim.backends.synapse_views import sending_units
 from ratesim.description.wiring import Convolution, Dense, Sparse
-from ratesim.plan.program import History
+from ratesim.plan.program import History, Part
 
-SMALLEST_BLAS_TILE = 4
+_SMALLEST_BATCH = 3
+_SMALL = 2500  # weights; looking for silent units would cost more than it saves
+_PARTS: tuple[Part, ...] = ("all", "positive", "negative")
 _TINY = 25  # weights; a panel would be mostly padding
 _SPARSE_BELOW = 0.1  # the share of non-zero weights under which a dense matrix is stored sparse
 
@@ -46,9 +47,10 @@ class ProductBuilder:
             return [Invocation(matrices.diagonal_product, [*self._leading_arguments(), weights])]
         if isinstance(wiring, Sparse) or self._keep("mostly zero", self._is_mostly_zero):
             return [self._sparse()]
-        if self.memory.tile >= SMALLEST_BLAS_TILE:
-            return self._by_sign(self._blas)
-        return [self._tiny() if self.stage.weight.space.size <= _TINY else self._panels()]
+        size, has_parts = self.stage.weight.space.size, list(self.stage.targets) != ["all"]
+        if self.memory.tile >= _SMALLEST_BATCH or (_TINY < size <= _SMALL and not has_parts):
+            return self._batched()
+        return [self._tiny() if size <= _TINY else self._panels()]
 
     def _keep(self, form: Any, make: Callable[[], Any]) -> Any:
         key = self.stage.weight, self.stage.into, form
@@ -87,10 +89,7 @@ class ProductBuilder:
             if len(targets) < 3 and has_parts
             else Rows([np.empty((1, 1))])
         )
-        outputs = [
-            self.memory[targets[p]] if p in targets else spare
-            for p in ("all", "positive", "negative")
-        ]
+        outputs = [self.memory[targets[p]] if p in targets else spare for p in _PARTS]
         return [self.memory[self.stage.operand], *outputs, rows, "all" in targets, has_parts]
 
     def _sparse(self, kept: np.ndarray | None = None) -> Invocation:
@@ -147,25 +146,32 @@ class ProductBuilder:
                 calls.append(call(-sign, below, memory[target], True, IF_NEGATIVE))
         return calls
 
-    def _blas(self, sign: int, source: Rows, target: Rows, adds: bool, when: int) -> Invocation:
-        dtype, rows, columns = (
-            self.memory.dtype,
-            self.stage.space.size,
-            self.stage.operand.space.size,
+    def _batched(self) -> list[Invocation]:
+        """The parts follow from the total and from the same product of the absolute values."""
+        memory, targets, source = self.memory, self.stage.targets, self.memory[self.stage.operand]
+        size, depth = self.stage.space.size, self.stage.operand.space.size
+        registers = dense.best_registers(memory.tile, size, memory.dtype)
+
+        def call(source: Rows, target: Rows, is_absolute: bool, when: int) -> Invocation:
+            def lay_out() -> np.ndarray:
+                packed = dense.packed(self._matrix(), registers, memory.dtype)
+                return np.abs(packed, out=packed) if is_absolute else packed
+
+            weights = self._keep(("packed", registers, is_absolute), lay_out)
+            return Invocation(dense.PRODUCTS[registers], [source, target, size, depth, weights], when)
+
+        total, positive, negative = (
+            memory[targets[part]] if part in targets else memory.scratch(size) for part in _PARTS
         )
-        weights = self._keep(
-            ("blas", sign), lambda: np.ascontiguousarray(self._weights(sign), dtype)
-        )
-        # BLAS reads a row-major [post, pre] matrix as its transpose.
-        forward = self.stage.into == "row"
-        sizes = self.memory.private(4, np.int32)
-        for entries in sizes.arrays:
-            entries[:] = rows, 0, columns, columns if forward else rows
-        letters = np.frombuffer((b"T" if forward else b"N") * 4 + b"NNNN", np.uint8)
-        gemm = "dgemm" if dtype == np.float64 else "sgemm"
-        address = get_cython_function_address("scipy.linalg.cython_blas", gemm)
-        arguments = [source, target, address, weights, sizes, letters, np.array([1, adds], dtype)]
-        return Invocation(matrices.blas_product, arguments, when)
+        calls = [call(source, total, False, ALWAYS if "all" in targets else IF_OBSERVED)]
+        if len(targets) > ("all" in targets):
+            sizes = memory.scratch(depth)
+            calls += [
+                Invocation(copies.sizes, [sizes, source, depth], IF_OBSERVED),
+                call(sizes, positive, True, IF_OBSERVED),
+                Invocation(copies.halves, [positive, negative, total, size], IF_OBSERVED),
+            ]
+        return calls
 
     def _convolution(
         self, sign: int, source: Rows, target: Rows, adds: bool, when: int

@@ -1,12 +1,10 @@
 """Bind a plan's compiled time loop to one run's arrays."""
 
-from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
 
 from ratesim.backends import available_threads
-from ratesim.backends.blas import one_blas_thread
 from ratesim.backends.buffers import allocate
 from ratesim.backends.cpu.codegen.barriers import loops_without_barrier
 from ratesim.backends.cpu.codegen.fusion import Products, Schedule, Stage
@@ -14,7 +12,7 @@ from ratesim.backends.cpu.codegen.rewrites import with_scalars
 from ratesim.backends.cpu.codegen.source import LISTED, Kernel, write_kernel
 from ratesim.backends.cpu.operators import copies
 from ratesim.backends.cpu.operators.delays import ring_offsets
-from ratesim.backends.cpu.operators.products import SMALLEST_BLAS_TILE, ProductBuilder
+from ratesim.backends.cpu.operators.products import ProductBuilder
 from ratesim.backends.cpu.runtime import primitives
 from ratesim.backends.cpu.runtime.cache import callable_at, compile_source
 from ratesim.backends.cpu.runtime.entries import loop_entries, plain_call
@@ -27,6 +25,7 @@ from ratesim.backends.numpy_arrays import NumpyArrays
 from ratesim.backends.protocol import Advance, Chunk, Values
 from ratesim.description.wiring import Wiring
 from ratesim.plan import program as ops
+from ratesim.plan.passes.products import with_products
 from ratesim.plan.program import Plan, Slot
 
 _WORTH_THREADS = 300_000  # nanoseconds of work in a chunk
@@ -95,7 +94,7 @@ class CompiledEngine:
         run = _new_run(chunk, self._batch)
         table, entries = table_for(0, 0), run.data
         main, addresses = self._main, (table.ctypes.data, run.ctypes.data)
-        is_simple = division.tile == self._batch and not self._uses_blas
+        is_simple = division.tile == self._batch
         most_alone = _WORTH_THREADS / (division.nanoseconds * self._batch) if is_simple else 0
 
         def advance(first: int, count: int, mode: int, kept: Any = table) -> None:  # alive with it
@@ -133,9 +132,7 @@ class CompiledEngine:
             aborted.append(True)
             barrier[0] = 1 << 62  # opens every barrier
 
-        # Each worker calls BLAS itself. A second pool of threads would fight with them.
-        limit = one_blas_thread() if self._uses_blas else nullcontext()
-        with limit, self._crowding.watching(team):
+        with self._crowding.watching(team):
             run_together(work_on_tiles, workers, abort)
 
     def _bind(self) -> None:
@@ -143,7 +140,6 @@ class CompiledEngine:
         sizes = self._batch, self._dtype.itemsize, available_threads()
         self._division = division = divide(kernel.schedule, *sizes)
         products = [stage for stage in kernel.positions if isinstance(stage, Products)]
-        self._uses_blas = division.tile >= SMALLEST_BLAS_TILE and bool(products)
         self._memory = memory = Memory(
             self._lasting, self._constants, {stage.operand for stage in products}, division.tile,
             division.workers, division.is_team, self._dtype,
@@ -201,7 +197,12 @@ def kernel_and_constants(
     plan: Plan, values: Values, dtype: np.dtype
 ) -> tuple[Kernel[Schedule], dict[Slot, np.ndarray]]:
     """The constants are those among the given values, and those that follow from them."""
-    arrays, varying, values = NumpyArrays(dtype), plan.varying, plan.with_twins(values)
+    values = plan.with_twins(values)
+    per_trial = frozenset(s for s, v in values.items() if len(v) > 1 and s not in plan.varying)
+    if (form := (dtype, per_trial)) not in plan.compiled:
+        plan.compiled[form] = with_products(plan, per_trial, float(np.finfo(dtype).eps))
+    plan = plan.compiled[form]
+    arrays, varying = NumpyArrays(dtype), plan.varying
     read = {slot for operation in plan.setup for slot in operation.reads() if slot in values}
     machine = Interpreter(plan, {s: arrays.convert(values[s], s.wide) for s in read}, arrays)
     with arrays.simulating():
