@@ -238,7 +238,7 @@ class Interpreter:
 class InterpretedEngine:
     """The numpy and torch backends."""
 
-    works_in_place = False
+    works_in_place = draws_noise = False
 
     def __init__(self, plan: Plan, values: Values, arrays: Arrays) -> None:
         self._arrays = arrays

@@ -1,7 +1,7 @@
 """What the run layer hands to a backend, and what it gets back."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
@@ -34,12 +34,13 @@ class Chunk:
     feeds: Mapping[Slot, Feed]
     every: int
     out: Mapping[Slot, np.ndarray]  # (batch, recorded steps, size) for each sampled slot
+    keys: Mapping[Slot, np.ndarray] = field(default_factory=dict)  # of noise that has no feed
 
     def part(self, first: int, count: int) -> "Chunk":
         done, before = first - self.steps.start, self._samples_before
         feeds = {s: f.part(slice(done, done + count)) for s, f in self.feeds.items()}
         out = {s: array[:, before(first) : before(first + count)] for s, array in self.out.items()}
-        return Chunk(range(first, first + count), feeds, self.every, out)
+        return Chunk(range(first, first + count), feeds, self.every, out, self.keys)
 
     def _samples_before(self, step: int) -> int:
         return -(-step // self.every) + self.steps.start // -self.every
@@ -58,6 +59,7 @@ Advance = Callable[[int, int, int], None]  # the first step, their number, and a
 
 class Engine(Protocol):
     works_in_place: bool  # whether `read` always gives the same array for a varying slot
+    draws_noise: bool  # whether it takes each element's key in place of a feed of draws
 
     def prepare(self, chunk: Chunk) -> Advance:
         """A function that takes some of the chunk's steps. It is valid until the next call."""

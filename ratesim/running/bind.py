@@ -167,6 +167,12 @@ class Binding:
                 feeds[slot] = self.noise.feed(self.program.system.noises[slot], steps, self.dtype)
         return feeds
 
+    def keys_for_noise(self) -> dict[Slot, np.ndarray]:
+        """None where a feed is the better way, as when many elements share their draws."""
+        if not self.plan.noises or self.noise.is_halved or 2 * self.noise.count < self.batch.size:
+            return {}
+        return {noise.slot: self.noise.keys(noise) for noise in self.plan.noises}
+
     def fed_bytes_per_step(self) -> int:
         total = 0
         for slot in self.plan.loaded:

@@ -89,7 +89,9 @@ class Simulation:
         steps, every = range(self.now, self.now + count), self.binding.every
         samples = len(self.sampled_steps(steps.start, steps.stop))
         out = {slot: array[:, :samples] for slot, array in out.items()}
-        return self.engine.prepare(Chunk(steps, self.binding.feeds(steps), every, out))
+        keys = self.binding.keys_for_noise() if self.engine.draws_noise else {}
+        feeds = self.binding.feeds(steps, [s for s in self.binding.plan.loaded if s not in keys])
+        return self.engine.prepare(Chunk(steps, feeds, every, out, keys))
 
     def advance(self, count: int, out: Buffers) -> None:
         started = time.perf_counter()

@@ -72,6 +72,15 @@ class Names:
             self._given[key] = name
         return self._given[key]
 
+    def anonymous(self, source: str) -> str:
+        """The source with a number for each name that was given out, in the order of their use."""
+        given, numbers = set(self._given.values()), dict[str, int]()
+        return re.sub(
+            r"[A-Za-z]\w*",
+            lambda m: f"@{numbers.setdefault(m[0], len(numbers))}" if m[0] in given else m[0],
+            source,
+        )
+
 
 def comment(text: str) -> str:
     return "# " + "".join(c if c.isprintable() else " " for c in text)[:400]

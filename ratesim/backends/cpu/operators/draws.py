@@ -13,6 +13,7 @@ from llvmlite import ir
 from numba import float64, int64, uint64
 from numba.extending import intrinsic
 
+from ratesim.backends.cpu.operators.copies import load
 from ratesim.backends.cpu.operators.maths import Value, fma, from_bits
 from ratesim.backends.cpu.runtime.cache import callable_at, operator_address
 from ratesim.backends.cpu.runtime.primitives import (
@@ -30,7 +31,7 @@ from ratesim.backends.cpu.runtime.primitives import (
 from ratesim.backends.cpu.runtime.team import share
 
 _KEYS, _OUT, _SCRATCH, _STEPS, _TRIALS, _UNITS = range(6)
-_STEP_STRIDE, _TRIAL_STRIDE, _FIRST, _UNIFORM = range(6, 10)
+_STEP_STRIDE, _TRIAL_STRIDE, _FIRST, _UNIFORM, _FIRST_UNIT = range(6, 11)
 _BLOCK = 256  # draws at a time: most blocks then have none in the tails
 SCRATCH = 3 * _BLOCK  # words
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
@@ -64,7 +65,7 @@ def fill(out: np.ndarray, keys: np.ndarray, first_step: int, uniform: bool) -> N
     strides = [stride // out.itemsize for stride in out.strides[:2]]
     scratch = np.empty(SCRATCH + 8)
     addresses = keys.ctypes.data, out.ctypes.data, (scratch.ctypes.data + 63) // 64 * 64
-    table = (ctypes.c_int64 * 10)(*addresses, *out.shape, *strides, first_step, uniform)
+    table = (ctypes.c_int64 * 11)(*addresses, *out.shape, *strides, first_step, uniform)
     callable_at(operator_address(draw, out.dtype))(table, None)
 
 
@@ -160,21 +161,27 @@ def draw(table: Any, run: Any, zero: Any) -> None:
     spreads = pointer(table[_SCRATCH] + 16 * _BLOCK, zero)
     drawn = values if table[_UNIFORM] else work
     trials, rows = table[_TRIALS], table[_STEPS] * table[_TRIALS]
+    is_contiguous = table[_TRIAL_STRIDE] == units and table[_STEP_STRIDE] == trials * units
     height, step, trial = max(1, _BLOCK // units), 0, 0
     for top in range(0, rows, height):
         count, first_step, first_trial = min(height, rows - top), step, trial
         for left in range(0, units, _BLOCK):
             width, step, trial = min(_BLOCK, units - left), first_step, first_trial
+            skipped = uint64(table[_FIRST_UNIT] + left) * _GOLDEN
             for row in range(count):
                 key = _end_mix(_begin_mix(keys[trial] + uint64(table[_FIRST] + step + 1) * _GOLDEN))
-                counter, place = key + uint64(left) * _GOLDEN, shifted(counters, row * width)
-                for n in range(width):
+                counter, place, n = key + skipped, shifted(counters, row * width), 0
+                while n < width:  # which the compiler leaves plain, as suits short rows
                     counter += _GOLDEN
                     place[n] = _begin_mix(counter)
+                    n += 1
                 step, trial = (step + 1, 0) if trial + 1 == trials else (step, trial + 1)
             _uniforms(counters, values, spreads, count * width, 0.5 * table[_UNIFORM])
             if not table[_UNIFORM]:
                 _normals(values, spreads, work, count * width, zero)
+            if is_contiguous:
+                copy_numbers(shifted(out, top * units + left), drawn, count * width)
+                continue
             step, trial = first_step, first_trial
             for row in range(count):
                 start = step * table[_STEP_STRIDE] + trial * table[_TRIAL_STRIDE] + left
@@ -194,3 +201,21 @@ def draw_block(a: Any, run: Any, zero: Any) -> None:
     table[_STEP_STRIDE], table[_TRIAL_STRIDE] = run[TILE] * size, size
     table[_SCRATCH], table[_FIRST], table[_UNIFORM] = a[5], run[STEP] + first, a[4]
     draw(table, run, zero)
+
+
+@compiled
+def draw_or_load(a: Any, run: Any, zero: Any) -> None:
+    """For a run: as for `load`, then whether uniform, scratch as above, and a number's
+    bytes. With no data, each element's row is its key.
+    """
+    if a[0]:
+        load(a, run, zero)
+        return
+    table, (first, last) = pointer(a[11], int64), share(a[8], run)
+    table[_KEYS], table[_OUT] = a[1], a[6] + first * a[12]
+    table[_STEPS], table[_TRIALS], table[_UNITS] = 1, run[ELEMENTS], last - first
+    table[_STEP_STRIDE], table[_TRIAL_STRIDE] = run[ELEMENTS] * a[8], a[8]
+    table[_SCRATCH], table[_FIRST], table[_UNIFORM] = a[10], run[STEP], a[9]
+    table[_FIRST_UNIT] = first
+    if last > first:
+        draw(table, run, zero)

@@ -10,7 +10,7 @@ from ratesim.backends.cpu.codegen.barriers import loops_without_barrier
 from ratesim.backends.cpu.codegen.fusion import Products, Schedule, Stage
 from ratesim.backends.cpu.codegen.rewrites import with_scalars
 from ratesim.backends.cpu.codegen.source import LISTED, Kernel, write_kernel
-from ratesim.backends.cpu.operators import copies
+from ratesim.backends.cpu.operators import copies, draws
 from ratesim.backends.cpu.operators.delays import ring_offsets
 from ratesim.backends.cpu.operators.products import ProductBuilder
 from ratesim.backends.cpu.runtime import primitives
@@ -80,6 +80,9 @@ class CompiledEngine:
 
     def prepare(self, chunk: Chunk) -> Advance:
         for slot, position in self._loads.items():
+            if slot in chunk.keys:
+                self._table.put(position, 0, Rows([chunk.keys[slot][:, None]], True))
+                continue
             feed = chunk.feeds[slot]
             rows = (
                 _NO_ROWS if feed.rows is None else Rows([feed.rows.astype(np.int64)[:, None]], True)
@@ -139,6 +142,7 @@ class CompiledEngine:
         kernel = self._kernel
         sizes = self._batch, self._dtype.itemsize, available_threads()
         self._division = division = divide(kernel.schedule, *sizes)
+        self.draws_noise = division.workers > 1  # one thread leaves it to all, ahead of the chunk
         products = [stage for stage in kernel.positions if isinstance(stage, Products)]
         self._memory = memory = Memory(
             self._lasting, self._constants, {stage.operand for stage in products}, division.tile,
@@ -149,6 +153,7 @@ class CompiledEngine:
         unbarred = loops_without_barrier(kernel.schedule) if division.is_team else set()
         clock = np.array([self._plan.clock.dt, *self._plan.clock.ratio])
         for stage, position in kernel.positions.items():
+            table.append(kernel.kinds[stage])
             if stage in kernel.loops:
                 entries = loop_entries(kernel.loops[stage], memory, clock, self._ring_offsets)
                 table.put(position, table.append(stage not in unbarred, *entries))
@@ -169,8 +174,14 @@ class CompiledEngine:
             return ProductBuilder(memory, stage, self._prepared).calls()
         target, size = memory[operation.target], operation.target.space.size
         match operation:
-            case ops.Load():
-                return [Invocation(copies.load, [0, _NO_ROWS, 0, 0, 0, target, size])]
+            case ops.Load(slot):
+                arguments = [0, _NO_ROWS, 0, 0, 0, target, size]
+                for noise in self._plan.noises if self.draws_noise else ():
+                    if noise.slot == slot:
+                        scratch = (memory.private(n, np.int64) for n in (draws.SCRATCH, 16))
+                        arguments += [noise.uniform, *scratch, self._dtype.itemsize]
+                        return [Invocation(draws.draw_or_load, arguments)]
+                return [Invocation(copies.load, arguments)]
             case ops.Recall(_, source, history):
                 places = size, history.depth, 0, 0, 0, 0, size, history.depth - int(history.lag[0])
             case ops.Push(_, source, history):

@@ -237,6 +237,7 @@ class BoundScan:
         for memory.in_block, stages in ((False, parts.step), (True, parts.before + parts.after)):
             step_end = table.size
             for stage in stages:
+                table.append(kernel.kinds[stage])
                 if source := kernel.loops.get(stage):
                     entries = loop_entries(source, memory, self._clock, memory.offsets)
                     table.put(kernel.positions[stage], table.append(True, *entries))
