@@ -16,7 +16,7 @@ def rows_of(values: Values, rows: np.ndarray) -> dict[Slot, np.ndarray]:
 class GroupedEngine:
     """Each group is an engine and the batch elements that it runs. `plan` stands for all."""
 
-    works_in_place = False
+    works_in_place = draws_noise = False
 
     def __init__(self, plan: Plan, groups: Sequence[tuple[Engine, np.ndarray]]) -> None:
         self._plan, self._groups = plan, list(groups)

@@ -335,6 +335,7 @@ class Plan:
     results: tuple[Slot, ...]  # what is read after the last step
     twinned: frozenset[Slot] = frozenset()  # the values and carried slots that have a wide twin
     window_sums: Mapping[Slot, Slot] = field(default_factory=dict)  # each, and what it adds up
+    opening: Operations = ()  # before a call's first step: the rings that follow from others
 
     def with_twins(self, values: Mapping[Slot, Any]) -> dict[Slot, Any]:
         """A twin starts from its slot's value, unless it is given one of its own."""

@@ -104,10 +104,9 @@ class Simulation:
         steps, every = range(self.now, self.now + count), self.binding.every
         samples = len(self.sampled_steps(steps.start, steps.stop))
         out = {slot: array[:, :samples] for slot, array in out.items()}
-        chunk, sums = (
-            Chunk(steps, self.binding.feeds(steps), every, out),
-            self.binding.plan.window_sums,
-        )
+        keys = self.binding.keys_for_noise() if self.engine.draws_noise else {}
+        feeds = self.binding.feeds(steps, [s for s in self.binding.plan.loaded if s not in keys])
+        chunk, sums = Chunk(steps, feeds, every, out, keys), self.binding.plan.window_sums
         return prepare_means(self.engine, chunk, sums) if sums else self.engine.prepare(chunk)
 
     def advance(self, count: int, out: Buffers) -> None:

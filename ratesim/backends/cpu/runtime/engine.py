@@ -1,20 +1,18 @@
 """Bind a plan's compiled time loop to one run's arrays."""
 
-from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
 
 from ratesim.backends import available_threads
-from ratesim.backends.blas import one_blas_thread
 from ratesim.backends.buffers import allocate
 from ratesim.backends.cpu.codegen.barriers import loops_without_barrier
 from ratesim.backends.cpu.codegen.fusion import Products, Schedule, Stage
 from ratesim.backends.cpu.codegen.rewrites import with_scalars
 from ratesim.backends.cpu.codegen.source import LISTED, Kernel, write_kernel
-from ratesim.backends.cpu.operators import copies
+from ratesim.backends.cpu.operators import copies, draws
 from ratesim.backends.cpu.operators.delays import ring_offsets
-from ratesim.backends.cpu.operators.products import SMALLEST_BLAS_TILE, ProductBuilder
+from ratesim.backends.cpu.operators.products import ProductBuilder
 from ratesim.backends.cpu.runtime import primitives
 from ratesim.backends.cpu.runtime.cache import callable_at, compile_source
 from ratesim.backends.cpu.runtime.entries import loop_entries, plain_call
@@ -27,6 +25,7 @@ from ratesim.backends.numpy_arrays import NumpyArrays
 from ratesim.backends.protocol import Advance, Chunk, Values
 from ratesim.description.wiring import Wiring
 from ratesim.plan import program as ops
+from ratesim.plan.passes.products import with_products
 from ratesim.plan.program import Plan, Slot
 
 _WORTH_THREADS = 300_000  # nanoseconds of work in a chunk
@@ -81,6 +80,9 @@ class CompiledEngine:
 
     def prepare(self, chunk: Chunk) -> Advance:
         for slot, position in self._loads.items():
+            if slot in chunk.keys:
+                self._table.put(position, 0, Rows([chunk.keys[slot][:, None]], True))
+                continue
             feed = chunk.feeds[slot]
             rows = (
                 _NO_ROWS if feed.rows is None else Rows([feed.rows.astype(np.int64)[:, None]], True)
@@ -95,7 +97,7 @@ class CompiledEngine:
         run = _new_run(chunk, self._batch)
         table, entries = table_for(0, 0), run.data
         main, addresses = self._main, (table.ctypes.data, run.ctypes.data)
-        is_simple = division.tile == self._batch and not self._uses_blas
+        is_simple = division.tile == self._batch
         most_alone = _WORTH_THREADS / (division.nanoseconds * self._batch) if is_simple else 0
 
         def advance(first: int, count: int, mode: int, kept: Any = table) -> None:  # alive with it
@@ -133,17 +135,15 @@ class CompiledEngine:
             aborted.append(True)
             barrier[0] = 1 << 62  # opens every barrier
 
-        # Each worker calls BLAS itself. A second pool of threads would fight with them.
-        limit = one_blas_thread() if self._uses_blas else nullcontext()
-        with limit, self._crowding.watching(team):
+        with self._crowding.watching(team):
             run_together(work_on_tiles, workers, abort)
 
     def _bind(self) -> None:
         kernel = self._kernel
         sizes = self._batch, self._dtype.itemsize, available_threads()
         self._division = division = divide(kernel.schedule, *sizes)
+        self.draws_noise = division.workers > 1  # one thread leaves it to all, ahead of the chunk
         products = [stage for stage in kernel.positions if isinstance(stage, Products)]
-        self._uses_blas = division.tile >= SMALLEST_BLAS_TILE and bool(products)
         self._memory = memory = Memory(
             self._lasting, self._constants, {stage.operand for stage in products}, division.tile,
             division.workers, division.is_team, self._dtype,
@@ -153,6 +153,7 @@ class CompiledEngine:
         unbarred = loops_without_barrier(kernel.schedule) if division.is_team else set()
         clock = np.array([self._plan.clock.dt, *self._plan.clock.ratio])
         for stage, position in kernel.positions.items():
+            table.append(kernel.kinds[stage])
             if stage in kernel.loops:
                 entries = loop_entries(kernel.loops[stage], memory, clock, self._ring_offsets)
                 table.put(position, table.append(stage not in unbarred, *entries))
@@ -173,8 +174,14 @@ class CompiledEngine:
             return ProductBuilder(memory, stage, self._prepared).calls()
         target, size = memory[operation.target], operation.target.space.size
         match operation:
-            case ops.Load():
-                return [Invocation(copies.load, [0, _NO_ROWS, 0, 0, 0, target, size])]
+            case ops.Load(slot):
+                arguments = [0, _NO_ROWS, 0, 0, 0, target, size]
+                for noise in self._plan.noises if self.draws_noise else ():
+                    if noise.slot == slot:
+                        scratch = (memory.private(n, np.int64) for n in (draws.SCRATCH, 16))
+                        arguments += [noise.uniform, *scratch, self._dtype.itemsize]
+                        return [Invocation(draws.draw_or_load, arguments)]
+                return [Invocation(copies.load, arguments)]
             case ops.Recall(_, source, history):
                 places = size, history.depth, 0, 0, 0, 0, size, history.depth - int(history.lag[0])
             case ops.Push(_, source, history):
@@ -201,7 +208,12 @@ def kernel_and_constants(
     plan: Plan, values: Values, dtype: np.dtype
 ) -> tuple[Kernel[Schedule], dict[Slot, np.ndarray]]:
     """The constants are those among the given values, and those that follow from them."""
-    arrays, varying, values = NumpyArrays(dtype), plan.varying, plan.with_twins(values)
+    values = plan.with_twins(values)
+    per_trial = frozenset(s for s, v in values.items() if len(v) > 1 and s not in plan.varying)
+    if (form := (dtype, per_trial)) not in plan.compiled:
+        plan.compiled[form] = with_products(plan, per_trial, float(np.finfo(dtype).eps))
+    plan = plan.compiled[form]
+    arrays, varying = NumpyArrays(dtype), plan.varying
     read = {slot for operation in plan.setup for slot in operation.reads() if slot in values}
     machine = Interpreter(plan, {s: arrays.convert(values[s], s.wide) for s in read}, arrays)
     with arrays.simulating():
