@@ -56,7 +56,7 @@ def fcd(x: xr.DataArray, window: Any, step: Any, dim: Dims = None) -> xr.DataArr
         The length of a window, and the time from one to the next. Both are rounded to samples.
     """
     sampling = Sampling.of(x)
-    length, stride = sampling.count(window, "window", 3), sampling.count(step, "step", 1)
+    length, stride = sampling.samples_in(window, "window", 3), sampling.samples_in(step, "step", 1)
     values, others, _ = _by_unit(x, dim)
     if values.shape[-1] < 3:
         raise RatesimError("fcd correlates the pairs of units, so it needs at least three units.")

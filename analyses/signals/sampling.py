@@ -27,7 +27,7 @@ class Sampling(NamedTuple):
             raise RatesimError("The signal's times must rise in even steps. Use .interp(time=...).")
         return cls(interval, unit, len(times))
 
-    def count(self, span: Any, what: str, least: int) -> int:
+    def samples_in(self, span: Any, what: str, least: int) -> int:
         """The nearest number of samples in a span of time."""
         like = what if self.unit == ONE else f"{what}, like the signal's time,"
         exact = magnitude_in(span, self.unit, like) / self.interval

@@ -26,7 +26,7 @@ def spectrum(x: xr.DataArray, segment: Any = None) -> xr.DataArray:
     """
     sampling = Sampling.of(x)
     length = max(sampling.length // 4, min(sampling.length, 256))
-    length = length if segment is None else sampling.count(segment, "segment", 2)
+    length = length if segment is None else sampling.samples_in(segment, "segment", 2)
     seconds = conversion(sampling.unit, second)
     interval = sampling.interval * (seconds or 1)
     power = xr.apply_ufunc(

@@ -203,7 +203,7 @@ class Labeller:
         return shaped if shaped.shape == full else np.broadcast_to(shaped, full)
 
     def _params(self, owner: Population | Synapses) -> dict[str, Any]:
-        described = {}
+        described: dict[str, Any] = {}
         for name in owner.units:
             if name in owner._links:
                 link, units = repr(owner._links[name]), unit_label(owner.units[name])
