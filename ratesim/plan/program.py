@@ -25,6 +25,7 @@ class Space:
     name: str
     size: int
     wiring: Wiring | None = None
+    shape: tuple[int, ...] = ()  # of a population's grid
 
 
 SCALAR = Space("scalar", 1)

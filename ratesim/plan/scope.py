@@ -201,7 +201,8 @@ class PopulationScope(Scope):
     owner: Population
 
     def __init__(self, system: System, population: Population, lesions: int) -> None:
-        super().__init__(system, population, Space(population.name, population.size))
+        space = Space(population.name, population.size, shape=population.layout.shape)
+        super().__init__(system, population, space)
         for name in population.units:
             space = SCALAR if name in population.shared else self.space
             self.declare(name, space)

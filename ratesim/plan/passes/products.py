@@ -96,8 +96,14 @@ class _Writer:
         wiring, space = whole.over.wiring, whole.target.space
         assert wiring is not None
         count = wiring.size / (wiring.shape[0] if isinstance(wiring, Convolution) else space.size)
-        noise = self._constant(Assign, space, Number(self._resolution * (1 + count**0.5 / 2)))
-        noise = times(noise, total(call("abs", term) for term in summed))  # type: ignore[assignment]
+        sizes = [
+            times(total(own), self._product(call("abs", weight), sent, part))
+            if sent == UNITY
+            else term
+            for ((weight, sent), own), term in zip(factors.items(), summed, strict=True)
+        ]
+        share = self._constant(Assign, space, Number(self._resolution * (1 + count**0.5 / 2)))
+        noise = times(share, total(call("abs", size) for size in sizes))
         value = self._named(Assign, space, total(summed))
         is_noise = call("lt", call("abs", value), noise)
         return Assign(whole.target, call("where", is_noise, ZERO, value), line=whole.line)
@@ -119,11 +125,15 @@ class _Writer:
     def _is_constant(self, leaf: Expression) -> bool:
         if isinstance(leaf, Slot | At):
             return (leaf.slot if isinstance(leaf, At) else leaf) not in self._plan.varying
-        return not isinstance(leaf.leaf if isinstance(leaf, ops.Exact) else leaf, ops.Time | Delayed)
+        return not isinstance(
+            leaf.leaf if isinstance(leaf, ops.Exact) else leaf, ops.Time | Delayed
+        )
 
     def _is_weight(self, node: Expression) -> bool:
         found = leaves(node)
-        if isinstance(self._whole.over.wiring, Convolution) and any(isinstance(x, At) for x in found):
+        if isinstance(self._whole.over.wiring, Convolution) and any(
+            isinstance(x, At) for x in found
+        ):
             return False
         reads = Assign(self._whole.target, node).reads()
         return all(map(self._is_constant, found)) and self._unshared.isdisjoint(reads)
@@ -152,7 +162,9 @@ class _Writer:
         if isinstance(past := _with_sent(sent, lambda sent: sent[2]), Delayed):
             return past.history
         if past not in self.histories:
-            source = self._array(_with_sent(sent, lambda sent: At(sent[2].history.source, "column")))
+            source = self._array(
+                _with_sent(sent, lambda sent: At(sent[2].history.source, "column"))
+            )
             ring = self._slot(like.ring.space)
             history = self.histories[past] = replace(like, ring=ring, source=source)
             self.pushes.append(ops.Push(ring, source, history))

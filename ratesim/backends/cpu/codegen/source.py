@@ -147,7 +147,10 @@ class _Writer:
             return lines
         lines = [f"for n in range({first}, {self.kernel.size}):", "    kind = table[table[n] - 1]"]
         for call, kind in kinds.items():
-            lines += [f"    {'elif' if kind else 'if'} kind == {kind}:", f"        {call.format('n')}"]
+            lines += [
+                f"    {'elif' if kind else 'if'} kind == {kind}:",
+                f"        {call.format('n')}",
+            ]
         return lines
 
     def _function(self, source: LoopSource) -> str:

@@ -14,7 +14,14 @@ from typing import Any
 import numpy as np
 
 from ratesim.backends.cpu.operators import convolutions
-from ratesim.backends.cpu.operators.gemm_programs import GemmProgram, correlation
+from ratesim.backends.cpu.operators.fourier_plans import (
+    FOURIER_MARGIN,
+    Axis,
+    Geometry,
+    fourier_call,
+    shared_geometry,
+)
+from ratesim.backends.cpu.operators.gemm_programs import GemmProgram, correlation, correlation_cost
 from ratesim.backends.cpu.operators.vectors import REGISTER
 from ratesim.backends.cpu.runtime.memory import Memory
 from ratesim.backends.cpu.runtime.table import aligned_zeros
@@ -24,6 +31,10 @@ from ratesim.plan.program import Side
 Keep = Callable[[str, Callable[[], Any]], Any]
 Prepared = tuple[GemmProgram, list[np.ndarray]]
 
+_MOST_DIRECT = (
+    25  # positions of a kernel that is always summed term by term, if it has few channels
+)
+_PLANAR = 4  # the cost of one of its terms, in multiply-adds of a matrix product
 _RECENT_BYTES = 48 << 20
 _recent: dict[tuple, Prepared] = {}
 
@@ -40,9 +51,22 @@ def convolution_call(
     exact_signs: bool,
     keep: Keep,
 ) -> tuple[Callable[..., None], list[Any]]:
-    """With `exact_signs` the Fourier form is not used, as its rounding errors have either sign."""
+    """`exact_signs` rules out the Fourier form of many channels, whose errors have either sign."""
     forward, dtype = into == "row", memory.dtype
-    if max(wiring.shape[:2]) < 4 and wiring.stride == (1, 1):
+    is_planar = max(wiring.shape[:2]) < 4 and wiring.stride == (1, 1)
+    exact_signs = exact_signs or bool(kernel.min() >= 0 or kernel.max() <= 0)
+    if wiring.stride == (1, 1) and prod(wiring.shape[2:]) > _MOST_DIRECT:
+        geometry = _fourier_geometry(wiring, forward)
+        oriented = kernel if forward else kernel.swapaxes(0, 1)[:, :, ::-1, ::-1]
+        rival = _PLANAR * wiring.rows * prod(wiring.shape[1:])
+        if not is_planar:
+            made = (wiring.target if forward else wiring.source)[1:]
+            rival = correlation_cost(
+                oriented.transpose(2, 3, 1, 0).shape, made, dtype, exact_signs
+            )[0]
+        if FOURIER_MARGIN * geometry.cost < rival:
+            return fourier_call(geometry, oriented, memory, keep)
+    if is_planar:
         return convolutions.planar, keep("planar", lambda: _planar(wiring, kernel, forward, dtype))
 
     def prepare() -> Prepared:
@@ -84,6 +108,17 @@ def convolution_call(
         memory.private(program.private, dtype),
     )
     return convolutions.channels_last, [*lists, program.result, *ends, *areas, *stamping]
+
+
+def _fourier_geometry(wiring: Convolution, forward: bool) -> Geometry:
+    sides = zip(wiring.source[1:], wiring.target[1:], wiring.shape[2:], wiring.padding, strict=True)
+    axes = tuple(
+        Axis(source, target, taps, padding)
+        if forward
+        else Axis(target, source, taps, taps - 1 - padding)
+        for source, target, taps, padding in sides
+    )
+    return shared_geometry(*wiring.shape[:2][:: -1 if forward else 1], axes)
 
 
 def _remembered(key: tuple, prepare: Callable[[], Prepared]) -> Prepared:

@@ -60,13 +60,16 @@ def best_registers(rows: int, size: int, dtype: np.dtype) -> int:
             each += count * max(height * registers / 2, (height + registers) / 1.9, 4)
         return each * -(-size * dtype.itemsize // (registers * REGISTER))
 
-    return min(PRODUCTS, key=cycles)
+    return min((n for n in PRODUCTS if rows == 1 or n.bit_count() == 1), key=cycles)
 
 
 def packed(matrix: np.ndarray, registers: int, dtype: np.dtype) -> np.ndarray:
     """The panels of a matrix that is indexed [target, source]."""
     width, (size, depth) = registers * REGISTER // dtype.itemsize, matrix.shape
-    panels, by_rows = aligned_zeros((-(-size // width), depth, width), dtype), not matrix.flags.f_contiguous
+    panels, by_rows = (
+        aligned_zeros((-(-size // width), depth, width), dtype),
+        not matrix.flags.f_contiguous,
+    )
     packer(panels, size, by_rows)(np.ascontiguousarray(matrix if by_rows else matrix.T, dtype))
     return panels
 
@@ -115,8 +118,12 @@ def _multiplier(adds: bool, is_packed: bool) -> Any:
                         _add_to(builder, places, sums)
                     else:
                         # With one panel, a row may run over into rows that are written later.
-                        later = builder.mul(builder.sub(rows, builder.add(first, _WORD(height - 1))), out_row)
-                        room = builder.select(builder.icmp_signed("==", valid, out_row), later, valid)
+                        later = builder.mul(
+                            builder.sub(rows, builder.add(first, _WORD(height - 1))), out_row
+                        )
+                        room = builder.select(
+                            builder.icmp_signed("==", valid, out_row), later, valid
+                        )
                         _store_lanes(builder, places, sums, valid, room)
                 done = builder.add(done, builder.mul(count, _WORD(height)))
             return context.get_dummy_value()
@@ -185,8 +192,8 @@ def _product_with(registers: int) -> Callable[..., None]:
     return compiled(product)
 
 
-product_1, product_2, product_4, product_8 = map(_product_with, (1, 2, 4, 8))
-PRODUCTS = {1: product_1, 2: product_2, 4: product_4, 8: product_8}  # by a panel's registers
+PRODUCTS = {registers: _product_with(registers) for registers in range(1, 9)}  # in a panel
+globals().update({product.__name__: product for product in PRODUCTS.values()})  # for the cache
 
 
 @compiled

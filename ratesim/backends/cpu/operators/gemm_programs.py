@@ -6,6 +6,7 @@ each frequency the tiles make the rows of one product with the kernel's spectrum
 """
 
 from dataclasses import dataclass, field
+from functools import lru_cache
 from itertools import product
 from math import prod
 
@@ -126,22 +127,27 @@ def correlation(
     kernel: np.ndarray, size: tuple[int, int], dtype: np.dtype, direct_only: bool
 ) -> GemmProgram:
     """The cheaper program for a (y, x, in, out) kernel and an output of `size`."""
-    height, width, sources, targets = kernel.shape
+    cost, tile = correlation_cost(kernel.shape, size, dtype, direct_only)
+    return _fourier(kernel, size, tile, dtype, cost) if tile else _direct(kernel, size, dtype, cost)
+
+
+@lru_cache(64)
+def correlation_cost(
+    kernel: tuple[int, ...], size: tuple[int, int], dtype: np.dtype, direct_only: bool
+) -> tuple[float, tuple[int, ...]]:
+    """And the tile, if the Fourier form is the cheaper."""
+    height, width, sources, targets = kernel
     direct_cost = size[0] * size[1] * height * width * sources * _padded(targets, dtype)
     if direct_only:
-        return _direct(kernel, size, dtype, direct_cost)
+        return direct_cost, ()
     options = [
         {-(-length // count) + span - 1 for count in range(1, length + 1)}
         & set(range(span + 1, _LONGEST_TILE + 1))
         or {span}
         for length, span in zip(size, (height, width), strict=True)
     ]
-    cost, tile = min(
-        (_fourier_cost(kernel.shape, size, tile, dtype), tile) for tile in product(*options)
-    )
-    if direct_cost <= _FOURIER_PENALTY * cost:
-        return _direct(kernel, size, dtype, direct_cost)
-    return _fourier(kernel, size, tile, dtype, cost)
+    cost, tile = min((_fourier_cost(kernel, size, tile, dtype), tile) for tile in product(*options))
+    return (direct_cost, ()) if direct_cost <= _FOURIER_PENALTY * cost else (cost, tile)
 
 
 def _direct(kernel: np.ndarray, size: tuple[int, int], dtype: np.dtype, cost: float) -> GemmProgram:

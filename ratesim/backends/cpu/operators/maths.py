@@ -179,8 +179,8 @@ where = _elementwise(3, lambda test, yes, no: test.pick("==", 0.0, no, yes))
 fma = _elementwise(3, Value.fma)
 within_turn = _elementwise(1, lambda x: (x * (1 / math.tau)).call("llvm.rint").fma(-math.tau, x))
 
-absolute, sqrt, floor, ceil, trunc = (
-    _library(f"llvm.{name}") for name in ("fabs", "sqrt", "floor", "ceil", "trunc")
+absolute, sqrt, floor, ceil, trunc, nearest_integer = (
+    _library(f"llvm.{name}") for name in ("fabs", "sqrt", "floor", "ceil", "trunc", "rint")
 )
 log, log10, sin, cos = (_library(f"llvm.{name}") for name in ("log", "log10", "sin", "cos"))
 log1p, tan, sinh, cosh, erf = (_library(name) for name in ("log1p", "tan", "sinh", "cosh", "erf"))

@@ -1,7 +1,8 @@
 """Choose how each product is computed from its weights and the batch, and lay the weights out."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,13 @@ import scipy.sparse
 from ratesim.backends.cpu.codegen.fusion import Products
 from ratesim.backends.cpu.operators import copies, delays, dense, matrices, panels
 from ratesim.backends.cpu.operators.convolution_plans import convolution_call
+from ratesim.backends.cpu.operators.fourier_plans import (
+    FOURIER_MARGIN,
+    Geometry,
+    fourier_call,
+    shared_geometry,
+)
+from ratesim.backends.cpu.operators.grids import as_convolution
 from ratesim.backends.cpu.runtime.memory import Memory
 from ratesim.backends.cpu.runtime.primitives import ALWAYS, IF_NEGATIVE, IF_OBSERVED
 from ratesim.backends.cpu.runtime.table import Invocation, Rows
@@ -17,6 +25,7 @@ from ratesim.backends.synapse_views import sending_units
 from ratesim.description.wiring import Convolution, Dense, Sparse
 from ratesim.plan.program import History, Part
 
+_DENSE_TERM, _SPARSE_TERM = 2, 12  # their costs, in multiply-adds of a product for a batch
 _SMALLEST_BATCH = 3
 _SMALL = 2500  # weights; looking for silent units would cost more than it saves
 _PARTS: tuple[Part, ...] = ("all", "positive", "negative")
@@ -25,6 +34,10 @@ _SPARSE_BELOW = 0.1  # the share of non-zero weights under which a dense matrix 
 
 # Multiplies a source by the weights of one sign (0: all) into a target, or adds to it.
 SignedCall = Callable[[int, Rows, Rows, bool, int], Invocation]
+
+
+def _signed(weights: np.ndarray, sign: int) -> np.ndarray:
+    return weights if not sign else (np.maximum if sign > 0 else np.minimum)(weights, 0)
 
 
 @dataclass
@@ -45,6 +58,8 @@ class ProductBuilder:
         if isinstance(wiring, Sparse) and wiring.is_diagonal:
             weights = self._keep("diagonal", lambda: np.array(self._weights(), self.memory.dtype))
             return [Invocation(matrices.diagonal_product, [*self._leading_arguments(), weights])]
+        if found := self._keep("on a grid", self._on_a_grid):
+            return self._by_sign(partial(self._fourier, *found))
         if isinstance(wiring, Sparse) or self._keep("mostly zero", self._is_mostly_zero):
             return [self._sparse()]
         size, has_parts = self.stage.weight.space.size, list(self.stage.targets) != ["all"]
@@ -59,8 +74,7 @@ class ProductBuilder:
         return self.prepared[key]
 
     def _weights(self, sign: int = 0) -> np.ndarray:
-        weights = self.memory.weights(self.stage.weight)
-        return weights if not sign else (np.maximum if sign > 0 else np.minimum)(weights, 0)
+        return _signed(self.memory.weights(self.stage.weight), sign)
 
     def _is_mostly_zero(self) -> bool:
         weights = self._weights()
@@ -68,6 +82,30 @@ class ProductBuilder:
         return weights.size > 4096 and all(
             np.count_nonzero(part) < _SPARSE_BELOW * part.size for part in (glimpse, weights)
         )
+
+    def _on_a_grid(self) -> tuple[Geometry, np.ndarray] | None:
+        wiring = self.stage.weight.space.wiring
+        assert isinstance(wiring, Dense | Sparse)
+        found = as_convolution(wiring, self._weights(), self.stage.space.shape, self.memory.dtype)
+        terms = wiring.size * (_DENSE_TERM if isinstance(wiring, Dense) else _SPARSE_TERM)
+        if found is None or FOURIER_MARGIN * found[0].cost > terms:
+            return None
+        if self.stage.into == "row":
+            return found
+        axes = (replace(axis, padding=axis.taps - 1 - axis.padding) for axis in found[0].axes)
+        return shared_geometry(1, 1, tuple(axes)), found[1][:, :, ::-1, ::-1]
+
+    def _fourier(
+        self, geometry: Geometry, kernel: np.ndarray, sign: int, *ends_and_when: Any
+    ) -> Invocation:
+        *ends, when = ends_and_when
+        operator, arguments = fourier_call(
+            geometry,
+            _signed(kernel, sign),
+            self.memory,
+            lambda form, make: self._keep((form, sign), make),
+        )
+        return Invocation(operator, [*ends, *arguments], when)
 
     def _matrix(self, kept: np.ndarray | None = None) -> Any:
         """Indexed [target, source], with all synapses or just those that are `kept`."""
@@ -158,7 +196,9 @@ class ProductBuilder:
                 return np.abs(packed, out=packed) if is_absolute else packed
 
             weights = self._keep(("packed", registers, is_absolute), lay_out)
-            return Invocation(dense.PRODUCTS[registers], [source, target, size, depth, weights], when)
+            return Invocation(
+                dense.PRODUCTS[registers], [source, target, size, depth, weights], when
+            )
 
         total, positive, negative = (
             memory[targets[part]] if part in targets else memory.scratch(size) for part in _PARTS

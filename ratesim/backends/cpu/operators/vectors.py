@@ -54,7 +54,7 @@ zero_panel = zeros_of(lambda itemsize: PANEL // itemsize)
 zero_register = zeros_of(lambda itemsize: REGISTER // itemsize)
 
 
-def _splat(builder: Any, kind: Any, scalar: Any) -> Any:
+def splat(builder: Any, kind: Any, scalar: Any) -> Any:
     first = builder.insert_element(kind(ir.Undefined), scalar, ir.IntType(32)(0))
     return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), kind.count)(None))
 
@@ -69,7 +69,7 @@ def emit_add_scaled(builder: Any, total: Any, vector: Any, factor: Any) -> Any:
     function = cgutils.get_or_insert_function(
         builder.module, ir.FunctionType(kind, [kind] * 3), name
     )
-    return builder.call(function, [vector, _splat(builder, kind, factor), total])
+    return builder.call(function, [vector, splat(builder, kind, factor), total])
 
 
 def emit_prefetch(builder: Any, address: Any, cache_level: int) -> None:
@@ -126,7 +126,7 @@ def multiply_lanes(context: Any, left: Any, right: Any) -> Any:
 @intrinsic
 def scale(context: Any, vector: Any, factor: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.fmul(values[0], _splat(builder, values[0].type, values[1]))
+        return builder.fmul(values[0], splat(builder, values[0].type, values[1]))
 
     return vector(vector, vector.element), generate
 

@@ -1,0 +1,185 @@
+"""The compiled backend's products and Fourier forms, against numpy's sums over the synapses."""
+
+import numpy as np
+import pytest
+import scipy.signal
+import scipy.sparse
+import torch
+import xarray as xr
+from engine.test_adjoint_against_autograd import assert_agree, both_ways
+from support import CURRENT, assert_trees_close
+
+import ratesim as rs
+from ratesim.backends.cpu.operators import fourier_plans
+
+SEPARABLE = [
+    "w * (x_pre - x_post)",
+    "k * w * sin(x_pre - x_post - 0.3) / 2",
+    "w * (sin(2 * (x_post - x_pre)) + cos(x_pre - x_post + lag))",
+    "w * tanh(x_pre) * y_pre",
+    "w * cos(angle_pre - angle_post) * x_pre",
+]
+
+
+def coupled(delay=None, method="euler", summands=SEPARABLE, density=1.0):
+    rng, size = np.random.default_rng(0), 9
+    cell = "dx/dt = 1 - x / 5 + I \n y = cos(x) \n I \n angle"
+    cells = rs.Population(size, cell, name="P", trainable=["x"])
+    cells.x, cells.angle = rng.normal(size=(2, size))
+    links = []
+    for n, summand in enumerate(summands):
+        w = rng.normal(0, 0.2, (size, size)) * (rng.random((size, size)) < density)
+        links.append(
+            rs.Synapses(
+                cells, cells, f"I_post = {summand} (summed)", name=f"S{n}", delay=delay,
+                w=w if density == 1 else scipy.sparse.csr_array(w), trainable=True, effect=1,
+                params={"k": 0.7, "lag": rng.normal(size=(size, size))},
+            )
+        )  # fmt: skip
+    return rs.Network(cells, *links, dt=0.1, method=method)
+
+
+LAGS = np.random.default_rng(1).integers(0, 20, (9, 9)) / 10
+
+
+@pytest.mark.parametrize(
+    ("delay", "method", "density"), [(None, "euler", 0.5), (LAGS, "heun", 1.0)], ids=["", "lags"]
+)
+def test_separated_sums_with_lesions_that_differ_across_the_batch(delay, method, density):
+    mask = xr.DataArray(np.eye(9, dtype=bool)[:3], dims=("trial", "unit"))
+    network = coupled(delay, method, density=density).lesion("P", mask)
+    options = {"record": ["P.x", "P.I", "S0", "S3"]}
+    whole = network.run(6.0, **options)
+    assert_trees_close(whole, network.run(6.0, backend="numpy", **options), 1e-11)
+    rest = network.run(3.7, start=network.run(2.3, **options), **options)
+    assert_trees_close(rest["final"], whole["final"])
+
+
+def test_no_sine_is_taken_at_a_synapse():
+    source = coupled(LAGS, summands=SEPARABLE[:4]).source(record=[])
+    assert "sin(" in source
+    assert "offsets" not in source
+
+
+def test_gradients_through_separated_sums():
+    network = coupled(LAGS, summands=SEPARABLE[:2]).lesion("P", [4])
+    assert_agree(*both_ways(network, 25, {"S1.k": [0.5, 1.0]}, ["P.x", "final"], recompute=11))
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+def test_units_that_are_alike_feel_exactly_no_difference(dtype):
+    network = coupled(summands=[SEPARABLE[0], "abs(w) * (1 - cos(x_pre - x_post))"])
+    network["P"].x = -65.1
+    assert not network.run(5.0, record=["P.I"], dtype=dtype)["P"].I.any()
+
+
+@pytest.fixture
+def transforms(monkeypatch):
+    """Grows by one for each Fourier form that is laid out."""
+    made, spectra = [], fourier_plans._spectra
+    monkeypatch.setattr(fourier_plans, "_spectra", lambda *a: made.append(a[0]) or spectra(*a))
+    return made
+
+
+def sums(w, x, post=None, dtype="float64"):
+    """One step's sum, and its two parts."""
+    source = rs.Population(x.shape[1:], "r \n J", name="S")
+    target = rs.Population(post or x.shape[1:], "I \n r", name="P")
+    link = rs.Synapses(source, target, CURRENT, w=w, name="L", effect=1)
+    back = rs.Synapses(target, source, "J_post = w * I_pre (summed)", w=link.T, effect=1)
+    inputs = {"S.r": xr.DataArray(x[:, None], dims=("trial", "time", *source.layout.dims))}
+    network = rs.Network(source, target, link, back, dt=1)
+    rec = network.run(1, inputs=inputs, record=["P.I", "S.J", "L"], dtype=dtype)
+    return [
+        array.isel(time=0).values for array in (rec["P"].I, rec["S"].J, rec["L"].exc, rec["L"].inh)
+    ]
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_large_kernels_against_torch(seed, transforms):
+    rng = np.random.default_rng(seed)
+    channels, taps = rng.integers(1, [4, 4, 7][seed % 3], 2), rng.integers(15, 32, 2)
+    side, padding = taps + rng.integers(20, 50, 2), rng.integers(0, taps)
+    if seed % 4 == 0:
+        side, taps, padding = (1, 40 * side[1]), (1, 9 * taps[1]), (0, padding[1])
+    kernel, x = rng.normal(size=(*channels, *taps)), rng.normal(size=(2, channels[1], *side))
+    padding = tuple(map(int, padding))
+    weights, maps = torch.tensor(kernel), torch.tensor(x)
+    total = torch.nn.functional.conv2d(maps, weights, padding=padding)
+    gross = torch.nn.functional.conv2d(maps.abs(), weights.abs(), padding=padding)
+    back = torch.nn.functional.conv_transpose2d(total, weights, padding=padding)
+    found = sums(rs.connect.conv2d(kernel, padding=padding), x, tuple(total.shape[1:]))
+    assert transforms
+    for ours, theirs in zip(
+        found, (total, back, (total + gross) / 2, (total - gross) / 2), strict=True
+    ):
+        np.testing.assert_allclose(ours, theirs, rtol=0, atol=1e-13 * theirs.abs().max().item())
+
+
+def by_offset(grid, wraps, reach, rng):
+    places = np.indices(grid).reshape(len(grid), -1)
+    w, table = True, rng.normal(size=[2 * n for n in grid])
+    offsets = []
+    for along, size, wrap in zip(places, grid, wraps, strict=True):
+        offset = along - along[:, None]
+        offsets.append((offset + size // 2) % size - size // 2 if wrap else offset)
+        w = w & (abs(offsets[-1]) <= reach)
+    return w * table[tuple(offsets)]
+
+
+@pytest.mark.parametrize(
+    ("grid", "shape", "wraps", "reach"),
+    [
+        ((512,), (512,), [True], 999),
+        ((701,), (701,), [True], 60),
+        ((600,), (600,), [False], 999),
+        ((24, 32), (24, 32), [True, True], 99),
+        ((31, 29), (31, 29), [False, True], 6),
+        ((30, 30), (900,), [True, False], 7),
+    ],
+)
+def test_a_matrix_that_is_a_convolution(grid, shape, wraps, reach, transforms):
+    rng = np.random.default_rng(0)
+    w, x = by_offset(grid, wraps, reach, rng), rng.normal(size=(2, *shape))
+    edited, cut = w.copy(), w.copy()
+    edited[300, 301] += 1e-9
+    cut[300, 301] = 0
+    for matrix, is_convolution in ((w, True), (edited, False), (cut, False)):
+        transforms.clear()
+        given = matrix if reach > 90 else scipy.sparse.csr_array(matrix)
+        total, back, *_ = (array.reshape(2, -1) for array in sums(given, x))
+        assert bool(transforms) == is_convolution
+        np.testing.assert_allclose(total, x.reshape(2, -1) @ matrix.T, rtol=0, atol=1e-11)
+        np.testing.assert_allclose(back, total @ matrix, rtol=0, atol=1e-10)
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+def test_silence_signs_and_counts_survive_the_transform(dtype, transforms):
+    rng, x = np.random.default_rng(0), np.zeros((1, 90, 90))
+    x[0, :30] = rng.random((30, 90)) < 0.5
+    counts = sums(rs.connect.conv2d(np.ones((21, 21)), padding=10), x, dtype=dtype)[0]
+    np.testing.assert_array_equal(
+        counts[0], scipy.signal.convolve2d(x[0], np.ones((21, 21)), "same")
+    )
+    bell = np.exp(-(np.hypot(*np.mgrid[-10:11, -10:11]) ** 2))
+    total, _, excitation, _ = sums(rs.connect.conv2d(bell, padding=10), x * np.pi, dtype=dtype)
+    assert transforms
+    assert min(total.min(), excitation.min()) == 0
+    assert not total[0, 41:].any()
+
+
+def test_many_like_populations_share_their_code():
+    def modules(count):
+        rng = np.random.default_rng(0)
+        cells = [f"dr/dt = -r + {f}(I + 0.3) \n I" for f in ("tanh", "relu")]
+        groups = [rs.Population(3 + n % 7, cells[n % 2], name=f"P{n}") for n in range(count)]
+        links = [
+            rs.Synapses(pre, post, CURRENT, w=rng.normal(0, 0.2, (post.size, pre.size)))
+            for n, post in enumerate(groups)
+            for pre in (groups[n - 1], groups[n - 3])
+        ]
+        return rs.Network(*groups, *links, dt=0.1, method="euler")
+
+    network = modules(20)
+    assert_trees_close(network.run(2.0), network.run(2.0, backend="numpy"), 1e-12)
+    assert len(modules(60).source().splitlines()) == len(network.source().splitlines())
