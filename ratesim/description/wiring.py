@@ -12,6 +12,8 @@ from typing import TypeAlias
 import numpy as np
 import scipy.sparse
 
+_MOST_BANDS = 40
+
 
 @dataclass(frozen=True, eq=False)
 class Dense:
@@ -70,6 +72,26 @@ class Sparse:
     def is_crowded(self) -> bool:
         """Whether its products are quicker, and their gradients smaller, with a full matrix."""
         return self.size >= 0.15 * self.rows * self.columns
+
+    @cached_property
+    def bands(self) -> tuple[np.ndarray, np.ndarray] | None:
+        """If the synapses mostly fill a few diagonals, as on a lattice: each diagonal's offset, first
+        and last row and the place that its row 0 would have, and each synapse's place.
+        """
+        middle = slice(*self.row_starts[[self.rows // 2, min(self.rows, self.rows // 2 + 50)]])
+        rows = np.searchsorted(self.row_starts, np.arange(middle.start, middle.stop), "right") - 1
+        if not 0 < len(np.unique(self.column_of[middle] - rows)) <= _MOST_BANDS:
+            return None
+        offsets, band = np.unique(self.column_of - self.row_of, return_inverse=True)
+        first, last = np.full(len(offsets), self.rows), np.zeros(len(offsets), np.int64)
+        np.minimum.at(first, band, self.row_of.astype(np.int64))
+        np.maximum.at(last, band, self.row_of.astype(np.int64) + 1)
+        ends = np.cumsum(last - first)
+        if ends[-1] > 2 * self.size or self.size < min(8, self.rows) * len(offsets):
+            return None
+        return np.column_stack([offsets, first, last, ends - last]), (ends - last)[
+            band
+        ] + self.row_of
 
     @cached_property
     def is_diagonal(self) -> bool:

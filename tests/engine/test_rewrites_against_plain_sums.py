@@ -183,3 +183,36 @@ def test_many_like_populations_share_their_code():
     network = modules(20)
     assert_trees_close(network.run(2.0), network.run(2.0, backend="numpy"), 1e-12)
     assert len(modules(60).source().splitlines()) == len(network.source().splitlines())
+
+
+@pytest.mark.parametrize("wraps", [[False, False], [True, True]])
+def test_a_lattice_with_weights_of_its_own_at_each_synapse(wraps):
+    rng = np.random.default_rng(0)
+    w = by_offset((37, 33), wraps, 1, rng)[:-40] * rng.normal(size=(1181, 1221))
+    x = rng.normal(size=(3, 1221))
+    total, back, excitation, _ = sums(scipy.sparse.csr_array(w), x, (1181,))
+    np.testing.assert_allclose(total, x @ w.T, rtol=0, atol=1e-13)
+    np.testing.assert_allclose(back, total @ w, rtol=0, atol=1e-12)
+    np.testing.assert_allclose(excitation, (total + abs(x) @ abs(w).T) / 2, rtol=0, atol=1e-13)
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+def test_vectorised_functions_against_numpy_in_units_of_the_last_place(dtype):
+    rng = np.random.default_rng(0)
+    odd = [0, -0.0, 1, -1, 2, -2, 3, 10, 0.5, -0.5, 1e-30, 1e30, np.inf, -np.inf, np.nan]
+    wide = rng.normal(size=(2, 4000)) * 10.0 ** rng.uniform([[-9], [-2]], [[9], [1]], (2, 4000))
+    whole = rng.integers(-6, 7, (2, 200))
+    x, y = np.hstack([wide, whole, np.reshape(np.meshgrid(odd, odd), (2, -1))]).astype(dtype)
+    texts = {"a": "log(x)", "b": "log1p(x)", "c": "x**y", "d": "sin(x)", "e": "cos(x)"}
+    cells = rs.Population(len(x), "\n".join(["x \n y", *map(" = ".join, texts.items())]), name="P")
+    inputs = {f"P.{k}": xr.DataArray(v[None], dims=("time", "unit")) for k, v in (("x", x), ("y", y))}
+    found = rs.Network(cells, dt=1).run(1, inputs=inputs, dtype=dtype, strict=False)["P"]
+    with np.errstate(all="ignore"):
+        for name, text in texts.items():
+            expected = eval(text, vars(np) | {"x": x.astype("f8"), "y": y.astype("f8")}).astype(dtype)
+            kept = ~((abs(x) > 1e15) & np.isfinite(x)) if name in "de" else slice(None)
+            info, ours = np.finfo(dtype), found[name].values[0]
+            np.testing.assert_allclose(ours[kept], expected[kept], 3 * info.eps, info.tiny, err_msg=text)
+            if name == "c":
+                is_exact = slice(4000, 4200), whole[1] >= 0
+                assert (ours[is_exact[0]] == expected[is_exact[0]])[is_exact[1]].all()

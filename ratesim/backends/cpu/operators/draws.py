@@ -9,12 +9,11 @@ import math
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
 from numba import float64, int64, uint64
 from numba.extending import intrinsic
 
 from ratesim.backends.cpu.operators.copies import load
-from ratesim.backends.cpu.operators.maths import Value, fma, from_bits
+from ratesim.backends.cpu.operators.maths import Value, fma, from_bits, polynomial, positive_log
 from ratesim.backends.cpu.runtime.cache import callable_at, operator_address
 from ratesim.backends.cpu.runtime.primitives import (
     ELEMENT,
@@ -69,32 +68,6 @@ def fill(out: np.ndarray, keys: np.ndarray, first_step: int, uniform: bool) -> N
     callable_at(operator_address(draw, out.dtype))(table, None)
 
 
-def _polynomial(x: Value, coefficients: Any) -> Value:
-    """Four interleaved Horner chains, since one would keep the processor waiting."""
-    square, chains = x * x, []
-    fourth = square * square
-    for first in range(4):
-        *lower, total = (x.number(c) for c in coefficients[first::4])
-        for coefficient in reversed(lower):
-            total = total.fma(fourth, coefficient)
-        chains.append(total)
-    return chains[3].fma(x, chains[2]).fma(square, chains[1].fma(x, chains[0]))
-
-
-def _log(x: Value) -> Value:
-    """For a positive, normal x = m 2**n with m near 1, by the series of artanh."""
-    builder, kind = x.builder, x.raw.type
-    bits, digits, bias = (ir.IntType(64), 52, 1023) if x.is_double else (ir.IntType(32), 23, 127)
-    root = int((0.5**0.5 * 2 - 1) * 2**digits) + ((bias - 1) << digits)  # the bits of sqrt(1/2)
-    moved = builder.add(builder.bitcast(x.raw, bits), bits((bias << digits) - root))
-    m = builder.add(builder.and_(moved, bits((1 << digits) - 1)), bits(root))
-    n = builder.or_(builder.lshr(moved, bits(digits)), bits((bias + digits) << digits))
-    m, n = (Value(builder, builder.bitcast(part, kind)) for part in (m, n))
-    s = (m - 1.0) / (m + 1.0)
-    series = _polynomial(s * s, [2 / (2 * k + 1) for k in range(10 if x.is_double else 4)])
-    return s.fma(series, (n - (2.0**digits + bias)) * math.log(2))
-
-
 def _unary(body: Any) -> Any:
     def typed(context: Any, x: Any) -> Any:
         return x(x), lambda _, builder, __, arguments: body(Value(builder, arguments[0])).raw
@@ -102,8 +75,8 @@ def _unary(body: Any) -> Any:
     return intrinsic(typed)
 
 
-_centred_w = _unary(lambda spread: spread.number(-_WIDEST / 2) - _log(spread))
-_factor = _unary(lambda w: _polynomial(w, _DOUBLE if w.is_double else _SINGLE))
+_centred_w = _unary(lambda spread: spread.number(-_WIDEST / 2) - positive_log(spread))
+_factor = _unary(lambda w: polynomial(w, _DOUBLE if w.is_double else _SINGLE))
 
 
 @inlined

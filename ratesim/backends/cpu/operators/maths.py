@@ -1,17 +1,21 @@
 """The functions of the equation language, without branches, so that loops over them vectorise.
 
-Each keeps its argument's precision and passes NaN on. `exp` and its relatives are polynomials,
-accurate to a few units in the last place; the C library's versions take one value at a time.
+Each keeps its argument's precision and passes NaN on. The common ones are polynomials, accurate to
+a few units in the last place; the C library's versions take one value at a time.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
+
+# In parts. The first of ln 2 is so short that its product with an exponent is exact.
+_LN2 = 0.6931471803691238, 1.9082149292705877e-10
+_HALF_PI = 1.5707963267948966, 6.123233995736766e-17, -1.4973849048591698e-33
 
 
 class Value:
@@ -62,6 +66,16 @@ class Value:
     def fma(self, factor: "Value | float", term: "Value | float") -> "Value":
         return self.call("llvm.fmuladd", factor, term)
 
+    def exact_fma(self, factor: "Value | float", term: "Value | float") -> "Value":
+        """Rounded once, also on a processor that must emulate that."""
+        return self.call("llvm.fma", factor, term)
+
+    def widened(self) -> "Value":
+        return Value(self.builder, self.builder.fpext(self.raw, ir.DoubleType()))
+
+    def like(self, other: "Value") -> "Value":
+        return Value(self.builder, self.builder.fptrunc(self.raw, other.raw.type))
+
     def at_most(self, limit: "Value | float") -> "Value":
         return self.pick(">", limit, limit, self)
 
@@ -85,18 +99,13 @@ def _rounder(x: Value) -> float:
     return 1.5 * 2.0 ** (52 if x.is_double else 23)
 
 
-def _reduced(x: Value) -> tuple[Value, Value]:
-    """x = n ln 2 + r. Returns expm1(r), and n in the low bits of a float."""
+def _reduced(x: Value, rest: Value | None = None) -> tuple[Value, Value]:
+    """x + rest = n ln 2 + r. Returns expm1(r), and n in the low bits of a float."""
     magic = _rounder(x)
     tagged = x.fma(1 / math.log(2), magic)
     n = tagged - magic
-    # ln 2 in two parts, the first so short that its product with n is exact.
-    high, low = (
-        (0.6931471803691238, 1.9082149292705877e-10)
-        if x.is_double
-        else (0.693359375, -2.1219444e-4)
-    )
-    r = n.fma(-low, n.fma(-high, x))
+    high, low = _LN2 if x.is_double else (0.693359375, -2.1219444e-4)
+    r = n.fma(-low, n.fma(-high, x)) if rest is None else n.fma(-high, x) + n.fma(-low, rest)
     # The Taylor series of (expm1(r) - r) / r**2, in pairs, which shortens the chain of operations.
     terms = [r.number(1 / math.factorial(k)) for k in range(2, 14 if x.is_double else 8)]
     power = r
@@ -117,9 +126,9 @@ def _power_of_two(tagged: Value, offset: "Value | None" = None) -> Value:
     return Value(builder, builder.bitcast(builder.shl(biased, bits(mantissa)), tagged.raw.type))
 
 
-def _exp(x: Value, minus_one: bool = False) -> Value:
+def _exp(x: Value, minus_one: bool = False, below_digits: Value | None = None) -> Value:
     limit = 750.0 if x.is_double else 105.0
-    series, tagged = _reduced(x.at_most(limit).at_least(-limit))
+    series, tagged = _reduced(x.at_most(limit).at_least(-limit), below_digits)
     # Far out, 2**n is no float although the result may be, so a part of it is applied last.
     offset = x.pick(">", 60.0, -64.0, x.pick("<", -60.0, 64.0, 0.0))
     rest = x.pick(">", 60.0, 2.0**64, x.pick("<", -60.0, 2.0**-64, 1.0))
@@ -147,8 +156,114 @@ def _tanh(x: Value) -> Value:
     return x.call("llvm.fabs").pick(">", 20.0, x.number(1.0).call("llvm.copysign", x), quotient)
 
 
+def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+    """Four interleaved Horner chains, since one would keep the processor waiting."""
+    square, chains = x * x, []
+    fourth = square * square
+    for first in range(4):
+        *lower, total = (x.number(c) for c in coefficients[first::4])
+        for coefficient in reversed(lower):
+            total = total.fma(fourth, coefficient)
+        chains.append(total)
+    return chains[3].fma(x, chains[2]).fma(square, chains[1].fma(x, chains[0]))
+
+
+def _split(x: Value) -> tuple[Value, Value]:
+    """A positive, normal x as m 2**n with m near 1."""
+    builder, kind = x.builder, x.raw.type
+    bits, digits, bias = (ir.IntType(64), 52, 1023) if x.is_double else (ir.IntType(32), 23, 127)
+    root = int((0.5**0.5 * 2 - 1) * 2**digits) + ((bias - 1) << digits)  # the bits of sqrt(1/2)
+    moved = builder.add(builder.bitcast(x.raw, bits), bits((bias << digits) - root))
+    m = builder.add(builder.and_(moved, bits((1 << digits) - 1)), bits(root))
+    n = builder.or_(builder.lshr(moved, bits(digits)), bits((bias + digits) << digits))
+    m, n = (Value(builder, builder.bitcast(part, kind)) for part in (m, n))
+    return m, n - (2.0**digits + bias)
+
+
+def _artanh_series(s: Value, first: int = 0) -> Value:
+    """log(m) = 2 artanh(s) = s times this, for s = (m - 1) / (m + 1)."""
+    return polynomial(
+        s * s, [2 / (2 * k + 1) for k in range(first, first + (10 if s.is_double else 5))]
+    )
+
+
+def positive_log(x: Value) -> Value:
+    m, n = _split(x)
+    s = (m - 1.0) / (m + 1.0)
+    return s.fma(_artanh_series(s), n * math.log(2))
+
+
+def _log_or_limit(x: Value, value: Value) -> Value:
+    return x.pick(
+        ">", 0.0, x.pick("==", math.inf, x, value), x.pick("==", 0.0, -math.inf, math.nan)
+    )
+
+
+def _log(x: Value) -> Value:
+    return _log_or_limit(x, positive_log(x))
+
+
+def _log1p(x: Value) -> Value:
+    """What adding 1 rounds away is added back."""
+    whole = x + 1.0
+    return _log_or_limit(whole, positive_log(whole) + (x - (whole - 1.0)) / whole)
+
+
 def _softplus(x: Value) -> Value:
-    return x.at_least(0.0) + _exp(x.call("llvm.fabs") * -1.0).call("log1p")
+    return x.at_least(0.0) + _log1p(_exp(x.call("llvm.fabs") * -1.0))
+
+
+def _power_of_size(size: Value, y: Value) -> Value:
+    """exp(y log(size)), whose exponent needs more digits than the result."""
+    if not size.is_double:
+        return _exp(y.widened() * _log(size.widened())).like(size)
+    m, n = _split(size)
+    above, below = m - 1.0, m + 1.0
+    s = above / below
+    s_rest = (s * -1.0).exact_fma(above, above - s * 2.0) / below
+    high = n * _LN2[0] + s * 2.0
+    rest = (n * _LN2[0] - high) + s * 2.0 + n.fma(_LN2[1], s_rest * 2.0)
+    rest = (s * s * s).fma(_artanh_series(s, 1), rest)
+    logarithm = high + rest
+    rest = (high - logarithm) + rest
+    exponent = y * _log_or_limit(size, logarithm)
+    rest = y.fma(rest, y.exact_fma(logarithm, exponent * -1.0))
+    return _exp(exponent, below_digits=rest.call("llvm.fabs").pick("<", 1e-9, rest, 0.0))
+
+
+def _power(x: Value, y: Value) -> Value:
+    size = x.call("llvm.fabs")
+    value, whole_y, half = _power_of_size(size, y), y.call("llvm.rint"), y * 0.5
+    # Whole numbers give whole numbers, and the commonest exponents the exact result.
+    whole = x.pick(
+        "==", x.call("llvm.rint"), y.pick(">", 0.0, value.call("llvm.rint"), value), value
+    )
+    value = size.pick("==", 1.0, 1.0, y.pick("==", whole_y, whole, value))
+    signed = half.pick("==", half.call("llvm.rint"), value, value.call("llvm.copysign", x))
+    real = x.pick("<", 0.0, size.pick("==", math.inf, value, math.nan), value)
+    value = y.pick("==", whole_y, signed, real)
+    return y.pick("==", 0.0, 1.0, y.pick("==", 1.0, x, y.pick("==", 2.0, x * x, value)))
+
+
+def _sine(x: Value, quarters: int = 0) -> Value:
+    """Of x and that many quarter turns. Beyond 2**50 a float no longer tells where in a turn it is."""
+    wide = x.widened()
+    n = (wide * (2 / math.pi)).call("llvm.rint")
+    for part in _HALF_PI[: 3 if x.is_double else 2]:
+        wide = n.exact_fma(-part, wide)
+    turns = (n + float(quarters)) * 0.25
+    quarter, r = (
+        (turns - turns.call("llvm.floor")).like(x),
+        wide.like(x).at_most(1.0).at_least(-1.0),
+    )
+    z, count = r * r, 8 if x.is_double else 4
+    odd, even = (
+        polynomial(z, [(-1) ** k / math.factorial(2 * k + first) for k in range(1, count + 1)])
+        for first in (1, 0)
+    )
+    is_late = quarter.pick(">=", 0.5, quarter - 0.5, quarter)
+    value = is_late.pick("==", 0.0, (r * z).fma(odd, r), z.fma(even, 1.0))
+    return quarter.pick(">=", 0.5, value * -1.0, value)
 
 
 def _minimum(a: Value, b: Value) -> Value:
@@ -169,6 +284,8 @@ exprel = _elementwise(1, lambda x: x.pick("==", 0.0, 1.0, _exp(x, True) / x.at_m
 tanh = _elementwise(1, _tanh)
 sigmoid = _elementwise(1, lambda x: x.number(1.0) / (_exp(x * -1.0) + 1.0))
 softplus = _elementwise(1, _softplus)
+log, log1p, power = _elementwise(1, _log), _elementwise(1, _log1p), _elementwise(2, _power)
+sin, cos = _elementwise(1, _sine), _elementwise(1, lambda x: _sine(x, 1))
 reciprocal = _elementwise(2, lambda x, limit: x.number(1.0) / x)
 relu = _elementwise(1, lambda x: x.at_least(0.0))
 sign = _elementwise(1, lambda x: x.pick(">", 0.0, 1.0, x.pick("<", 0.0, -1.0, x)))
@@ -182,10 +299,9 @@ within_turn = _elementwise(1, lambda x: (x * (1 / math.tau)).call("llvm.rint").f
 absolute, sqrt, floor, ceil, trunc, nearest_integer = (
     _library(f"llvm.{name}") for name in ("fabs", "sqrt", "floor", "ceil", "trunc", "rint")
 )
-log, log10, sin, cos = (_library(f"llvm.{name}") for name in ("log", "log10", "sin", "cos"))
-log1p, tan, sinh, cosh, erf = (_library(name) for name in ("log1p", "tan", "sinh", "cosh", "erf"))
+log10, tan, sinh, cosh, erf = (_library(name) for name in ("log10", "tan", "sinh", "cosh", "erf"))
 arcsin, arccos, arctan = (_library(name) for name in ("asin", "acos", "atan"))
-arctan2, power = _library("atan2", 2), _library("llvm.pow", 2)
+arctan2 = _library("atan2", 2)
 
 
 @intrinsic

@@ -1,4 +1,4 @@
-"""Operators for products with matrices: tiny, sparse and diagonal.
+"""Operators for products with matrices: tiny, sparse and banded.
 
 All take the same first arguments: source, total, positive,
 negative, rows, and whether the total and the signed parts are wanted. They make the parts in the
@@ -9,13 +9,14 @@ from typing import Any
 
 from numba import int32, int64, uint16
 
-from ratesim.backends.cpu.operators.maths import fma, relu
+from ratesim.backends.cpu.operators.maths import fma, relu, where
 from ratesim.backends.cpu.operators.vectors import prefetch
 from ratesim.backends.cpu.runtime.primitives import (
     ELEMENTS,
     OBSERVED,
     STEP,
     array,
+    arrays_are_distinct,
     compiled,
     inlined,
     pointer,
@@ -96,15 +97,33 @@ def narrow_sparse_product(a: Any, run: Any, zero: Any) -> None:
 
 
 @compiled
-def diagonal_product(a: Any, run: Any, zero: Any) -> None:
-    """..., weights of a one-to-one wiring"""
-    weights = pointer(a[11], zero)
-    first, last = share(a[8], run)
+def banded_product(a: Any, run: Any, zero: Any) -> None:
+    """..., the number of diagonals, each one's offset, first and last row and start, their weights
+
+    The rows go stretch by stretch, so that their sums stay in the nearest cache.
+    """
+    bands, (first, last) = pointer(a[12], int64), share(a[8], run)
+    wants_parts = a[10] != 0 and run[OBSERVED] != 0
     for b in range(run[ELEMENTS]):
-        source, total = array(a, 0, b, zero), array(a, 2, b, zero)
-        for k in range(first, last if a[9] else first):
-            total[k] = weights[k] * source[k]
-        positive, negative = array(a, 4, b, zero), array(a, 6, b, zero)
-        for k in range(first, last if a[10] and run[OBSERVED] else first):
-            term = weights[k] * source[k]
-            positive[k], negative[k] = relu(term), zero - relu(-term)
+        total, positive, negative = array(a, 2, b, zero), array(a, 4, b, zero), array(a, 6, b, zero)
+        for top in range(first, last, 4 * _STRETCH):
+            bottom = min(last, top + 4 * _STRETCH)
+            for k in range(top, bottom if a[9] else top):
+                total[k] = zero
+            for k in range(top, bottom if wants_parts else top):
+                positive[k] = negative[k] = zero
+            for n in range(0, 4 * a[11], 4):
+                source = shifted(array(a, 0, b, zero), bands[n])
+                weights = shifted(pointer(a[13], zero), bands[n + 3])
+                start, stop = max(top, bands[n + 1]), min(bottom, bands[n + 2])
+                _add_band(total, weights, source, start, stop if a[9] else start)
+                for k in range(start, stop if wants_parts else start):
+                    term = weights[k] * source[k]
+                    positive[k], negative[k] = positive[k] + relu(term), negative[k] - relu(-term)
+
+
+@inlined
+def _add_band(total: Any, weights: Any, source: Any, start: int, stop: int) -> None:
+    arrays_are_distinct()
+    for k in range(start, stop):  # where there is no synapse, an infinity does not pass
+        total[k] = where(weights[k], fma(weights[k], source[k], total[k]), total[k])

@@ -55,9 +55,9 @@ class ProductBuilder:
             return [self._delayed(history) if is_past else self._sparse(history.lag == 0)]
         if isinstance(wiring, Convolution):
             return self._by_sign(self._convolution)
-        if isinstance(wiring, Sparse) and wiring.is_diagonal:
-            weights = self._keep("diagonal", lambda: np.array(self._weights(), self.memory.dtype))
-            return [Invocation(matrices.diagonal_product, [*self._leading_arguments(), weights])]
+        if isinstance(wiring, Sparse) and wiring.bands is not None:
+            bands = self._keep("bands", partial(self._bands, wiring))
+            return [Invocation(matrices.banded_product, [*self._leading_arguments(), *bands])]
         if found := self._keep("on a grid", self._on_a_grid):
             return self._by_sign(partial(self._fourier, *found))
         if isinstance(wiring, Sparse) or self._keep("mostly zero", self._is_mostly_zero):
@@ -82,6 +82,15 @@ class ProductBuilder:
         return weights.size > 4096 and all(
             np.count_nonzero(part) < _SPARSE_BELOW * part.size for part in (glimpse, weights)
         )
+
+    def _bands(self, wiring: Sparse) -> list[Any]:
+        assert wiring.bands is not None
+        spans, places = wiring.bands
+        weights = np.zeros(places.max() + 1, self.memory.dtype)
+        weights[places] = self._weights()
+        if self.stage.into == "column":
+            spans = spans * [-1, 1, 1, 1] + spans[:, :1] * [0, 1, 1, -1]
+        return [len(spans), spans, weights]
 
     def _on_a_grid(self) -> tuple[Geometry, np.ndarray] | None:
         wiring = self.stage.weight.space.wiring
