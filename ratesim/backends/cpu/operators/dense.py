@@ -24,11 +24,13 @@ from ratesim.backends.cpu.operators.vectors import (
     transpose_block,
     vector_at,
     zero_panel,
+    zero_register,
     zeros_of,
 )
 from ratesim.backends.cpu.runtime.cache import callable_at, operator_address
 from ratesim.backends.cpu.runtime.primitives import (
     ELEMENTS,
+    STEP,
     array,
     arrays_are_distinct,
     compiled,
@@ -58,9 +60,9 @@ def best_registers(rows: int, size: int, dtype: np.dtype) -> int:
         for height in heights(registers):
             count, left = divmod(left, height)
             each += count * max(height * registers / 2, (height + registers) / 1.9, 4)
-        return each * -(-size * dtype.itemsize // (registers * REGISTER))
+        return (each + registers / 8) * -(-size * dtype.itemsize // (registers * REGISTER))
 
-    return min((n for n in PRODUCTS if rows == 1 or n.bit_count() == 1), key=cycles)
+    return min((n for n in PRODUCTS if rows == 1 or n < 5), key=cycles)
 
 
 def packed(matrix: np.ndarray, registers: int, dtype: np.dtype) -> np.ndarray:
@@ -86,107 +88,123 @@ def packer(panels: np.ndarray, size: int, by_rows: bool) -> Callable[[np.ndarray
     return fill
 
 
-def _multiplier(adds: bool, is_packed: bool) -> Any:
+def _multiplier(registers: int, adds: bool = False, is_packed: bool = False) -> Any:
     """A packed left-hand matrix is (block, depth, row in the block), and has whole blocks only."""
 
     @intrinsic
     def multiply(
-        typing: Any, left: Any, rows: Any, right: Any, depth: Any, out: Any, out_row: Any,
-        valid: Any, like: Any,
-    ) -> Any:  # fmt: skip
+        typing: Any,
+        left: Any,
+        rows: Any,
+        right: Any,
+        depth: Any,
+        out: Any,
+        out_row: Any,
+        valid: Any,
+    ) -> Any:
         """out = left @ one panel. If it is not added, just the `valid` lanes are written."""
-        blocks = (
-            [HEIGHT] if is_packed else heights(like.lanes * like.element.bitwidth // 8 // REGISTER)
-        )
 
         def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            left, rows, right, depth, out, out_row, valid, empty = arguments
+            left, rows, right, depth, out, out_row, valid = arguments
             done = _WORD(0)
-            for height in blocks:
+            for height in [HEIGHT] if is_packed else heights(registers):
                 count = builder.udiv(builder.sub(rows, done), _WORD(height))
                 with cgutils.for_range(builder, count) as block:
                     first = builder.add(done, builder.mul(block.index, _WORD(height)))
                     start = builder.gep(left, [builder.mul(first, depth)])
-                    strides = (_WORD(1), _WORD(height)) if is_packed else (depth, _WORD(1))
-                    sums = _block(builder, start, strides, height, right, depth, empty)
-                    corner = builder.gep(out, [builder.mul(first, out_row)])
-                    places = [
-                        vector_at(builder, corner, builder.mul(out_row, _WORD(n)), empty.type)
-                        for n in range(height)
-                    ]
+                    apart, along = (_WORD(1), _WORD(height)) if is_packed else (depth, _WORD(1))
+                    lefts = _rows(builder, start, apart, height)
+                    sums = _block(builder, lefts, along, right, depth, registers)
+                    outs = _rows(
+                        builder, builder.gep(out, [builder.mul(first, out_row)]), out_row, height
+                    )
+                    # With one panel, a row may run over into rows that are written later.
+                    later = builder.sub(rows, builder.add(first, _WORD(height - 1)))
+                    is_lone = builder.icmp_signed("==", valid, out_row)
+                    room = builder.select(is_lone, builder.mul(later, out_row), valid)
                     if adds:
-                        _add_to(builder, places, sums)
+                        _put(builder, outs, sums, adds)
                     else:
-                        # With one panel, a row may run over into rows that are written later.
-                        later = builder.mul(
-                            builder.sub(rows, builder.add(first, _WORD(height - 1))), out_row
-                        )
-                        room = builder.select(
-                            builder.icmp_signed("==", valid, out_row), later, valid
-                        )
-                        _store_lanes(builder, places, sums, valid, room)
+                        _put_lanes(builder, outs, sums, valid, room)
                 done = builder.add(done, builder.mul(count, _WORD(height)))
             return context.get_dummy_value()
 
         word = types.int64
-        return types.void(left, word, right, word, out, word, word, like), generate
+        return types.void(left, word, right, word, out, word, word), generate
 
     return multiply
 
 
+def _itemsize(numbers: Any) -> int:
+    return 8 if numbers.type.pointee == ir.DoubleType() else 4
+
+
+def _rows(builder: Any, start: Any, stride: Any, count: int) -> list[Any]:
+    return [builder.gep(start, [builder.mul(stride, _WORD(n))]) for n in range(count)]
+
+
+def _registers(builder: Any, start: Any, count: int) -> list[Any]:
+    kind = ir.VectorType(start.type.pointee, REGISTER // _itemsize(start))
+    return [vector_at(builder, start, _WORD(n * kind.count), kind) for n in range(count)]
+
+
 def _block(
-    builder: Any, left: Any, strides: Any, height: int, right: Any, depth: Any, empty: Any
-) -> list[Any]:
-    sums = [cgutils.alloca_once_value(builder, empty) for _ in range(height)]
-    rows = [builder.gep(left, [builder.mul(strides[0], _WORD(n))]) for n in range(height)]
+    builder: Any, lefts: list[Any], along: Any, right: Any, depth: Any, registers: int
+) -> list[list[Any]]:
+    kind = _registers(builder, right, 1)[0].type.pointee
+    sums = [
+        [cgutils.alloca_once_value(builder, kind(None)) for _ in range(registers)] for _ in lefts
+    ]
     with cgutils.for_range(builder, depth) as inner:
-        offset = builder.mul(inner.index, _WORD(empty.type.count))
-        vector = builder.load(vector_at(builder, right, offset, empty.type), align=4)
-        for total, row in zip(sums, rows, strict=True):
-            factor = builder.load(builder.gep(row, [builder.mul(inner.index, strides[1])]))
-            builder.store(emit_add_scaled(builder, builder.load(total), vector, factor), total)
-    return [builder.load(total) for total in sums]
+        line = builder.gep(right, [builder.mul(inner.index, _WORD(registers * kind.count))])
+        vectors = [builder.load(place, align=4) for place in _registers(builder, line, registers)]
+        for totals, left in zip(sums, lefts, strict=True):
+            factor = builder.load(builder.gep(left, [builder.mul(inner.index, along)]))
+            for total, vector in zip(totals, vectors, strict=True):
+                builder.store(emit_add_scaled(builder, builder.load(total), vector, factor), total)
+    return [[builder.load(total) for total in totals] for totals in sums]
 
 
-def _add_to(builder: Any, places: list[Any], sums: list[Any]) -> None:
-    for place, total in zip(places, sums, strict=True):
-        builder.store(builder.fadd(builder.load(place, align=4), total), place, align=4)
+def _put(builder: Any, outs: list[Any], sums: list[list[Any]], adds: bool = False) -> None:
+    for out, totals in zip(outs, sums, strict=True):
+        for place, total in zip(_registers(builder, out, len(totals)), totals, strict=True):
+            value = builder.fadd(builder.load(place, align=4), total) if adds else total
+            builder.store(value, place, align=4)
 
 
-def _store_lanes(builder: Any, places: list[Any], sums: list[Any], valid: Any, room: Any) -> None:
-    """A lone edge goes through the stack, since masked stores are slow on many processors."""
-    kind = sums[0].type
-    with builder.if_else(builder.icmp_signed(">=", room, _WORD(kind.count))) as (whole, edge):
+def _put_lanes(builder: Any, outs: list[Any], sums: list[list[Any]], valid: Any, room: Any) -> None:
+    """An edge goes through the stack, since masked stores are slow on many processors."""
+    width = len(sums[0]) * sums[0][0].type.count
+    with builder.if_else(builder.icmp_signed(">=", room, _WORD(width))) as (whole, edge):
         with whole:
-            for place, total in zip(places, sums, strict=True):
-                builder.store(total, place, align=4)
+            _put(builder, outs, sums)
         with edge:
-            spare, number = cgutils.alloca_once(builder, kind), kind.element.as_pointer()
-            for place, total in zip(places, sums, strict=True):
-                builder.store(total, spare)
-                ends = (builder.bitcast(end, number) for end in (place, spare))
-                cgutils.raw_memcpy(
-                    builder, *ends, valid, 8 if kind.element == ir.DoubleType() else 4
-                )
+            spare = cgutils.alloca_once(builder, outs[0].type.pointee, size=width * len(outs))
+            spares = _rows(builder, spare, _WORD(width), len(outs))
+            _put(builder, spares, sums)
+            for out, spare in zip(outs, spares, strict=True):
+                cgutils.raw_memcpy(builder, out, spare, valid, _itemsize(out))
 
 
-_multiply, _add_product, _add_packed = (
-    _multiplier(*options) for options in ((False, False), (True, False), (True, True))
+_add_product, _add_packed = (
+    _multiplier(PANEL // REGISTER, True, packed) for packed in (False, True)
 )
 
 
 def _product_with(registers: int) -> Callable[..., None]:
-    zeros = zeros_of(lambda itemsize: registers * REGISTER // itemsize)
+    multiply = _multiplier(registers)
 
     def product(a: Any, run: Any, zero: Any) -> None:
         """source, target, size of the target, size of the source, panels"""
-        empty, size, depth = zeros(zero), a[4], a[5]
-        width = lanes(empty)
+        size, depth, width = a[4], a[5], registers * lanes(zero_register(zero))
         first, last = share((size + width - 1) // width, run)
-        for panel in range(first, last):
+        # Going back and forth finds the last step's last panels still in the cache.
+        is_turned = run[STEP] & 1
+        for turn in range(first, last):
+            panel = first + last - 1 - turn if is_turned else turn
             right = shifted(pointer(a[6], zero), panel * depth * width)
             out, valid = shifted(array(a, 2, 0, zero), panel * width), size - panel * width
-            _multiply(array(a, 0, 0, zero), run[ELEMENTS], right, depth, out, size, valid, empty)
+            multiply(array(a, 0, 0, zero), run[ELEMENTS], right, depth, out, size, valid)
 
     product.__name__ = product.__qualname__ = f"product_{registers}"
     return compiled(product)
@@ -211,7 +229,7 @@ def outer(a: Any, run: Any, zero: Any) -> None:
         for n in range(count):  # lanes beyond the row's end go into the total's padding
             store(right, n * width, load(source, n * size, empty))
         out = shifted(pointer(a[6], zero), panel * width)
-        _add_packed(left, rows, right, count, out, panels * width, width, empty)
+        _add_packed(left, rows, right, count, out, panels * width, width)
 
 
 _zero_eight = zeros_of(lambda itemsize: 8)
@@ -249,7 +267,7 @@ def kernel_outer(a: Any, run: Any, zero: Any) -> None:
                 for n in range(width):
                     lane[n] = corner[offsets[n]]
             out = shifted(pointer(a[8], zero), panel * width)
-            _add_product(array(a, 0, b, zero), a[4], right, area, out, entries, width, empty)
+            _add_product(array(a, 0, b, zero), a[4], right, area, out, entries, width)
 
 
 @compiled

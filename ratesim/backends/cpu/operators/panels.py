@@ -42,7 +42,7 @@ from ratesim.backends.cpu.runtime.team import share
 
 _OWN_CACHE, _SHARED_CACHE = 2 << 20, 16 << 20  # bytes, roughly
 _FAINT = 2.0**-12  # of the rounding error of the largest value
-_FEWEST_FOR_FAINT = 1 << 15  # weights
+FEWEST_FOR_FAINT = 1 << 15  # weights
 
 
 def packed(matrix: np.ndarray, dtype: np.dtype) -> np.ndarray:
@@ -61,16 +61,16 @@ def packed(matrix: np.ndarray, dtype: np.dtype) -> np.ndarray:
     return panels
 
 
-def arguments(panels: np.ndarray, memory: Memory) -> list[Any]:
+def arguments(panels: np.ndarray, size: int, memory: Memory) -> list[Any]:
     """Columns, weights, scratch for the list of columns and for a panel, the order of the columns,
     and the share of the largest value under which a unit is faint."""
     columns, width = panels.shape[1] - 2, panels.shape[2]
     scratch = memory.private(2 * columns + 2, np.int32), memory.private(3 * width, memory.dtype)
     # Weights beyond the caches arrive faster when several stretches are read side by side.
-    streams = 4 if panels.nbytes > _SHARED_CACHE else 2 if panels.nbytes > _OWN_CACHE else 1
+    streams = 2 if panels.nbytes > _SHARED_CACHE else 1
     stretch = -(-columns // streams)
     order = np.argsort(np.arange(columns) % stretch, kind="stable").astype(np.int32)
-    faint = np.finfo(memory.dtype).eps * _FAINT * (panels.size >= _FEWEST_FOR_FAINT)
+    faint = np.finfo(memory.dtype).eps * _FAINT * (size >= FEWEST_FOR_FAINT)
     return [columns, panels, *scratch, order, np.array([faint], memory.dtype)]
 
 
@@ -89,10 +89,17 @@ def panel_product(a: Any, run: Any, zero: Any) -> None:
         if smallest <= cutoff:
             strong, faint = _list_units(source, listed, columns, cutoff, pointer(a[13], int32))
             listed = pointer(a[13], int32)
-        for turn in range(first, last):
-            # Going back and forth finds the last step's last panels still in the cache.
-            panel = first + last - 1 - turn if (run[STEP] + b) & 1 else turn
-            weights = shifted(pointer(a[12], zero), panel * (columns + 2) * width)
+        # Going back and forth finds the last step's last panels still in the cache.
+        is_turned, length = (run[STEP] + b) & 1, (columns + 2) * width
+        fours = 0 if wants_parts or faint or not a[9] else (min(last, rows // width) - first) // 4
+        for turn in range(fours):
+            panel = first + 4 * (fours - 1 - turn if is_turned else turn)
+            weights, target = shifted(pointer(a[12], zero), panel * length), array(a, 2, b, zero)
+            _four_panels(shifted(target, panel * width), weights, length, source, listed, strong)
+        rest = first + 4 * max(0, fours)
+        for turn in range(rest, last):
+            panel = rest + last - 1 - turn if is_turned else turn
+            weights = shifted(pointer(a[12], zero), panel * length)
             total = positive = negative = empty
             start, stop = 0, strong
             while True:
@@ -136,6 +143,25 @@ def panel_product(a: Any, run: Any, zero: Any) -> None:
             for n in range(0 if a[9] else 1, 3 if wants_parts else 1):
                 target = shifted(array(a, 2 + 2 * n, b, zero), panel * width)
                 copy_numbers(target, shifted(spare, n * width), count)
+
+
+@compiled
+def _four_panels(
+    target: Any, weights: Any, length: int, source: Any, listed: Any, count: int
+) -> None:
+    """One panel's sums would wait for each other. Each still has the same order."""
+    p = q = r = s = empty = zero_panel(source[0])
+    width = lanes(empty)
+    for n in range(count):
+        value, column = source[listed[n]], shifted(weights, listed[n] * width)
+        p = add_scaled(p, load(column, 0, empty), value)
+        q = add_scaled(q, load(column, length, empty), value)
+        r = add_scaled(r, load(column, 2 * length, empty), value)
+        s = add_scaled(s, load(column, 3 * length, empty), value)
+    store(target, 0, p)
+    store(target, width, q)
+    store(target, 2 * width, r)
+    store(target, 3 * width, s)
 
 
 @compiled

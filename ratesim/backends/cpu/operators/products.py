@@ -27,7 +27,6 @@ from ratesim.plan.program import History, Part
 
 _DENSE_TERM, _SPARSE_TERM = 2, 12  # their costs, in multiply-adds of a product for a batch
 _SMALLEST_BATCH = 3
-_SMALL = 2500  # weights; looking for silent units would cost more than it saves
 _PARTS: tuple[Part, ...] = ("all", "positive", "negative")
 _TINY = 25  # weights; a panel would be mostly padding
 _SPARSE_BELOW = 0.1  # the share of non-zero weights under which a dense matrix is stored sparse
@@ -63,7 +62,9 @@ class ProductBuilder:
         if isinstance(wiring, Sparse) or self._keep("mostly zero", self._is_mostly_zero):
             return [self._sparse()]
         size, has_parts = self.stage.weight.space.size, list(self.stage.targets) != ["all"]
-        if self.memory.tile >= _SMALLEST_BATCH or (_TINY < size <= _SMALL and not has_parts):
+        # Here every operator sums in the same order, and looking for silent units would not pay.
+        is_small = _TINY < size < panels.FEWEST_FOR_FAINT
+        if self.memory.tile >= _SMALLEST_BATCH or (is_small and not has_parts):
             return self._batched()
         return [self._tiny() if size <= _TINY else self._panels()]
 
@@ -174,7 +175,8 @@ class ProductBuilder:
 
     def _panels(self) -> Invocation:
         weights = self._keep("panels", lambda: panels.packed(self._matrix(), self.memory.dtype))
-        arguments = [*self._leading_arguments(), *panels.arguments(weights, self.memory)]
+        size = self.stage.weight.space.size
+        arguments = [*self._leading_arguments(), *panels.arguments(weights, size, self.memory)]
         return Invocation(panels.panel_product, arguments)
 
     def _by_sign(self, call: SignedCall) -> list[Invocation]:
