@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ratesim.backends.arrays import Array, Arrays, Multiplier
-from ratesim.backends.protocol import Advance, Chunk, Feed, Mode, Values
+from ratesim.backends.protocol import Advance, Chunk, Feed, Mode, Shortcuts, Values
 from ratesim.backends.synapse_views import View, sending_units, views
 from ratesim.equations.expression import ZERO, Call, Expression, Number, leaves
 from ratesim.plan import program as ops
@@ -23,6 +23,7 @@ class Interpreter:
         self.values = dict(values)
         self.step = 0
         self.load: Callable[[Slot], Array] = self.values.__getitem__
+        self.shortcuts: Shortcuts = {}
         self._cache: dict[Any, Any] = {}
 
     def bind(self, values: Mapping[Slot, Any]) -> None:
@@ -211,6 +212,8 @@ class Interpreter:
     def _product(self, product: ops.Product) -> Array:
         values, into = self.whole(product.operand), product.into
         if product.part == "all":
+            if self.shortcuts and (shortcut := self.shortcuts.get((product.weight, into))):
+                return shortcut(values)
             return self._multiplier(product.weight, 0)(values, into)
         # Like signs make the positive terms, and unlike signs the negative ones.
         sign = 1 if product.part == "positive" else -1
@@ -277,6 +280,9 @@ class InterpretedEngine:
         for step in range(machine.step, chunk.steps.stop):
             is_last = closes and step == chunk.steps[-1]
             machine.take_step(None if step % chunk.every else record, is_last)
+
+    def shortcuts(self) -> Shortcuts:
+        return {}
 
     def read(self, slot: Slot) -> np.ndarray:
         return self._arrays.to_numpy(self._machine.values[slot])

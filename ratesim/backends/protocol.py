@@ -6,9 +6,10 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from ratesim.plan.program import Slot
+from ratesim.plan.program import Side, Slot
 
 Values = Mapping[Slot, np.ndarray]  # each (batch or 1, size or 1)
+Shortcuts = Mapping[tuple[Slot, Side], Callable[[np.ndarray], np.ndarray]]
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,9 @@ class Engine(Protocol):
 
     def prepare(self, chunk: Chunk) -> Advance:
         """A function that takes some of the chunk's steps. It is valid until the next call."""
+
+    def shortcuts(self) -> Shortcuts:
+        """Its far quicker ways to take some products, by their weights, for use in NumPy."""
 
     def read(self, slot: Slot) -> np.ndarray:
         """A present value as (batch or 1, size or 1). It is valid until the next step."""

@@ -75,8 +75,8 @@ class Sparse:
 
     @cached_property
     def bands(self) -> tuple[np.ndarray, np.ndarray] | None:
-        """If the synapses mostly fill a few diagonals, as on a lattice: each diagonal's offset, first
-        and last row and the place that its row 0 would have, and each synapse's place.
+        """If the synapses mostly fill a few diagonals, as on a lattice: each diagonal's offset,
+        first and last row and the place that its row 0 would have, and each synapse's place.
         """
         middle = slice(*self.row_starts[[self.rows // 2, min(self.rows, self.rows // 2 + 50)]])
         rows = np.searchsorted(self.row_starts, np.arange(middle.start, middle.stop), "right") - 1

@@ -41,6 +41,7 @@ class Flow:
         plan, self._states, self._dt = binding.plain_plan, states, binding.model.clock.dt
         carried = {slot: _rows(engine.read(slot), elements) for slot in plan.carried}
         self._machine = machine_at(binding, carried, elements, now, np.dtype(np.float64))
+        self._machine.shortcuts = engine.shortcuts()
         self._rates = [plan.rates[slot] for slot in states]
         self._operations = needed((*plan.evaluate, *plan.derive), self._rates)
         self._sizes = [slot.space.size for slot in states]

@@ -20,6 +20,7 @@ from ratesim.backends.cpu.operators.fourier_plans import (
     Geometry,
     fourier_call,
     shared_geometry,
+    turned,
 )
 from ratesim.backends.cpu.operators.gemm_programs import GemmProgram, correlation, correlation_cost
 from ratesim.backends.cpu.operators.vectors import REGISTER
@@ -53,20 +54,10 @@ def convolution_call(
 ) -> tuple[Callable[..., None], list[Any]]:
     """`exact_signs` rules out the Fourier form of many channels, whose errors have either sign."""
     forward, dtype = into == "row", memory.dtype
-    is_planar = max(wiring.shape[:2]) < 4 and wiring.stride == (1, 1)
-    exact_signs = exact_signs or bool(kernel.min() >= 0 or kernel.max() <= 0)
-    if wiring.stride == (1, 1) and prod(wiring.shape[2:]) > _MOST_DIRECT:
-        geometry = _fourier_geometry(wiring, forward)
-        oriented = kernel if forward else kernel.swapaxes(0, 1)[:, :, ::-1, ::-1]
-        rival = _PLANAR * wiring.rows * prod(wiring.shape[1:])
-        if not is_planar:
-            made = (wiring.target if forward else wiring.source)[1:]
-            rival = correlation_cost(
-                oriented.transpose(2, 3, 1, 0).shape, made, dtype, exact_signs
-            )[0]
-        if FOURIER_MARGIN * geometry.cost < rival:
-            return fourier_call(geometry, oriented, memory, keep)
-    if is_planar:
+    exact_signs = exact_signs or _has_one_sign(kernel)
+    if geometry := fourier_geometry(wiring, into, dtype, exact_signs):
+        return fourier_call(geometry, turned(kernel, into), memory, keep)
+    if _is_planar(wiring):
         return convolutions.planar, keep("planar", lambda: _planar(wiring, kernel, forward, dtype))
 
     def prepare() -> Prepared:
@@ -110,15 +101,30 @@ def convolution_call(
     return convolutions.channels_last, [*lists, program.result, *ends, *areas, *stamping]
 
 
-def _fourier_geometry(wiring: Convolution, forward: bool) -> Geometry:
+def fourier_geometry(
+    wiring: Convolution, into: Side, dtype: np.dtype, exact_signs: bool
+) -> Geometry | None:
+    """If transforming whole maps is the cheapest way."""
+    if wiring.stride != (1, 1) or prod(wiring.shape[2:]) <= _MOST_DIRECT:
+        return None
     sides = zip(wiring.source[1:], wiring.target[1:], wiring.shape[2:], wiring.padding, strict=True)
-    axes = tuple(
-        Axis(source, target, taps, padding)
-        if forward
-        else Axis(target, source, taps, taps - 1 - padding)
-        for source, target, taps, padding in sides
-    )
-    return shared_geometry(*wiring.shape[:2][:: -1 if forward else 1], axes)
+    geometry = shared_geometry(*wiring.shape[1::-1], tuple(Axis(*side) for side in sides))
+    geometry = geometry if into == "row" else geometry.transposed
+    rival: float = _PLANAR * wiring.rows * prod(wiring.shape[1:])
+    if not _is_planar(wiring):
+        kernel = *wiring.shape[2:], geometry.sources, geometry.targets
+        rival = correlation_cost(
+            kernel, tuple(x.targets for x in geometry.axes), dtype, exact_signs
+        )[0]
+    return geometry if FOURIER_MARGIN * geometry.cost < rival else None
+
+
+def _is_planar(wiring: Convolution) -> bool:
+    return max(wiring.shape[:2]) < 4 and wiring.stride == (1, 1)
+
+
+def _has_one_sign(kernel: np.ndarray) -> bool:
+    return bool(kernel.min() >= 0 or kernel.max() <= 0)
 
 
 def _remembered(key: tuple, prepare: Callable[[], Prepared]) -> Prepared:

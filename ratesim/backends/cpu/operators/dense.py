@@ -77,7 +77,7 @@ def packed(matrix: np.ndarray, registers: int, dtype: np.dtype) -> np.ndarray:
 
 
 def packer(panels: np.ndarray, size: int, by_rows: bool) -> Callable[[np.ndarray], None]:
-    """Fills the panels from contiguous weights of their dtype, with a row for each target or not."""
+    """Fills the panels from contiguous weights of their dtype, whose rows may be the targets."""
     call = callable_at(operator_address(pack, panels.dtype))
     arguments = np.array([0, panels.ctypes.data, size, *panels.shape[1:], by_rows], np.int64)
 

@@ -207,12 +207,12 @@ def _turn_over(strips: Any, length: int, number: int, strip: Any, size: int) -> 
 def _limits(source: Any, count: int, facts: Any) -> tuple[Any, Any, Any]:
     """The rounding error of a sum, and its bounds if all terms have one sign."""
     zero = facts[0] - facts[0]
-    largest, below, above = as_bits(zero), False, False
-    for k in range(count):
-        size = as_bits(absolute(source[k]))
-        largest = size if size > largest else largest
-        below, above = below | (source[k] < 0), above | (source[k] > 0)
-    sign, endless = facts[1] * (int(above) - int(below)), type(zero)(math.inf)
+    lowest = highest = as_bits(zero)
+    for k in range(count):  # as integers, which vectorises: the positive side, and the negative
+        up, down = as_bits(source[k]), as_bits(-source[k])
+        highest, lowest = up if up > highest else highest, down if down > lowest else lowest
+    largest = highest if highest > lowest else lowest
+    sign, endless = facts[1] * (int(highest > 0) - int(lowest > 0)), type(zero)(math.inf)
     noise = facts[0] * from_bits(largest, zero)
     return noise, zero if sign > 0 else -endless, zero if sign < 0 else endless
 

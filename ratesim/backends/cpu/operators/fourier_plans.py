@@ -5,7 +5,7 @@ as the real and the imaginary part. A single line is folded into a rectangle, wi
 the transforms along its two sides.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from math import log2, prod
@@ -17,6 +17,7 @@ import scipy.fft
 from ratesim.backends.cpu.operators import fourier
 from ratesim.backends.cpu.operators.fourier import LANES, PAIR
 from ratesim.backends.cpu.runtime.memory import Memory
+from ratesim.plan.program import Side
 
 FOURIER_MARGIN = 1.3  # by which it must be the cheaper way, since it rounds a little more
 
@@ -49,6 +50,13 @@ class Geometry:
     sources: int  # channels
     targets: int
     axes: tuple[Axis, Axis]
+
+    @property
+    def transposed(self) -> "Geometry":
+        axes = (
+            Axis(x.targets, x.sources, x.taps, x.taps - 1 - x.padding, x.wraps) for x in self.axes
+        )
+        return shared_geometry(self.targets, self.sources, tuple(axes))
 
     @cached_property
     def lines(self) -> list[Axis]:
@@ -114,6 +122,32 @@ class Geometry:
 shared_geometry = lru_cache(32)(Geometry)
 
 
+def turned(kernel: np.ndarray, into: Side) -> np.ndarray:
+    return kernel if into == "row" else kernel.swapaxes(0, 1)[:, :, ::-1, ::-1]
+
+
+def in_numpy(geometry: Geometry, kernel: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """The same product in float64, for the few that are wanted beside a run."""
+    (down,), (across,) = (axis.layout(1, 1) for axis in geometry.axes)
+    maps = values.reshape(len(values), geometry.sources, *(axis.sources for axis in geometry.axes))
+    images = np.pad(maps, [(0, 0), (0, 0), (0, 1), (0, 1)])[:, :, down[:, None], across]
+    weights = scipy.fft.rfft2(_folded(kernel, images.shape[2:])).conj()
+    sums = scipy.fft.irfft2(
+        np.einsum("bsyx,tsyx->btyx", scipy.fft.rfft2(images), weights), images.shape[2:]
+    )
+    return sums[:, :, : geometry.axes[0].targets, : geometry.axes[1].targets].reshape(
+        len(values), -1
+    )
+
+
+def _folded(kernel: np.ndarray, lengths: Sequence[int]) -> np.ndarray:
+    """On circular lines of those lengths."""
+    folded = np.zeros((*kernel.shape[:2], *lengths))
+    places = (np.arange(taps) % n for taps, n in zip(kernel.shape[2:], lengths, strict=True))
+    np.add.at(folded, (..., *np.ix_(*places)), kernel)
+    return folded
+
+
 def fourier_call(
     geometry: Geometry, kernel: np.ndarray, memory: Memory, keep: Callable[..., Any]
 ) -> tuple[Callable[..., None], list[Any]]:
@@ -135,12 +169,9 @@ def fourier_call(
 
 
 def _spectra(geometry: Geometry, kernel: np.ndarray, dtype: np.dtype) -> list[np.ndarray]:
-    """And two facts: a sum's rounding error for values of 1, and the weights' sign if they agree."""
-    folded = np.zeros((*kernel.shape[:2], *geometry.lengths))
-    pairs = zip(geometry.lines, geometry.lengths, strict=True)
-    places = np.ix_(*(np.arange(axis.taps) % length for axis, length in pairs))
+    """And two facts: a sum's rounding error for values of 1, and the weights' one sign."""
     taps = [axis.taps for axis in geometry.lines]
-    np.add.at(folded, (..., *places), kernel.reshape(*kernel.shape[:2], *taps))
+    folded = _folded(kernel.reshape(*kernel.shape[:2], *taps), geometry.lengths)
     spectra = scipy.fft.fftn(folded, axes=range(2, folded.ndim), norm="forward")
     if len(taps) == 1:
         spectra = spectra.reshape(*kernel.shape[:2], *geometry.rectangle[::-1]).swapaxes(2, 3)

@@ -99,8 +99,8 @@ def _holds(
 
 @compiled
 def compare(a: Any, run: Any, zero: Any) -> None:
-    """table, weights, each unit's place in the table, row starts, columns, tolerance, whether dense,
-    the table's middle, the first and last row; and it counts the wrong and the needed synapses.
+    """table, weights, each unit's place in the table, row starts, columns, tolerance, whether
+    dense, the table's middle, the first and last row. It counts the wrong and the needed synapses.
     """
     weights, places = pointer(a[1], float64), pointer(a[2], int32)
     starts, columns, tolerance = (

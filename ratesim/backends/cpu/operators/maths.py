@@ -246,7 +246,7 @@ def _power(x: Value, y: Value) -> Value:
 
 
 def _sine(x: Value, quarters: int = 0) -> Value:
-    """Of x and that many quarter turns. Beyond 2**50 a float no longer tells where in a turn it is."""
+    """Of x and that many quarter turns. Beyond 2**50 a float does not tell its place in a turn."""
     wide = x.widened()
     n = (wide * (2 / math.pi)).call("llvm.rint")
     for part in _HALF_PI[: 3 if x.is_double else 2]:

@@ -1,7 +1,7 @@
 """Choose how each product is computed from its weights and the batch, and lay the weights out."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -10,12 +10,12 @@ import scipy.sparse
 
 from ratesim.backends.cpu.codegen.fusion import Products
 from ratesim.backends.cpu.operators import copies, delays, dense, matrices, panels
-from ratesim.backends.cpu.operators.convolution_plans import convolution_call
+from ratesim.backends.cpu.operators.convolution_plans import convolution_call, fourier_geometry
 from ratesim.backends.cpu.operators.fourier_plans import (
     FOURIER_MARGIN,
     Geometry,
     fourier_call,
-    shared_geometry,
+    turned,
 )
 from ratesim.backends.cpu.operators.grids import as_convolution
 from ratesim.backends.cpu.runtime.memory import Memory
@@ -30,6 +30,7 @@ _SMALLEST_BATCH = 3
 _PARTS: tuple[Part, ...] = ("all", "positive", "negative")
 _TINY = 25  # weights; a panel would be mostly padding
 _SPARSE_BELOW = 0.1  # the share of non-zero weights under which a dense matrix is stored sparse
+Transform = tuple[Geometry, np.ndarray]
 
 # Multiplies a source by the weights of one sign (0: all) into a target, or adds to it.
 SignedCall = Callable[[int, Rows, Rows, bool, int], Invocation]
@@ -39,6 +40,22 @@ def _signed(weights: np.ndarray, sign: int) -> np.ndarray:
     return weights if not sign else (np.maximum if sign > 0 else np.minimum)(weights, 0)
 
 
+def as_transform(stage: Products, weights: np.ndarray, dtype: np.dtype) -> Transform | None:
+    """The geometry and the kernel, if the product is best taken by Fourier transform."""
+    wiring = stage.weight.space.wiring
+    assert wiring is not None
+    if isinstance(wiring, Convolution):
+        geometry = fourier_geometry(wiring, stage.into, dtype, False)
+        return geometry and (geometry, turned(wiring.expand(weights), stage.into))
+    if stage.history or (isinstance(wiring, Sparse) and wiring.bands is not None):
+        return None
+    found = as_convolution(wiring, weights, stage.space.shape, dtype)
+    terms = wiring.size * (_DENSE_TERM if isinstance(wiring, Dense) else _SPARSE_TERM)
+    if found is None or FOURIER_MARGIN * found[0].cost > terms:
+        return None
+    return found[0] if stage.into == "row" else found[0].transposed, turned(found[1], stage.into)
+
+
 @dataclass
 class ProductBuilder:
     """`prepared` keeps laid-out weights when the batch shrinks and the calls are made anew."""
@@ -46,19 +63,20 @@ class ProductBuilder:
     memory: Memory
     stage: Products
     prepared: dict[Any, Any]
+    transform: Transform | None
 
     def calls(self) -> list[Invocation]:
         wiring = self.stage.weight.space.wiring
         if history := self.stage.history:
             is_past = self.stage.operand == history.ring
             return [self._delayed(history) if is_past else self._sparse(history.lag == 0)]
+        if self.transform:
+            return self._by_sign(partial(self._fourier, *self.transform))
         if isinstance(wiring, Convolution):
             return self._by_sign(self._convolution)
         if isinstance(wiring, Sparse) and wiring.bands is not None:
             bands = self._keep("bands", partial(self._bands, wiring))
             return [Invocation(matrices.banded_product, [*self._leading_arguments(), *bands])]
-        if found := self._keep("on a grid", self._on_a_grid):
-            return self._by_sign(partial(self._fourier, *found))
         if isinstance(wiring, Sparse) or self._keep("mostly zero", self._is_mostly_zero):
             return [self._sparse()]
         size, has_parts = self.stage.weight.space.size, list(self.stage.targets) != ["all"]
@@ -92,18 +110,6 @@ class ProductBuilder:
         if self.stage.into == "column":
             spans = spans * [-1, 1, 1, 1] + spans[:, :1] * [0, 1, 1, -1]
         return [len(spans), spans, weights]
-
-    def _on_a_grid(self) -> tuple[Geometry, np.ndarray] | None:
-        wiring = self.stage.weight.space.wiring
-        assert isinstance(wiring, Dense | Sparse)
-        found = as_convolution(wiring, self._weights(), self.stage.space.shape, self.memory.dtype)
-        terms = wiring.size * (_DENSE_TERM if isinstance(wiring, Dense) else _SPARSE_TERM)
-        if found is None or FOURIER_MARGIN * found[0].cost > terms:
-            return None
-        if self.stage.into == "row":
-            return found
-        axes = (replace(axis, padding=axis.taps - 1 - axis.padding) for axis in found[0].axes)
-        return shared_geometry(1, 1, tuple(axes)), found[1][:, :, ::-1, ::-1]
 
     def _fourier(
         self, geometry: Geometry, kernel: np.ndarray, sign: int, *ends_and_when: Any

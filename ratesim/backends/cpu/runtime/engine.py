@@ -1,5 +1,6 @@
 """Bind a plan's compiled time loop to one run's arrays."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,17 +13,18 @@ from ratesim.backends.cpu.codegen.rewrites import with_scalars
 from ratesim.backends.cpu.codegen.source import LISTED, Kernel, write_kernel
 from ratesim.backends.cpu.operators import copies, draws
 from ratesim.backends.cpu.operators.delays import ring_offsets
-from ratesim.backends.cpu.operators.products import ProductBuilder
+from ratesim.backends.cpu.operators.fourier_plans import in_numpy
+from ratesim.backends.cpu.operators.products import ProductBuilder, as_transform
 from ratesim.backends.cpu.runtime import primitives
 from ratesim.backends.cpu.runtime.cache import callable_at, compile_source
 from ratesim.backends.cpu.runtime.entries import loop_entries, plain_call
-from ratesim.backends.cpu.runtime.memory import Memory
+from ratesim.backends.cpu.runtime.memory import Memory, weights_of
 from ratesim.backends.cpu.runtime.primitives import COUNT, FIRST, MODE
 from ratesim.backends.cpu.runtime.table import AddressTable, Invocation, Rows, aligned_zeros
 from ratesim.backends.cpu.runtime.threads import YIELD_ADDRESS, Crowding, divide, run_together
 from ratesim.backends.interpreter import Interpreter
 from ratesim.backends.numpy_arrays import NumpyArrays
-from ratesim.backends.protocol import Advance, Chunk, Values
+from ratesim.backends.protocol import Advance, Chunk, Shortcuts, Values
 from ratesim.description.wiring import Wiring
 from ratesim.plan import program as ops
 from ratesim.plan.passes.products import with_products
@@ -45,8 +47,20 @@ class CompiledEngine:
         }
         self.write({slot: values[slot] for slot in plan.carried if slot in values})
         self._prepared: dict[Any, Any] = {}
+        self._transforms = {
+            stage: found
+            for stage in self._kernel.positions
+            if isinstance(stage, Products)
+            and (found := as_transform(stage, weights_of(stage.weight, self._constants), dtype))
+        }
         self._crowding = Crowding()
         self._bind()
+
+    def shortcuts(self) -> Shortcuts:
+        return {
+            (stage.weight, stage.into): partial(in_numpy, *transform)
+            for stage, transform in self._transforms.items()
+        }
 
     def read(self, slot: Slot) -> np.ndarray:
         if slot in self._lasting:
@@ -140,8 +154,9 @@ class CompiledEngine:
 
     def _bind(self) -> None:
         kernel = self._kernel
+        costs = {stage: geometry.cost for stage, (geometry, _) in self._transforms.items()}
         sizes = self._batch, self._dtype.itemsize, available_threads()
-        self._division = division = divide(kernel.schedule, *sizes)
+        self._division = division = divide(kernel.schedule, *sizes, costs)
         self.draws_noise = division.workers > 1  # one thread leaves it to all, ahead of the chunk
         products = [stage for stage in kernel.positions if isinstance(stage, Products)]
         self._memory = memory = Memory(
@@ -171,7 +186,9 @@ class CompiledEngine:
     def _calls(self, stage: Stage) -> list[Invocation]:
         memory, operation = self._memory, stage.operations[0]
         if isinstance(stage, Products):
-            return ProductBuilder(memory, stage, self._prepared).calls()
+            return ProductBuilder(
+                memory, stage, self._prepared, self._transforms.get(stage)
+            ).calls()
         target, size = memory[operation.target], operation.target.space.size
         match operation:
             case ops.Load(slot):

@@ -12,6 +12,10 @@ from ratesim.plan.program import Slot
 LONGEST_FLAT = 256
 
 
+def weights_of(slot: Slot, constants: Mapping[Slot, np.ndarray]) -> np.ndarray:
+    return np.broadcast_to(constants[slot][0], slot.space.size)
+
+
 class Memory:
     """Arrays that outlast a step hold the whole batch. The rest is scratch for one tile.
 
@@ -63,7 +67,7 @@ class Memory:
         return Private([aligned_zeros((size,), dtype) for _ in range(self.workers)])
 
     def weights(self, slot: Slot) -> np.ndarray:
-        return np.broadcast_to(self._constants[slot][0], slot.space.size)
+        return weights_of(slot, self._constants)
 
     @property
     def _teams(self) -> int:

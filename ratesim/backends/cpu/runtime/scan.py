@@ -12,9 +12,10 @@ from functools import lru_cache, partial, reduce
 import numpy as np
 
 from ratesim.backends import available_threads
-from ratesim.backends.cpu.codegen.fusion import Schedule, Stage, Store, scan_schedule
+from ratesim.backends.cpu.codegen.fusion import Products, Schedule, Stage, Store, scan_schedule
 from ratesim.backends.cpu.codegen.source import LISTED, write_scan
 from ratesim.backends.cpu.operators import draws, scans, series, sparse
+from ratesim.backends.cpu.operators.convolution_plans import fourier_geometry
 from ratesim.backends.cpu.operators.learned import WeightOperators
 from ratesim.backends.cpu.runtime import openmp, primitives
 from ratesim.backends.cpu.runtime.cache import callable_at, compile_source, operator_address
@@ -30,6 +31,7 @@ from ratesim.backends.cpu.runtime.threads import (
     run_together,
 )
 from ratesim.backends.protocol import Values
+from ratesim.description.wiring import Convolution
 from ratesim.plan import program as ops
 from ratesim.plan.passes.lift import lifted
 from ratesim.plan.program import Plan, Slot
@@ -66,10 +68,15 @@ class Scan:
         self.bound = lru_cache(8)(partial(BoundScan, self))
 
     def divide(self, batch: int, threads: int) -> Division:
-        step = Schedule(self.kernel.schedule.step, [], [], [])
-        return divide(
-            step, batch, self.dtype.itemsize, min(threads, available_threads()), sparse.GROUP
-        )
+        stages, costs = self.kernel.schedule.step, dict[Stage, float]()
+        for stage in stages:
+            if isinstance(stage, Products) and isinstance(
+                w := stage.weight.space.wiring, Convolution
+            ):
+                geometry = fourier_geometry(w, stage.into, self.dtype, True)
+                costs |= {stage: geometry.cost} if geometry else {}
+        sizes = batch, self.dtype.itemsize, min(threads, available_threads())
+        return divide(Schedule(stages, [], [], []), *sizes, costs, sparse.GROUP)
 
 
 class BoundScan:

@@ -4,7 +4,7 @@ import ctypes
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -12,6 +12,7 @@ from ratesim.backends.cpu.codegen.fusion import Loop, Products, Schedule, Stage
 from ratesim.description.wiring import Convolution, Dense
 
 _BARRIER_NANOSECONDS = 1000  # with the cache lines that change hands at one
+_TRANSFORM_BARRIERS = 50  # all of its values change hands several times
 _L1_BYTES = 32 << 10
 _TILE_BYTES = 32 << 20
 
@@ -47,13 +48,22 @@ def _nanoseconds(stage: Stage) -> float:
 
 
 def divide(
-    schedule: Schedule, batch: int, itemsize: int, threads: int, sparse_tile: int = 4
+    schedule: Schedule,
+    batch: int,
+    itemsize: int,
+    threads: int,
+    transforms: Mapping[Stage, float],
+    sparse_tile: int = 4,
 ) -> Division:
+    """`transforms` has the multiply-adds of the products that go by Fourier transform."""
     stages = schedule.evaluate + schedule.advance
-    cost = sum(_nanoseconds(stage) for stage in stages) + 5 * len(stages) + 1
-    team = min(threads, int(cost / (_BARRIER_NANOSECONDS * (len(stages) + 1))))
+    costs = (0.02 * transforms[s] if s in transforms else _nanoseconds(s) for s in stages)
+    cost = sum(costs) + 5 * len(stages) + 1
+    barriers = len(stages) + 1 + _TRANSFORM_BARRIERS * len(transforms)
+    team = min(threads, int(cost / (_BARRIER_NANOSECONDS * barriers)))
     slots = {slot for stage in stages for slot in stage.reads | stage.writes}
     products = [s.weight for s in schedule.stages if isinstance(s, Products) and not s.history]
+    transformed = {stage.weight for stage in transforms if isinstance(stage, Products)}
     element_bytes = max(1, itemsize * sum(slot.space.size for slot in slots.difference(products)))
     is_dense = any(isinstance(weight.space.wiring, Dense) for weight in products)
     if team >= 2 * batch:
@@ -61,7 +71,8 @@ def divide(
 
     tile = _L1_BYTES // element_bytes
     # A matrix is read once for each tile, so a large one calls for large tiles.
-    matrices = [w.space.size for w in products if not isinstance(w.space.wiring, Convolution)]
+    kept = set(products) - transformed
+    matrices = [w.space.size for w in kept if not isinstance(w.space.wiring, Convolution)]
     if sum(matrices) * itemsize > max(_L1_BYTES, element_bytes) // 2:
         tile = max(tile, min(256 if is_dense else sparse_tile, _TILE_BYTES // element_bytes))
     workers = min(threads, batch)
