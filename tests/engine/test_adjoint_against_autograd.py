@@ -144,6 +144,7 @@ def weights(size, density=1.0):
 @pytest.fixture
 def three_threads(monkeypatch):
     monkeypatch.setattr("ratesim.backends.cpu.runtime.scan.available_threads", lambda: 3)
+    monkeypatch.setattr("ratesim.backends.cpu.runtime.threads.Crowding.is_crowded", False)
     before = torch.get_num_threads()
     torch.set_num_threads(3)
     yield

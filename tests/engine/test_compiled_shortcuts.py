@@ -12,7 +12,7 @@ from ratesim.backends.cpu.operators import panels
 from ratesim.backends.cpu.runtime import engine, threads
 
 
-def delayed_network(seed, longest, shortest=0, sparse=False, method="euler", reads="I"):
+def delayed_network(seed, longest, shortest=0, sparse=False, method="euler", reads="I", term=""):
     rng = np.random.default_rng(seed)
     equations = f"dr/dt = -r + tanh({reads} + sin(t * (1 + i) / 7)) \n I : 1"
     cells = rs.Population(13, equations, name="P")
@@ -22,7 +22,7 @@ def delayed_network(seed, longest, shortest=0, sparse=False, method="euler", rea
     synapses = rs.Synapses(
         cells,
         cells,
-        "I_post = w * r_pre : 1 (summed)",
+        f"I_post = {term or 'w * r_pre'} : 1 (summed)",
         w=scipy.sparse.csr_array(w) if sparse else w,
         delay=lags / 10,
         name="S",
@@ -32,6 +32,7 @@ def delayed_network(seed, longest, shortest=0, sparse=False, method="euler", rea
 
 def on_three_threads(monkeypatch, is_team):
     monkeypatch.setattr(engine, "_WORTH_THREADS", 0)
+    monkeypatch.setattr(threads.Crowding, "is_crowded", False)
     division = threads.Division(1 if is_team else 2, 3, is_team, 1)
     monkeypatch.setattr(engine, "divide", lambda *_: division)
 
@@ -67,10 +68,9 @@ def test_delayed_sums_depend_on_no_cut_sampling_or_thread(dtype, monkeypatch):
 
 
 def test_delayed_products_agree_with_the_loop_over_synapses(backend):
-    """A lesion takes the loop, even if it silences nothing."""
     network = delayed_network(1, 20, method="rk4")[0]
     options = {"backend": backend, "record": ["P", "S", "S.exc_sent"]}
-    looped = network.lesion("P", np.zeros(13, bool))
+    looped = delayed_network(1, 20, method="rk4", term="minimum(w * r_pre, 1e9)")[0]
     assert "DelayedProduct" in network.source()
     assert "DelayedProduct" not in looped.source()
     assert_trees_close(network.run(6, **options), looped.run(6, **options), 1e-12)

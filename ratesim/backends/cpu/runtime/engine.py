@@ -21,10 +21,10 @@ from ratesim.backends.cpu.runtime.entries import loop_entries, plain_call
 from ratesim.backends.cpu.runtime.memory import Memory, weights_of
 from ratesim.backends.cpu.runtime.primitives import COUNT, FIRST, MODE
 from ratesim.backends.cpu.runtime.table import AddressTable, Invocation, Rows, aligned_zeros
-from ratesim.backends.cpu.runtime.threads import YIELD_ADDRESS, Crowding, divide, run_together
+from ratesim.backends.cpu.runtime.threads import YIELD_ADDRESS, crowding, divide, run_together
 from ratesim.backends.interpreter import Interpreter
 from ratesim.backends.numpy_arrays import NumpyArrays
-from ratesim.backends.protocol import Advance, Chunk, Shortcuts, Values
+from ratesim.backends.protocol import Advance, Chunk, Mode, Shortcuts, Values
 from ratesim.description.wiring import Wiring
 from ratesim.plan import program as ops
 from ratesim.plan.passes.products import with_products
@@ -53,7 +53,6 @@ class CompiledEngine:
             if isinstance(stage, Products)
             and (found := as_transform(stage, weights_of(stage.weight, self._constants), dtype))
         }
-        self._crowding = Crowding()
         self._bind()
 
     def shortcuts(self) -> Shortcuts:
@@ -123,10 +122,20 @@ class CompiledEngine:
         return advance
 
     def _share_out(self, chunk: Chunk, table_for: Any, step: int, count: int, mode: int) -> None:
+        division, stop = self._division, step + count
+        work = division.nanoseconds * self._batch
+        is_small = work * count <= _WORTH_THREADS
+        while step < stop:
+            alone, count = is_small or (division.is_team and crowding.is_crowded), stop - step
+            if division.is_team and not is_small and count > 2 * crowding.trusted / work:
+                count = max(1, int(crowding.trusted * (4 if alone else 1) / work))
+            own_mode = mode if step + count >= stop else Mode.PLAIN
+            count = min(count, stop - step)
+            self._run(chunk, table_for, 1 if alone else division.workers, (step, count, own_mode))
+            step += count
+
+    def _run(self, chunk: Chunk, table_for: Any, workers: int, call: tuple[int, int, int]) -> None:
         division = self._division
-        work = division.nanoseconds * self._batch * count
-        alone = work <= _WORTH_THREADS or (division.is_team and self._crowding.is_crowded)
-        workers = 1 if alone else division.workers
         team = workers if division.is_team else 1
         barrier = aligned_zeros((8,), np.int64)
         firsts = range(0, self._batch, division.tile)
@@ -136,7 +145,7 @@ class CompiledEngine:
         def work_on_tiles(worker: int) -> None:
             run = _new_run(chunk, 0)
             run[[primitives.THREAD, primitives.THREADS]] = worker % team, team
-            run[[FIRST, COUNT, MODE]] = step, count, mode
+            run[[FIRST, COUNT, MODE]] = call
             run[[primitives.BARRIER, primitives.YIELD]] = barrier.ctypes.data, YIELD_ADDRESS
             for first in firsts if division.is_team else queue:
                 if aborted:
@@ -149,7 +158,7 @@ class CompiledEngine:
             aborted.append(True)
             barrier[0] = 1 << 62  # opens every barrier
 
-        with self._crowding.watching(team):
+        with crowding.watching(team):
             run_together(work_on_tiles, workers, abort)
 
     def _bind(self) -> None:

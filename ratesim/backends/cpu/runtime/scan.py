@@ -25,8 +25,8 @@ from ratesim.backends.cpu.runtime.scan_memory import ScanMemory, tape_layout
 from ratesim.backends.cpu.runtime.table import AddressTable, Invocation, aligned_zeros
 from ratesim.backends.cpu.runtime.threads import (
     YIELD_ADDRESS,
-    Crowding,
     Division,
+    crowding,
     divide,
     run_together,
 )
@@ -81,7 +81,7 @@ class Scan:
 
 class BoundScan:
     def __init__(self, scan: Scan, extent: Extent) -> None:
-        self._scan, self._extent, self._crowding = scan, extent, Crowding()
+        self._scan, self._extent = scan, extent
         self.lock = threading.Lock()  # from `run` until its results are read
         plan, division, parts = scan.plan, extent.division, scan.kernel.schedule
         offsets, self.tape_bytes = tape_layout(
@@ -198,7 +198,7 @@ class BoundScan:
             aborted.append(True)
             self._barrier[0] = 1 << 62  # opens every barrier
 
-        alone = alone or (division.is_team and self._crowding.is_crowded)
+        alone = alone or (division.is_team and crowding.is_crowded)
         workers = 1 if alone else division.workers
         if division.is_team:
             self._barrier[0], self._runs[:, THREADS] = 0, workers
@@ -206,7 +206,7 @@ class BoundScan:
             for worker in range(1 if division.is_team else division.workers):
                 work(worker)
             return
-        with self._crowding.watching(workers) if division.is_team else nullcontext():
+        with crowding.watching(workers) if division.is_team else nullcontext():
             if pool := openmp.pool():
                 pool(self._jobs, workers)
             else:

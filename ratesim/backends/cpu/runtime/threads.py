@@ -15,6 +15,7 @@ _BARRIER_NANOSECONDS = 1000  # with the cache lines that change hands at one
 _TRANSFORM_BARRIERS = 50  # all of its values change hands several times
 _L1_BYTES = 32 << 10
 _TILE_BYTES = 32 << 20
+_FIRST_TRIAL, _LONGEST_TRIAL, _FIRST_PAUSE = 8e6, 1e8, 0.02  # nanoseconds, and seconds
 
 if sys.platform == "win32":
     YIELD_ADDRESS = ctypes.cast(ctypes.windll.kernel32.SwitchToThread, ctypes.c_void_p).value
@@ -81,10 +82,13 @@ def divide(
 
 
 class Crowding:
-    """Notices when other programs hold the cores. A team that takes turns is slower than one."""
+    """Notices when other programs hold the cores. A team that takes turns is slower than one.
+
+    So a team is tried on `trusted` nanoseconds of work at a time, and on more while it does well.
+    """
 
     def __init__(self) -> None:
-        self._alone_until, self._pause = 0.0, 1.0
+        self.trusted, self._alone_until, self._pause = _FIRST_TRIAL, 0.0, _FIRST_PAUSE
 
     @property
     def is_crowded(self) -> bool:
@@ -95,11 +99,17 @@ class Crowding:
         wall, processor = time.perf_counter(), time.process_time()
         yield
         now = time.perf_counter()
-        if team > 1 and now - wall > 0.05:
-            if time.process_time() - processor < 0.7 * team * (now - wall):
-                self._alone_until, self._pause = now + self._pause, min(2 * self._pause, 8.0)
-            else:
-                self._pause = 1.0
+        if team == 1 or now - wall < 0.002:
+            return
+        if time.process_time() - processor < 0.65 * team * (now - wall):
+            self._alone_until = now + max(self._pause, min(4 * (now - wall), 1.0))
+            self.trusted, self._pause = _FIRST_TRIAL, min(2 * self._pause, 4.0)
+        else:
+            self.trusted = min(2 * self.trusted, _LONGEST_TRIAL)
+            self._pause = max(_FIRST_PAUSE, self._pause / 4)
+
+
+crowding = Crowding()  # what one run finds holds for the next
 
 
 def run_together(work: Callable[[int], None], workers: int, abort: Callable[[], None]) -> None:
