@@ -1,10 +1,11 @@
 """Assorted models in ratesim, jitted JAX, NumPy and neurolib, with the answers checked.
 
-python benchmarks/wide.py [--peers PYTHON] [--only field wc:lesion] [--rounds 3] [--cached]
+python benchmarks/wide.py [--peers PYTHON] [--only field wc:lesion | --all] [--rounds 3] [--cached]
 
 --peers is the Python of an environment with JAX and neurolib, as `make bench` makes it. Without
 it, ratesim is compared with the NumPy loops alone. ratesim's first run has an empty compile cache,
-unless --cached.
+unless --cached. --all adds the small form of each model from a paper, in which the fixed cost of
+a call counts most.
 """
 
 import argparse
@@ -18,24 +19,29 @@ from contestants import ROUNDS, Contestant, race
 
 sys.path.append(str(Path(__file__).with_name("peers")))  # its scripts import each other
 
-from wide_workloads import NOISY, WORKLOADS
+from wide_papers_workloads import PAPERS
+from wide_workloads import ASSORTED, NOISY
 
+WORKLOADS = ASSORTED | PAPERS
+USUAL = [name for name in WORKLOADS if not name.endswith(":small")]
 NAMES = {"jax": "JAX", "numpy": "NumPy", "neurolib": "neurolib"}
 
 
 def measure(name, pythons, rounds, cached):
+    family = "wide_papers" if name in PAPERS else "wide"
     with tempfile.TemporaryDirectory() as empty:
         cache = {} if cached else {"RATESIM_CACHE_DIR": empty}
-        contestants = {"ratesim": Contestant(sys.executable, "wide_ratesim", name, **cache)}
+        contestants = {"ratesim": Contestant(sys.executable, f"{family}_ratesim", name, **cache)}
         for peer, python in pythons.items():
-            contestants[NAMES[peer]] = Contestant(python, f"wide_{peer}", name)
-        return race(contestants, 0.05 if name in NOISY else 1e-4, rounds)
+            contestants[NAMES[peer]] = Contestant(python, f"{family}_{peer}", name)
+        return race(contestants, 0.05 if name.startswith(NOISY) else 1e-4, rounds)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peers", type=os.path.abspath)
-    parser.add_argument("--only", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
+    parser.add_argument("--only", nargs="+", choices=WORKLOADS, default=USUAL)
+    parser.add_argument("--all", dest="only", action="store_const", const=list(WORKLOADS))
     parser.add_argument("--rounds", type=int, default=ROUNDS)
     parser.add_argument("--cached", action="store_true")
     arguments = parser.parse_args()

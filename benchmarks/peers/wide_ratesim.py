@@ -40,7 +40,7 @@ def brain(p):
         cells.omega = p.omega
     delay = {} if p.kind == "kuramoto" else {"delay": p.delay * p.dt}
     tracts = rs.Synapses(cells, cells, f"I_post = {term} (summed)", w=p.w, **delay)
-    net = rs.Network(cells, tracts, dt=p.dt)
+    net = rs.Network(cells, tracts, dt=p.dt, method="euler")  # as the peers do
     if p.option == "lesion":
         net = net.lesion("P", [LESIONED])
     return runner(net, p, record=record), after_start

@@ -14,7 +14,7 @@ from protocol import serve
 LEAK, LESIONED = 0.1, 7
 
 # Each workload's peers. One that is far behind on it is left out.
-WORKLOADS = {
+ASSORTED = {
     "field": "jax numpy",
     "field_periodic": "jax numpy",
     "ring": "jax numpy",
@@ -34,7 +34,8 @@ WORKLOADS = {
     "rk4": "jax numpy",
     "lesion_map": "jax numpy",
 }
-NOISY = ("ou", "decision")  # checked on average, since each simulator draws its own noise
+# Checked on average, since each simulator draws its own noise or displacement.
+NOISY = ("ou", "decision", "adaptation")
 
 
 def brain(p, rng):
@@ -102,6 +103,10 @@ DATA = {f.__name__: f for f in (field, ring, ou, decision, plastic, modules)} | 
 }
 
 
+def mean_square(values):
+    return np.mean(np.asarray(values, float) ** 2)
+
+
 def main(builders, data=DATA):
     """A builder gives a function that simulates, and one from its result to the array to check."""
     kind, _, option = sys.argv[1].partition(":")
@@ -110,9 +115,10 @@ def main(builders, data=DATA):
     run, read = builders[kind](p)
 
     def check(result):
-        if p.sigma:  # without its noise, a model must agree to rounding
-            p.sigma = 0
-            result = builders[kind](p)[0]()
-        return np.mean(np.asarray(read(result), float) ** 2)
+        if not p.sigma:
+            return mean_square(read(result))
+        p.sigma = 0  # without its noise, a model must agree to rounding
+        quiet, read_quiet = builders[kind](p)
+        return mean_square(read_quiet(quiet()))
 
     serve(lambda: run, check=check)
