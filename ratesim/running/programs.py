@@ -1,7 +1,7 @@
 """Plans, kept from call to call. A plan holds no value of the model, so editing one is safe."""
 
 import zlib
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -29,7 +29,7 @@ from ratesim.units import split_unit
 
 _MOST_KEPT = 16
 
-Rules = Callable[[System], Sequence[Slot]]
+Rules = Callable[[System], Iterable[Slot]]  # hashable, and equal if they add the same
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +39,7 @@ class Program:
     recorded: list[Variable]
     hidden: list[Variable]  # memories and histories
     final: list[Variable]
+    more: Any  # what `more_results` gave
     twins: dict[Slot, list[Variable]] = field(default_factory=dict)  # their terms are in `final`
     _made: dict[Any, Any] = field(default_factory=dict)
 
@@ -78,8 +79,9 @@ def program_for(
     key = (
         _structure(model), variant, tuple(given), tuple(effects.items()), signs.dale_factors(),
         tuple(v.key for v in recorded), None if extra is None else tuple(v.key for v in extra),
+        more_results,
     )  # fmt: skip
-    program = None if more_results else model.programs.pop(key, None)
+    program = model.programs.pop(key, None)
     if program is None:
         system = lower(model, variant, effects, signs)
         if model.follows_format1:
@@ -91,13 +93,12 @@ def program_for(
         listed = [] if extra is None else [*final_variables(model), *extra, *hidden]
         final = list({variable.key: variable for variable in listed}.values())
         results = [system.slots[variable.key] for variable in final]
-        results += more_results(system) if more_results else ()
+        results += (more := more_results(system) if more_results else ())
         plan = build_plan(system, model.method, [system.slots[v.key] for v in recorded], results)
-        program = Program(system, plan, recorded, hidden, final)
-    if not more_results:
-        model.programs[key] = program
-        for stale in list(model.programs)[:-_MOST_KEPT]:
-            model.programs.pop(stale, None)
+        program = Program(system, plan, recorded, hidden, final, more)
+    model.programs[key] = program
+    for stale in list(model.programs)[:-_MOST_KEPT]:
+        model.programs.pop(stale, None)
     return program
 
 

@@ -19,6 +19,7 @@ from ratesim.plan.program import Slot
 from ratesim.running.bind import Binding
 from ratesim.running.selection import float32_term
 from ratesim.running.start import stimulus_marks
+from ratesim.running.trees import as_dataset, as_tree
 from ratesim.storage.version import FORMAT_VERSION
 from ratesim.units import unit_label
 
@@ -39,17 +40,6 @@ def free_name(name: str, taken: Iterable[str]) -> str:
     while name in used:
         name += "_"
     return name
-
-
-def as_tree(attrs: dict[str, Any], children: Mapping[str, Any]) -> xr.DataTree:
-    """Attached in place, since the constructor would copy every node once for each level."""
-    tree = xr.DataTree()
-    tree.attrs = attrs
-    tree.children = {
-        name: child if isinstance(child, xr.DataTree) else xr.DataTree(child)
-        for name, child in children.items()
-    }
-    return tree
 
 
 class Labeller:
@@ -120,7 +110,7 @@ class Labeller:
         """One for every object, even if it has no values: its attributes describe the network."""
         filled = self.datasets(self.final, values, coords)
         return {
-            name: filled[name] if name in filled else xr.Dataset(attrs=self._object_attrs(owner))
+            name: filled[name] if name in filled else as_dataset({}, {}, self._object_attrs(owner))
             for name, owner in self.binding.model.objects.items()
         }
 
@@ -145,8 +135,8 @@ class Labeller:
                 name = free_name(member.name, taken.union(others))
                 own, array = dims[member.name], values[member.key]
                 all_dims = own if array.ndim == len(own) else (*leading, *own)
-                arrays[name] = all_dims, array, member.described()
-            datasets[owner] = xr.Dataset(
+                arrays[name] = xr.Variable(all_dims, array, member.described())
+            datasets[owner] = as_dataset(
                 arrays, labels, self._object_attrs(self.binding.model[owner])
             )
         return datasets

@@ -1,7 +1,7 @@
 """Run each batch element to its own steady state."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from numbers import Integral
 from typing import Any
@@ -26,7 +26,51 @@ from ratesim.running.simulation import Simulation, progress_bar
 from ratesim.units import ONE, conversion, magnitude_in, second, split_unit
 
 _TINY = 1e-3  # a variable that stays smaller than this is measured against its own size
+_WORTH_LEAVING = 5 << 20  # values, which take as long to compute as shrinking the batch does
 _ROUNDINGS = 8  # of its own error, within which a change is no change
+
+
+@dataclass
+class _Watched:
+    sources: list[Slot]  # of delayed signals
+    changes: dict[Slot, Slot] = field(default_factory=dict)  # each variable's largest change
+    sizes: dict[Slot, Slot] = field(default_factory=dict)
+    limited: dict[Slot, float] = field(default_factory=dict)  # and the steps in a unit of time
+
+    def __iter__(self) -> Iterator[Slot]:
+        return iter([*self.changes.values(), *self.sizes.values(), *self.sources])
+
+
+@dataclass(frozen=True)
+class _Rules:
+    """What a criterion adds to the plan. Equal ones share it."""
+
+    keys: tuple[str, ...]
+    factors: tuple[float, ...]
+
+    def __call__(self, system: System) -> _Watched:
+        def largest(like: Slot, what: str, expression: Expression) -> Slot:
+            size = system.add(
+                Assign(Slot(f"{like.name} ({what})", like.space), call("abs", expression))
+            )
+            return system.add(Reduce(Slot(f"{size.name} max", SCALAR), size, "max"))
+
+        named = [system.slots[key] for key in self.keys]
+        measures = {x: rescale(x, factor) for x, factor in zip(named, self.factors, strict=True)}
+        found = _Watched(sources=[history.source for history in system.histories])
+        if not named:
+            # Per second, so that neither the size nor the unit of dt matters.
+            per_second = conversion(second, system.clock.unit) or 1.0
+            # Weights that rest at a limit still have a rate, so their real change is taken.
+            limited = {op.target for op in system.after_step}.intersection(system.derivatives)
+            found.limited = dict.fromkeys(limited, per_second / system.clock.dt)
+            rates = {x: rule.operand for x, rule in system.derivatives.items() if x not in limited}
+            measures = {x: rescale(rate, per_second) for x, rate in rates.items()}
+            measures |= {last: call("sub", x, last) for last, x in system.memories.items()}
+            moving = [*measures, *limited, *found.sources]
+            found.sizes = {x: largest(x, "size", x) for x in moving if x.space.size}
+        found.changes = {x: largest(x, "residual", e) for x, e in measures.items() if x.space.size}
+        return found
 
 
 class Criterion:
@@ -34,57 +78,29 @@ class Criterion:
 
     def __init__(self, model: Model, residual: str | Sequence[str] | None, tol: Any) -> None:
         keys = [residual] if isinstance(residual, str) else residual or []
-        self._model, self._named = model, [find_variable(model, key) for key in keys]
+        self._named = [find_variable(model, key) for key in keys]
         self._has_unit = bool(self._named) and split_unit(tol)[1] is not None
         tolerance = magnitude_in(tol, self._named[0].unit if self._has_unit else ONE, "tol")
         if tolerance.ndim or not tolerance > 0:
             raise RatesimError(f"tol must be one positive number, not {tol!r}.")
         self.tol = float(tolerance)
-        self._factors = [
+        factors = tuple(
             self.tol / float(magnitude_in(tol, variable.unit, "tol")) if self._has_unit else 1.0
             for variable in self._named
-        ]
-        self._changes: dict[Slot, Slot] = {}  # each variable, and its largest rate or change
-        self._sizes: dict[Slot, Slot] = {}
-        self._limited: dict[Slot, float] = {}  # and the steps in a unit of time
+        )
+        self.rules = _Rules(tuple(variable.key for variable in self._named), factors)
         self._largest: dict[Slot, np.ndarray] = {}  # each element's size so far
-
-    def add_rules(self, system: System) -> list[Slot]:
-        def largest(like: Slot, what: str, expression: Expression) -> Slot:
-            size = system.add(
-                Assign(Slot(f"{like.name} ({what})", like.space), call("abs", expression))
-            )
-            return system.add(Reduce(Slot(f"{size.name} max", SCALAR), size, "max"))
-
-        named = [system.slots[variable.key] for variable in self._named]
-        measures = {x: rescale(x, factor) for x, factor in zip(named, self._factors, strict=True)}
-        if not named:
-            # Per second, so that neither the size nor the unit of dt matters.
-            per_second = conversion(second, system.clock.unit) or 1.0
-            # Weights that rest at a limit still have a rate, so their real change is taken.
-            limited = {op.target for op in system.after_step}.intersection(system.derivatives)
-            self._limited = dict.fromkeys(limited, per_second / system.clock.dt)
-            rates = {x: rule.operand for x, rule in system.derivatives.items() if x not in limited}
-            measures = {x: rescale(rate, per_second) for x, rate in rates.items()}
-            measures |= {last: call("sub", x, last) for last, x in system.memories.items()}
-            moving = [*measures, *limited, *(history.source for history in system.histories)]
-            self._sizes = {x: largest(x, "size", x) for x in moving if x.space.size}
-        self._changes = {x: largest(x, "residual", e) for x, e in measures.items() if x.space.size}
-        return [
-            *self._changes.values(),
-            *self._sizes.values(),
-            *(h.source for h in system.histories),
-        ]
 
     def advance(self, simulation: Simulation, count: int, active: np.ndarray) -> np.ndarray:
         """Take some steps, and return the residual after them of each element that is active."""
         engine, binding = simulation.engine, simulation.binding
-        before = {slot: engine.read(slot).copy() for slot in self._limited}
+        watched: _Watched = binding.program.more
+        before = {slot: engine.read(slot).copy() for slot in watched.limited}
         simulation.advance(count, {})
-        changes = [(x, engine.read(slot)[:, 0]) for x, slot in self._changes.items()]
+        changes = [(x, engine.read(slot)[:, 0]) for x, slot in watched.changes.items()]
         for x, old in before.items():
             change = np.abs(engine.read(x) - old).max(axis=1, initial=0)
-            changes.append((x, change * self._limited[x] / count))
+            changes.append((x, change * watched.limited[x] / count))
         for history in (
             () if self._named else binding.program.system.histories
         ):  # nothing may be on its way
@@ -109,7 +125,7 @@ class Criterion:
 
     def _largest_sizes(self, simulation: Simulation, active: np.ndarray) -> dict[Slot, np.ndarray]:
         binding, sizes = simulation.binding, {}
-        for x, slot in self._sizes.items():
+        for x, slot in binding.program.more.sizes.items():
             if x not in self._largest:
                 first = np.abs(binding.values.get(x, np.zeros((1, 1)))).max(axis=1)
                 self._largest[x] = np.zeros(binding.batch.size) + first
@@ -131,7 +147,7 @@ class Criterion:
         ratio = float(np.finfo(binding.dtype).eps / single.eps)
         return {
             x: ratio * np.ptp([values[slot][:, 0] for values in results], axis=0)
-            for x, slot in (self._sizes | self._changes).items()
+            for x, slot in (binding.program.more.sizes | binding.program.more.changes).items()
         }
 
 
@@ -154,7 +170,7 @@ def settle(
         replace(options, record=(), strict=False),
     )
     binding = Binding(
-        model, max_steps, unchecked, at_end=options.record, more_results=criterion.add_rules
+        model, max_steps, unchecked, at_end=options.record, more_results=criterion.rules
     )
     for slot in binding.plan.loaded:
         raise RatesimError(
@@ -174,7 +190,7 @@ def settle(
 def _iterate(
     simulation: Simulation, criterion: Criterion, check_every: int
 ) -> tuple[dict[Slot, np.ndarray], np.ndarray, np.ndarray]:
-    """Finished elements leave the batch, so each result is that of the element run alone."""
+    """Each result is that of the element run alone. Finished ones leave once that pays."""
     binding, engine = simulation.binding, simulation.engine
     size, varying = binding.batch.size, binding.plan.varying
     slots = [binding.slot(variable) for variable in binding.program.final]
@@ -185,6 +201,7 @@ def _iterate(
         for slot in slots
     }
     steps, residuals, active = np.zeros(size, np.int64), np.zeros(size), np.arange(size)
+    is_running, wasted = np.ones(size, bool), 0
     with progress_bar(
         size, "element", binding.options.progress, desc="settling", miniters=0
     ) as bar:
@@ -192,12 +209,15 @@ def _iterate(
             stop = min(first + check_every, binding.steps.stop)
             with np.errstate(invalid="ignore"):
                 residual = criterion.advance(simulation, stop - first, active)
-            done = (
+            done = is_running & (
                 (residual <= criterion.tol) | ~np.isfinite(residual) | (stop == binding.steps.stop)
             )
-            bar.set_postfix(step=stop - binding.steps.start, residual=residual.max(), refresh=False)
+            bar.set_postfix(
+                step=stop - binding.steps.start, residual=residual[is_running].max(), refresh=False
+            )
             bar.update(int(done.sum()))
-            if not done.any():
+            wasted += int((~is_running).sum()) * check_every * binding.plan.work
+            if not done.any() and wasted < _WORTH_LEAVING:
                 continue
             steps[active[done]], residuals[active[done]] = (
                 stop - binding.steps.start,
@@ -211,10 +231,12 @@ def _iterate(
                 final[history.ring][active[done]] = np.roll(
                     final[history.ring][active[done]], shift, 1
                 )
-            active = active[~done]
-            if not len(active):
+            is_running &= ~done
+            if not is_running.any():
                 break
-            engine.keep(np.flatnonzero(~done))
+            if wasted + int(done.sum()) * check_every * binding.plan.work >= _WORTH_LEAVING:
+                engine.keep(np.flatnonzero(is_running))
+                active, is_running, wasted = active[is_running], is_running[is_running], 0
     for (
         slot
     ) in binding.plan.rates:  # a model's own criterion may overlook a state that has blown up

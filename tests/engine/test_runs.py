@@ -147,7 +147,9 @@ def linear(dt=0.1 * ms, **options):
     )
 
 
-def test_settle_finds_each_elements_own_steady_state(backend):
+@pytest.mark.parametrize("worth_leaving", [1, 5000, 10**9])
+def test_settle_finds_each_elements_own_steady_state(backend, worth_leaving, monkeypatch):
+    monkeypatch.setattr("ratesim.running.settle._WORTH_LEAVING", worth_leaving)
     network, levels = linear(0.5 * ms, delay=1 * ms), sweep("level", [1e-3, 1.0, 1e3])
     options = {"tol": 1e-6, "max_steps": 2000, "backend": backend}
     result = network.settle(inputs={"P.drive": levels}, record=["P_to_P"], **options)
