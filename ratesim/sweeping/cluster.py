@@ -126,6 +126,21 @@ def _local_client(count: int, parts: int) -> Iterator[Client]:
                 worker.join()
 
 
+def _pickled(experiment: Experiment) -> bytes:
+    try:
+        return cloudpickle.dumps(experiment)
+    except Exception as error:
+        raise RatesimError(
+            f"The sweep cannot be sent to workers: {error}. Does reduce= use an open file, a lock "
+            "or the client?"
+        ) from error
+
+
+def as_sent(experiment: Experiment) -> Experiment:
+    """The copy that a worker would get, so that a sweep acts the same wherever it runs."""
+    return cloudpickle.loads(_pickled(experiment))
+
+
 def compute(
     experiment: Experiment,
     parts: Sequence[range],
@@ -134,13 +149,7 @@ def compute(
     receive: Callable[[Results], None],
 ) -> None:
     """Run the parts, and pass each to `receive` as it finishes."""
-    try:
-        message = cloudpickle.dumps(experiment)
-    except Exception as error:
-        raise RatesimError(
-            f"The sweep cannot be sent to workers: {error}. Does reduce= use an open file, a lock "
-            "or the client?"
-        ) from error
+    message = _pickled(experiment)
     cluster = nullcontext(client) if client else _local_client(min(cores, len(parts)), len(parts))
     with cluster as active, limits_restored():
         fatal = _gather(active, message, parts, receive)

@@ -94,6 +94,7 @@ class Experiment:
             strict=False, progress=False,
         )  # fmt: skip
         self._stimuli = Labeller(binding).clock_attrs(0)["stimuli"]
+        self.work = binding.plan.work * self._count * batch.size
         self.lags = [history.depth for history in binding.plan.histories]
         for key in unended("sweep", self.aspects(), *stored) if network.follows_format1 else ():
             self._signals[key] = self._signals[key].unended()

@@ -11,11 +11,11 @@ import numpy as np
 import xarray as xr
 
 from ratesim.errors import RatesimError
+from ratesim.running.trees import Nodes, element
 from ratesim.sweeping.grid import Grid
 from ratesim.sweeping.table import POINT, Results
 from ratesim.units import split_unit, unit_label
 
-Nodes = Mapping[str, xr.Dataset]
 Reduce = Callable[[xr.DataTree], Any]
 
 
@@ -45,18 +45,16 @@ class Block:
 
     def reduced(self, reduce: Reduce) -> Iterator[Results]:
         """The reduction sees one point at a time, so nothing it does can depend on the split."""
-        recording = xr.DataTree.from_dict(dict(self.nodes))
-        return (self._reduce_point(reduce, recording, row) for row in range(len(self.points)))
+        return (self._reduce_point(reduce, row) for row in range(len(self.points)))
 
     def reduced_at_once(self, reduce: Reduce) -> Iterable[Results]:
         """One call for all the points, checked against a call for one of them."""
         if self.diverged.any():  # a reduction need not cope with NaN
             return self.reduced(reduce)
-        recording = xr.DataTree.from_dict(dict(self.nodes))
         with self._blaming(self.points.start):
-            form, nodes = _datasets(reduce(recording))
+            form, nodes = _datasets(reduce(element(self.nodes, {})))
             results = self._stacked(form, {p: _plain(node, self.grid) for p, node in nodes.items()})
-        alone = self._reduce_point(reduce, recording, len(self.points) - 1)
+        alone = self._reduce_point(reduce, len(self.points) - 1)
         for path, node in alone.nodes.items():
             for name, expected in node.data_vars.items():
                 found = results.nodes[path].variables.get(name)
@@ -68,14 +66,14 @@ class Block:
                     )
         return [results]
 
-    def _reduce_point(self, reduce: Reduce, recording: xr.DataTree, row: int) -> Results:
+    def _reduce_point(self, reduce: Reduce, row: int) -> Results:
         points, diverged = self.points[row : row + 1], self.diverged[row : row + 1]
         if diverged[0]:
             return Results(points, diverged)
         place = np.unravel_index(row, tuple(self.sizes.values()) or (1,))
         with self._blaming(points.start):
             form, nodes = _datasets(
-                reduce(recording.isel(dict(zip(self.sizes, place, strict=False))))
+                reduce(element(self.nodes, dict(zip(self.sizes, map(int, place), strict=False))))
             )
             rows = {path: _plain(node, self.grid, (POINT,)) for path, node in nodes.items()}
         return Results(points, diverged, form, rows)

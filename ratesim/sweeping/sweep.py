@@ -17,11 +17,13 @@ from ratesim.storage import StopSignals
 from ratesim.storage.files import PathLike
 from ratesim.sweeping.experiment import Experiment
 from ratesim.sweeping.grid import parts_left
+from ratesim.sweeping.here import run_while_short
 from ratesim.sweeping.store import SweepStore, stored_files
 from ratesim.sweeping.table import Results, ResultTable, labelled
 
 PART_BYTES = 128 << 20  # of recording
 PART_POINTS = 1000
+SHORT_WORK = 5e9  # values that are computed, which takes a few seconds
 FEWEST_PARTS = 32  # so that an interruption loses a small share of the work
 
 
@@ -72,6 +74,7 @@ def sweep(
         milliseconds a point.
     client, workers
         A `distributed.Client`; or else the number of processes here, by default one for each core.
+        With neither, a sweep of a few seconds runs in this process.
     part_size
         The points in one task. It changes the result only by rounding.
     to, overwrite
@@ -93,7 +96,7 @@ def sweep(
     _refuse(seeds is not None and "seed" in whole, "Seeds run apart. Reduce over them afterwards.")
     if importlib.util.find_spec("distributed") is None:
         raise RatesimError("sweep needs Dask. Install it with: pip install 'dask[distributed]'")
-    from ratesim.sweeping.cluster import compute, count_cores
+    from ratesim.sweeping.cluster import as_sent, compute, count_cores
 
     options = Options(
         inputs, trials, seed, shared_noise, record, every, start, plastic, backend, device, dtype
@@ -118,7 +121,8 @@ def sweep(
         table.add(results)
         done.append(results.points)
     even_share = -(-grid.size // max(FEWEST_PARTS, 4 * cores))
-    size = part_size or max(1, min(even_share, PART_POINTS, PART_BYTES // max(1, point_bytes)))
+    largest = part_size or max(1, min(PART_POINTS, PART_BYTES // max(1, point_bytes)))
+    size = part_size or min(even_share, largest)
     if parts := parts_left(grid.size, done, size):
         if client is None:  # as many workers as there is memory for
             part_bytes = max(1, point_bytes * max(map(len, parts)))
@@ -136,7 +140,10 @@ def sweep(
                 bar.update(len(results.points))
 
             with StopSignals(hold=False):  # so that SIGTERM calls the workers off too
-                compute(experiment, parts, client, cores, receive)
+                if client is None and workers is None and experiment.work < SHORT_WORK:
+                    done = run_while_short(as_sent(experiment), done, largest, receive)
+                if parts := parts_left(grid.size, done, size):
+                    compute(experiment, parts, client, cores, receive)
     results = table.results()
     form, tree = results.form or "DataArray", labelled(results, grid, reduce is not None)
     if store:

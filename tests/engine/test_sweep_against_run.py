@@ -24,7 +24,7 @@ import ratesim as rs
 from ratesim.backends import available_threads
 from ratesim.running import free_memory
 from ratesim.storage import format1, store
-from ratesim.sweeping import cluster
+from ratesim.sweeping import cluster, here
 from ratesim.sweeping.experiment import Experiment
 from ratesim.sweeping.grid import Grid, parts_left
 
@@ -427,6 +427,24 @@ def run_script(folder, text, **env):
     )  # fmt: skip
     assert ended.returncode == 0, ended.stderr
     return ended
+
+
+@pytest.mark.parametrize(("is_long", "left"), [(False, []), (True, list(range(2, 12)))])
+def test_workers_start_only_for_a_long_sweep(is_long, left, client, monkeypatch, tmp_path):
+    sent, compute = [], cluster.compute
+
+    def on_workers(experiment, parts, _, *others):
+        sent.extend(point for part in parts for point in part)
+        compute(experiment, parts, client, *others)
+
+    monkeypatch.setattr(cluster, "compute", on_workers)
+    monkeypatch.setattr(here, "TELLING_SECONDS", -1 if is_long else np.inf)
+    monkeypatch.setattr(here, "MOST_SECONDS", -1)
+    options = {"inputs": DRIVES, "trials": 4, "backend": "numpy"}
+    assert_same(
+        rs.sweep(noisy(), 0.5, to=tmp_path / "a.nc", **options), noisy().run(0.5, **options)
+    )
+    assert sent == left
 
 
 def test_dask_is_optional(tmp_path):

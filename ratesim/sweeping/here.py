@@ -1,0 +1,33 @@
+"""A short sweep runs in the calling process, since starting workers takes seconds."""
+
+import time
+from collections.abc import Callable, Sequence
+
+from ratesim.sweeping.experiment import Experiment
+from ratesim.sweeping.grid import parts_left
+from ratesim.sweeping.table import Results
+
+MOST_SECONDS = 5.0  # that may be left, for workers not to be worth starting
+TELLING_SECONDS = 0.25  # a shorter part is mostly the fixed cost of a run
+GROWTH = 8
+
+
+def run_while_short(
+    experiment: Experiment, done: Sequence[range], largest: int, receive: Callable[[Results], None]
+) -> list[range]:
+    """Run ever larger parts, until they show that the rest is long. Returns all that are done."""
+    finished, total, size = list(done), experiment.grid.size, 1
+    left = total - sum(map(len, done))
+    while left:
+        part, started = parts_left(total, finished, size)[0], time.perf_counter()
+        receive(experiment.run(part))
+        seconds, is_first = time.perf_counter() - started, len(finished) == len(done)
+        finished.append(part)
+        left -= len(part)
+        # The first part may have compiled the model, so another as small is timed in its place.
+        if seconds > TELLING_SECONDS:
+            if not is_first and seconds * left / len(part) > MOST_SECONDS:
+                break
+        else:
+            size = min(GROWTH * size, largest)
+    return finished
