@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 import gc
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import islice
+from math import ceil
+from operator import length_hint
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xarray as xr
 
 from ratesim.analyses.labelled import as_names
+from ratesim.analyses.lesions.reading import Reading
 from ratesim.description.lesions import lesion_mask
 from ratesim.errors import RatesimError, suggest
+from ratesim.running.trees import element
 from ratesim.units import magnitude_in, unit_label, unmasked
 
 if TYPE_CHECKING:
@@ -52,29 +57,86 @@ class LesionRunner:
         self.start = net.clock.time(rec["final"].attrs["step"]) - span
         if (shared := self.options.get("shared_noise")) is not None:
             self.options["shared_noise"] = [*as_names(shared), BATCH_DIM]
-        self.intact = self._measured(rec)
-        fitting = memory // (MEMORY_PER_RECORDED_BYTE * _bytes_held(rec))
-        self.batch_size = int(np.clip(fitting, 1, LARGEST_BATCH))
+        self._memory, self._whole_bytes = memory, _bytes_held(rec)
+        self._reading: Reading | None = None
+        self._keys: list[str] = []
+        self.intact = self._measure_intact(rec)
+
+    @property
+    def batch_size(self) -> int:
+        held = self._read_bytes if self._reading else self._whole_bytes
+        return int(np.clip(self._memory // (MEMORY_PER_RECORDED_BYTE * held), 1, LARGEST_BATCH))
 
     def measure_each(self, cuts: Iterable[Cut]) -> Iterator[xr.DataArray]:
         """The measure under each lesion in turn."""
-        waiting = iter(cuts)
-        while batch := list(islice(waiting, self.batch_size)):
-            measures = self._run(batch)
+        waiting, size = iter(cuts), self.batch_size
+        if count := length_hint(waiting):  # batches of one size reuse each other's memory
+            size = ceil(count / ceil(count / size))
+        while batch := list(islice(waiting, size)):
+            trees: list[weakref.ref[xr.DataTree]] = []
+            measures = self._run(batch, trees)
             # A tree's nodes refer to each other, so only the collector frees a recording.
-            gc.collect()
+            for generation in (1, 2):
+                if any(tree() is not None for tree in trees):
+                    gc.collect(generation)
             yield from measures
+            yield from self.measure_each(batch[len(measures) :])
+            size = min(size, self.batch_size)
 
-    def _run(self, batch: list[Cut]) -> list[xr.DataArray]:
-        lesioned = self.net
+    def _measure_intact(self, rec: xr.DataTree) -> xr.DataArray:
+        """Unless told what to record, this also finds out what the measure reads."""
+        if self.options.get("record") is not None:
+            return self._measured(rec)
+        reading = Reading(rec)
+        try:
+            intact = self._measured(reading.watched(rec))
+        except Exception:  # it may need plain arrays, as for writing to them
+            return self._measured(rec)
+        reading.forget()
+        self._reading = reading
+        read = [(owner, rec[owner][name]) for owner, name in sorted(reading.read)]
+        self._keys = [f"{owner}.{array.attrs['variable']}" for owner, array in read]
+        sampled = sum(_own_bytes(np.asarray(array)) for _, array in read)
+        self._read_bytes = _bytes_held(rec.children["final"]) + sampled
+        return intact
+
+    def _run(self, batch: list[Cut], trees: list[weakref.ref[xr.DataTree]]) -> list[xr.DataArray]:
+        """Stops short if the measure turns to a variable that was left out."""
+        lesioned, reading = self.net, self._reading
         for name in dict.fromkeys(name for cut in batch for name in cut):
             lesioned = lesioned.lesion(name, self._mask(name, batch))
-        rec = lesioned.run(self.duration, **self.options)
-        # The measure sees one lesion at a time, so that no reduction can mix them.
-        measures = [self._measured(rec.isel({BATCH_DIM: k}, drop=True)) for k in range(len(batch))]
+        options: dict[str, Any] = self.options | ({"record": self._keys} if reading else {})
+        rec = lesioned.run(self.duration, **options)
+        nodes = reading.completed(rec.to_dict()) if reading else rec.to_dict()
         # A batch may add in another order than the intact run did, and rounding is no effect.
         rounding = 16 * np.finfo(rec.attrs["precision"]).eps * abs(self.intact)
-        return [m.where(~(abs(m - self.intact) <= rounding), self.intact) for m in measures]
+        trees.append(weakref.ref(rec))
+        del rec
+        measures = []
+        for k in range(len(batch)):
+            gc.collect(1)  # while the last tree is young, and so is quickly found
+            # The measure sees one lesion at a time, so that no reduction can mix them.
+            try:
+                measured = self._measured(_noted(element(nodes, {BATCH_DIM: k}, drop=True), trees))
+            except Exception:
+                if not (reading and reading.has_missed):
+                    raise
+            if reading and reading.has_missed:
+                self._reading = None
+                break
+            measures.append(self._beyond(rounding, measured))
+        return measures
+
+    def _beyond(self, rounding: xr.DataArray, measured: xr.DataArray) -> xr.DataArray:
+        intact = self.intact
+        is_alike = measured.dims == intact.dims and measured.shape == intact.shape
+        if is_alike and (
+            not (measured.coords or intact.coords) or measured.coords.equals(intact.coords)
+        ):
+            with np.errstate(invalid="ignore"):
+                is_same = abs(measured.values - intact.values) <= rounding.values
+            return measured.copy(deep=False, data=np.where(is_same, intact.values, measured.values))
+        return measured.where(~(abs(measured - intact) <= rounding), intact)
 
     def _measured(self, rec: xr.DataTree) -> xr.DataArray:
         value = self.measure(rec)
@@ -103,12 +165,18 @@ class LesionRunner:
         return mask & xr.DataArray([False, True], coords={"time": time})
 
 
+def _noted(tree: xr.DataTree, trees: list[weakref.ref[xr.DataTree]]) -> xr.DataTree:
+    trees.append(weakref.ref(tree))
+    return tree
+
+
 def _bytes_held(rec: xr.DataTree) -> int:
+    return 1 + sum(_own_bytes(a.values) for node in rec.subtree for a in node.data_vars.values())
+
+
+def _own_bytes(array: np.ndarray) -> int:
     """Unlike `nbytes`, this counts a constant once, however often a recording repeats it."""
-    arrays = [array.values for node in rec.subtree for array in node.data_vars.values()]
-    return 1 + sum(
-        a.itemsize * int(np.prod(a.shape, where=np.not_equal(a.strides, 0))) for a in arrays
-    )
+    return array.itemsize * int(np.prod(array.shape, where=np.not_equal(array.strides, 0)))
 
 
 def as_cut(net: Network, lesion: Any) -> Cut:

@@ -163,3 +163,55 @@ def test_rounding_in_a_batch_is_no_effect_on_any_backend(backend):
     )
     np.testing.assert_allclose(result.effect, -weights, atol=1e-5)
     assert (result.p[:20] == 1).all()
+
+
+def turning(rec):
+    """It reads the projection only once unit 2 is lesioned."""
+    total = output(rec)
+    return rec["P_to_out"].exc.sum() if total == WEIGHTS.sum() - 4 else total
+
+
+def forgiving(rec):
+    try:
+        return turning(rec)
+    except rs.RatesimError:
+        return 0.0
+
+
+def writing(rec):
+    rec["P"].x_[0] = 1
+    return rec["P"].x_.sum()
+
+
+@pytest.mark.parametrize(
+    "measure",
+    [
+        output,
+        turning,
+        forgiving,
+        writing,
+        lambda rec: rec["P"].x_.sel(time=[1, 0]).sum("y"),
+        lambda rec: rec["final/out"].I.sum() + len(rec["P"].data_vars) + rec["P"].sizes["time"],
+        lambda rec: rec["P_to_out"].attrs["effect"] * rec.mean()["P_to_out"].exc,
+        lambda rec: analyses.drive(rec, "out").exc.mean(),
+    ],
+)
+def test_recording_only_what_is_read_changes_no_result(measure):
+    net = readout(shape=(3, 4), lines="r : 1 \n dx/dt = sum(r) - x")
+    lean, whole = (
+        analyses.lesion_map(net, "P", measure, 2, backend="numpy", record=record)
+        for record in (None, list(net.objects))
+    )
+    xr.testing.assert_identical(lean, whole)
+
+
+def test_lesions_record_only_what_the_measure_reads(monkeypatch):
+    recorded, run = [], rs.Network.run
+
+    def watched(net, duration, **options):
+        recorded.append(options.get("record"))
+        return run(net, duration, **options)
+
+    monkeypatch.setattr(rs.Network, "run", watched)
+    analyses.lesion_map(readout(), "P", output, 2, backend="numpy")
+    assert recorded == [None, ["out.I"]]

@@ -119,11 +119,15 @@ class _Writer:
     def _is_constant(self, leaf: Expression) -> bool:
         if isinstance(leaf, Slot | At):
             return (leaf.slot if isinstance(leaf, At) else leaf) not in self._plan.varying
-        return not isinstance(leaf.leaf if isinstance(leaf, ops.Exact) else leaf, ops.Time | Delayed)
+        return not isinstance(
+            leaf.leaf if isinstance(leaf, ops.Exact) else leaf, ops.Time | Delayed
+        )
 
     def _is_weight(self, node: Expression) -> bool:
         found = leaves(node)
-        if isinstance(self._whole.over.wiring, Convolution) and any(isinstance(x, At) for x in found):
+        if isinstance(self._whole.over.wiring, Convolution) and any(
+            isinstance(x, At) for x in found
+        ):
             return False
         reads = Assign(self._whole.target, node).reads()
         return all(map(self._is_constant, found)) and self._unshared.isdisjoint(reads)
@@ -152,7 +156,9 @@ class _Writer:
         if isinstance(past := _with_sent(sent, lambda sent: sent[2]), Delayed):
             return past.history
         if past not in self.histories:
-            source = self._array(_with_sent(sent, lambda sent: At(sent[2].history.source, "column")))
+            source = self._array(
+                _with_sent(sent, lambda sent: At(sent[2].history.source, "column"))
+            )
             ring = self._slot(like.ring.space)
             history = self.histories[past] = replace(like, ring=ring, source=source)
             self.pushes.append(ops.Push(ring, source, history))

@@ -55,7 +55,9 @@ class Separator:
                     raise Inseparable
                 found = _multiplied(lefts, rights)
             case Call("div", (left, right)) if (place := self._place(right)) is not None:
-                found = [t.changed(place, lambda x: call("div", x, right)) for t in self.terms(left)]
+                found = [
+                    t.changed(place, lambda x: call("div", x, right)) for t in self.terms(left)
+                ]
             case Call("where", (test, yes, no)) if ZERO in (yes, no):
                 if (place := self._place(test)) is None:
                     raise Inseparable
@@ -126,7 +128,9 @@ class Separator:
         sines, cosines = (self._wave(name, dict(others), cast) for name in ("sin", "cos"))
         if wave == "sin":
             return _multiplied([sine], cosines) + _multiplied([cosine], sines)
-        return _multiplied([cosine], cosines) + _multiplied([sine.changed(RECEIVED, negative)], sines)
+        return _multiplied([cosine], cosines) + _multiplied(
+            [sine.changed(RECEIVED, negative)], sines
+        )
 
 
 def _multiplied(lefts: list[Term], rights: list[Term]) -> list[Term]:

@@ -66,7 +66,10 @@ def best_registers(rows: int, size: int, dtype: np.dtype) -> int:
 def packed(matrix: np.ndarray, registers: int, dtype: np.dtype) -> np.ndarray:
     """The panels of a matrix that is indexed [target, source]."""
     width, (size, depth) = registers * REGISTER // dtype.itemsize, matrix.shape
-    panels, by_rows = aligned_zeros((-(-size // width), depth, width), dtype), not matrix.flags.f_contiguous
+    panels, by_rows = (
+        aligned_zeros((-(-size // width), depth, width), dtype),
+        not matrix.flags.f_contiguous,
+    )
     packer(panels, size, by_rows)(np.ascontiguousarray(matrix if by_rows else matrix.T, dtype))
     return panels
 
@@ -115,8 +118,12 @@ def _multiplier(adds: bool, is_packed: bool) -> Any:
                         _add_to(builder, places, sums)
                     else:
                         # With one panel, a row may run over into rows that are written later.
-                        later = builder.mul(builder.sub(rows, builder.add(first, _WORD(height - 1))), out_row)
-                        room = builder.select(builder.icmp_signed("==", valid, out_row), later, valid)
+                        later = builder.mul(
+                            builder.sub(rows, builder.add(first, _WORD(height - 1))), out_row
+                        )
+                        room = builder.select(
+                            builder.icmp_signed("==", valid, out_row), later, valid
+                        )
                         _store_lanes(builder, places, sums, valid, room)
                 done = builder.add(done, builder.mul(count, _WORD(height)))
             return context.get_dummy_value()

@@ -158,7 +158,9 @@ class ProductBuilder:
                 return np.abs(packed, out=packed) if is_absolute else packed
 
             weights = self._keep(("packed", registers, is_absolute), lay_out)
-            return Invocation(dense.PRODUCTS[registers], [source, target, size, depth, weights], when)
+            return Invocation(
+                dense.PRODUCTS[registers], [source, target, size, depth, weights], when
+            )
 
         total, positive, negative = (
             memory[targets[part]] if part in targets else memory.scratch(size) for part in _PARTS
