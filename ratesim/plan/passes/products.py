@@ -96,8 +96,14 @@ class _Writer:
         wiring, space = whole.over.wiring, whole.target.space
         assert wiring is not None
         count = wiring.size / (wiring.shape[0] if isinstance(wiring, Convolution) else space.size)
-        noise = self._constant(Assign, space, Number(self._resolution * (1 + count**0.5 / 2)))
-        noise = times(noise, total(call("abs", term) for term in summed))  # type: ignore[assignment]
+        sizes = [
+            times(total(own), self._product(call("abs", weight), sent, part))
+            if sent == UNITY
+            else term
+            for ((weight, sent), own), term in zip(factors.items(), summed, strict=True)
+        ]
+        share = self._constant(Assign, space, Number(self._resolution * (1 + count**0.5 / 2)))
+        noise = times(share, total(call("abs", size) for size in sizes))
         value = self._named(Assign, space, total(summed))
         is_noise = call("lt", call("abs", value), noise)
         return Assign(whole.target, call("where", is_noise, ZERO, value), line=whole.line)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,14 @@ import scipy.sparse
 
 from ratesim.backends.cpu.codegen.fusion import Products
 from ratesim.backends.cpu.operators import copies, delays, dense, matrices, panels
-from ratesim.backends.cpu.operators.convolution_plans import convolution_call
+from ratesim.backends.cpu.operators.convolution_plans import convolution_call, fourier_geometry
+from ratesim.backends.cpu.operators.fourier_plans import (
+    FOURIER_MARGIN,
+    Geometry,
+    fourier_call,
+    turned,
+)
+from ratesim.backends.cpu.operators.grids import as_convolution
 from ratesim.backends.cpu.runtime.memory import Memory
 from ratesim.backends.cpu.runtime.primitives import ALWAYS, IF_NEGATIVE, IF_OBSERVED
 from ratesim.backends.cpu.runtime.table import Invocation, Rows
@@ -17,14 +25,35 @@ from ratesim.backends.synapse_views import sending_units
 from ratesim.description.wiring import Convolution, Dense, Sparse
 from ratesim.plan.program import History, Part
 
+_DENSE_TERM, _SPARSE_TERM = 2, 12  # their costs, in multiply-adds of a product for a batch
 _SMALLEST_BATCH = 3
-_SMALL = 2500  # weights; looking for silent units would cost more than it saves
 _PARTS: tuple[Part, ...] = ("all", "positive", "negative")
 _TINY = 25  # weights; a panel would be mostly padding
 _SPARSE_BELOW = 0.1  # the share of non-zero weights under which a dense matrix is stored sparse
+Transform = tuple[Geometry, np.ndarray]
 
 # Multiplies a source by the weights of one sign (0: all) into a target, or adds to it.
 SignedCall = Callable[[int, Rows, Rows, bool, int], Invocation]
+
+
+def _signed(weights: np.ndarray, sign: int) -> np.ndarray:
+    return weights if not sign else (np.maximum if sign > 0 else np.minimum)(weights, 0)
+
+
+def as_transform(stage: Products, weights: np.ndarray, dtype: np.dtype) -> Transform | None:
+    """The geometry and the kernel, if the product is best taken by Fourier transform."""
+    wiring = stage.weight.space.wiring
+    assert wiring is not None
+    if isinstance(wiring, Convolution):
+        geometry = fourier_geometry(wiring, stage.into, dtype, False)
+        return geometry and (geometry, turned(wiring.expand(weights), stage.into))
+    if stage.history or (isinstance(wiring, Sparse) and wiring.bands is not None):
+        return None
+    found = as_convolution(wiring, weights, stage.space.shape, dtype)
+    terms = wiring.size * (_DENSE_TERM if isinstance(wiring, Dense) else _SPARSE_TERM)
+    if found is None or FOURIER_MARGIN * found[0].cost > terms:
+        return None
+    return found[0] if stage.into == "row" else found[0].transposed, turned(found[1], stage.into)
 
 
 @dataclass
@@ -34,21 +63,26 @@ class ProductBuilder:
     memory: Memory
     stage: Products
     prepared: dict[Any, Any]
+    transform: Transform | None
 
     def calls(self) -> list[Invocation]:
         wiring = self.stage.weight.space.wiring
         if history := self.stage.history:
             is_past = self.stage.operand == history.ring
             return [self._delayed(history) if is_past else self._sparse(history.lag == 0)]
+        if self.transform:
+            return self._by_sign(partial(self._fourier, *self.transform))
         if isinstance(wiring, Convolution):
             return self._by_sign(self._convolution)
-        if isinstance(wiring, Sparse) and wiring.is_diagonal:
-            weights = self._keep("diagonal", lambda: np.array(self._weights(), self.memory.dtype))
-            return [Invocation(matrices.diagonal_product, [*self._leading_arguments(), weights])]
+        if isinstance(wiring, Sparse) and wiring.bands is not None:
+            bands = self._keep("bands", partial(self._bands, wiring))
+            return [Invocation(matrices.banded_product, [*self._leading_arguments(), *bands])]
         if isinstance(wiring, Sparse) or self._keep("mostly zero", self._is_mostly_zero):
             return [self._sparse()]
         size, has_parts = self.stage.weight.space.size, list(self.stage.targets) != ["all"]
-        if self.memory.tile >= _SMALLEST_BATCH or (_TINY < size <= _SMALL and not has_parts):
+        # Here every operator sums in the same order, and looking for silent units would not pay.
+        is_small = _TINY < size < panels.FEWEST_FOR_FAINT
+        if self.memory.tile >= _SMALLEST_BATCH or (is_small and not has_parts):
             return self._batched()
         return [self._tiny() if size <= _TINY else self._panels()]
 
@@ -59,8 +93,7 @@ class ProductBuilder:
         return self.prepared[key]
 
     def _weights(self, sign: int = 0) -> np.ndarray:
-        weights = self.memory.weights(self.stage.weight)
-        return weights if not sign else (np.maximum if sign > 0 else np.minimum)(weights, 0)
+        return _signed(self.memory.weights(self.stage.weight), sign)
 
     def _is_mostly_zero(self) -> bool:
         weights = self._weights()
@@ -68,6 +101,27 @@ class ProductBuilder:
         return weights.size > 4096 and all(
             np.count_nonzero(part) < _SPARSE_BELOW * part.size for part in (glimpse, weights)
         )
+
+    def _bands(self, wiring: Sparse) -> list[Any]:
+        assert wiring.bands is not None
+        spans, places = wiring.bands
+        weights = np.zeros(places.max() + 1, self.memory.dtype)
+        weights[places] = self._weights()
+        if self.stage.into == "column":
+            spans = spans * [-1, 1, 1, 1] + spans[:, :1] * [0, 1, 1, -1]
+        return [len(spans), spans, weights]
+
+    def _fourier(
+        self, geometry: Geometry, kernel: np.ndarray, sign: int, *ends_and_when: Any
+    ) -> Invocation:
+        *ends, when = ends_and_when
+        operator, arguments = fourier_call(
+            geometry,
+            _signed(kernel, sign),
+            self.memory,
+            lambda form, make: self._keep((form, sign), make),
+        )
+        return Invocation(operator, [*ends, *arguments], when)
 
     def _matrix(self, kept: np.ndarray | None = None) -> Any:
         """Indexed [target, source], with all synapses or just those that are `kept`."""
@@ -127,7 +181,8 @@ class ProductBuilder:
 
     def _panels(self) -> Invocation:
         weights = self._keep("panels", lambda: panels.packed(self._matrix(), self.memory.dtype))
-        arguments = [*self._leading_arguments(), *panels.arguments(weights, self.memory)]
+        size = self.stage.weight.space.size
+        arguments = [*self._leading_arguments(), *panels.arguments(weights, size, self.memory)]
         return Invocation(panels.panel_product, arguments)
 
     def _by_sign(self, call: SignedCall) -> list[Invocation]:
