@@ -95,7 +95,7 @@ class _Straightener:
         """The node, with each costly function below it replaced by a slot."""
         if not isinstance(node, Call) or node.function in _LEFT_WHOLE:
             return node
-        arguments = []
+        arguments: list[Expression] = []
         for argument in node.arguments:
             if isinstance(argument, Call) and argument.function not in _CHEAP:
                 arguments.append(self._name(Assign(user.target, argument, line=user.line)))
@@ -117,7 +117,7 @@ class _Straightener:
         sources: dict[int, Slot] = {1: operand}
         if operand not in self._never_negative:
             sources = {s: self._name(Assign(operand, _signed(operand, s))) for s in (1, -1)}
-        terms: list[Expression] = []
+        terms = []
         for own, source in sources.items():
             weight = product.weight.derived("above" if own == sign else "below")
             self.setup[weight] = Assign(weight, _signed(product.weight, own * sign))

@@ -110,7 +110,7 @@ class Geometry:
                 own = read if name == "sources" else np.arange(len(read))
                 inside = (units[..., None] >= 0) & (own >= 0) & (own < getattr(axis, name))
                 units = np.where(inside, units[..., None] * getattr(axis, name) + own, -1)
-            image = np.full((2, *self.rectangle), -1)
+            image: np.ndarray = np.full((2, *self.rectangle), -1)
             image[: len(units)] = units.reshape(-1, *self.rectangle)
             image = image.swapaxes(0, 1).ravel()
             whole = np.where(image < 0, -1, image + size * np.arange(channels)[:, None]).ravel()
@@ -144,7 +144,7 @@ def _folded(kernel: np.ndarray, lengths: Sequence[int]) -> np.ndarray:
     """On circular lines of those lengths."""
     folded = np.zeros((*kernel.shape[:2], *lengths))
     places = (np.arange(taps) % n for taps, n in zip(kernel.shape[2:], lengths, strict=True))
-    np.add.at(folded, (..., *np.ix_(*places)), kernel)
+    np.add.at(folded, (..., *np.ix_(*places)), kernel)  # type: ignore[arg-type]
     return folded
 
 

@@ -31,19 +31,22 @@ _STRETCH = 256  # rows
 def tiny_product(a: Any, run: Any, zero: Any) -> None:
     """..., columns, weights as (row, column). Too small for vectors."""
     first, last = share(a[8], run)
-    columns = a[11]
+    columns, wants_parts = a[11], a[10] != 0 and run[OBSERVED] != 0
     for b in range(run[ELEMENTS]):
-        source = array(a, 0, b, zero)
-        for row in range(first, last):
-            weights = shifted(pointer(a[12], zero), row * columns)
-            total = positive = negative = zero
-            for k in range(columns):
-                total, term = fma(weights[k], source[k], total), weights[k] * source[k]
-                positive, negative = positive + relu(term), negative - relu(-term)
+        source, row = array(a, 0, b, zero), first
+        while row < last:  # the compiler would unroll a range, which costs more than it saves here
+            weights, total, k = shifted(pointer(a[12], zero), row * columns), zero, 0
+            while k < columns:
+                total, k = fma(weights[k], source[k], total), k + 1
             if a[9]:
                 array(a, 2, b, zero)[row] = total
-            if a[10]:
+            if wants_parts:
+                positive = negative = zero
+                for k in range(columns):
+                    term = weights[k] * source[k]
+                    positive, negative = positive + relu(term), negative - relu(-term)
                 array(a, 4, b, zero)[row], array(a, 6, b, zero)[row] = positive, negative
+            row += 1
 
 
 @inlined

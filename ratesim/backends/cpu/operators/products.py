@@ -46,7 +46,7 @@ def as_transform(stage: Products, weights: np.ndarray, dtype: np.dtype) -> Trans
     assert wiring is not None
     if isinstance(wiring, Convolution):
         geometry = fourier_geometry(wiring, stage.into, dtype, False)
-        return geometry and (geometry, turned(wiring.expand(weights), stage.into))
+        return (geometry, turned(wiring.expand(weights), stage.into)) if geometry else None
     if stage.history or (isinstance(wiring, Sparse) and wiring.bands is not None):
         return None
     found = as_convolution(wiring, weights, stage.space.shape, dtype)

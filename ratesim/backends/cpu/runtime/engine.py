@@ -14,7 +14,7 @@ from ratesim.backends.cpu.codegen.source import LISTED, Kernel, write_kernel
 from ratesim.backends.cpu.operators import copies, draws
 from ratesim.backends.cpu.operators.delays import ring_offsets
 from ratesim.backends.cpu.operators.fourier_plans import in_numpy
-from ratesim.backends.cpu.operators.products import ProductBuilder, as_transform
+from ratesim.backends.cpu.operators.products import ProductBuilder, Transform, as_transform
 from ratesim.backends.cpu.runtime import primitives
 from ratesim.backends.cpu.runtime.cache import callable_at, compile_source
 from ratesim.backends.cpu.runtime.entries import loop_entries, plain_call
@@ -47,7 +47,7 @@ class CompiledEngine:
         }
         self.write({slot: values[slot] for slot in plan.carried if slot in values})
         self._prepared: dict[Any, Any] = {}
-        self._transforms = {
+        self._transforms: dict[Stage, Transform] = {
             stage: found
             for stage in self._kernel.positions
             if isinstance(stage, Products)
