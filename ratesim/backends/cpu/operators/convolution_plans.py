@@ -14,7 +14,15 @@ from typing import Any
 import numpy as np
 
 from ratesim.backends.cpu.operators import convolutions
-from ratesim.backends.cpu.operators.gemm_programs import GemmProgram, correlation
+from ratesim.backends.cpu.operators.fourier_plans import (
+    FOURIER_MARGIN,
+    Axis,
+    Geometry,
+    fourier_call,
+    shared_geometry,
+    turned,
+)
+from ratesim.backends.cpu.operators.gemm_programs import GemmProgram, correlation, correlation_cost
 from ratesim.backends.cpu.operators.vectors import REGISTER
 from ratesim.backends.cpu.runtime.memory import Memory
 from ratesim.backends.cpu.runtime.table import aligned_zeros
@@ -24,6 +32,10 @@ from ratesim.plan.program import Side
 Keep = Callable[[str, Callable[[], Any]], Any]
 Prepared = tuple[GemmProgram, list[np.ndarray]]
 
+_MOST_DIRECT = (
+    25  # positions of a kernel that is always summed term by term, if it has few channels
+)
+_PLANAR = 4  # the cost of one of its terms, in multiply-adds of a matrix product
 _RECENT_BYTES = 48 << 20
 _recent: dict[tuple, Prepared] = {}
 
@@ -40,9 +52,12 @@ def convolution_call(
     exact_signs: bool,
     keep: Keep,
 ) -> tuple[Callable[..., None], list[Any]]:
-    """With `exact_signs` the Fourier form is not used, as its rounding errors have either sign."""
+    """`exact_signs` rules out the Fourier form of many channels, whose errors have either sign."""
     forward, dtype = into == "row", memory.dtype
-    if max(wiring.shape[:2]) < 4 and wiring.stride == (1, 1):
+    exact_signs = exact_signs or _has_one_sign(kernel)
+    if geometry := fourier_geometry(wiring, into, dtype, exact_signs):
+        return fourier_call(geometry, turned(kernel, into), memory, keep)
+    if _is_planar(wiring):
         return convolutions.planar, keep("planar", lambda: _planar(wiring, kernel, forward, dtype))
 
     def prepare() -> Prepared:
@@ -84,6 +99,32 @@ def convolution_call(
         memory.private(program.private, dtype),
     )
     return convolutions.channels_last, [*lists, program.result, *ends, *areas, *stamping]
+
+
+def fourier_geometry(
+    wiring: Convolution, into: Side, dtype: np.dtype, exact_signs: bool
+) -> Geometry | None:
+    """If transforming whole maps is the cheapest way."""
+    if wiring.stride != (1, 1) or prod(wiring.shape[2:]) <= _MOST_DIRECT:
+        return None
+    sides = zip(wiring.source[1:], wiring.target[1:], wiring.shape[2:], wiring.padding, strict=True)
+    geometry = shared_geometry(*wiring.shape[1::-1], tuple(Axis(*side) for side in sides))
+    geometry = geometry if into == "row" else geometry.transposed
+    rival: float = _PLANAR * wiring.rows * prod(wiring.shape[1:])
+    if not _is_planar(wiring):
+        kernel = *wiring.shape[2:], geometry.sources, geometry.targets
+        rival = correlation_cost(
+            kernel, tuple(x.targets for x in geometry.axes), dtype, exact_signs
+        )[0]
+    return geometry if FOURIER_MARGIN * geometry.cost < rival else None
+
+
+def _is_planar(wiring: Convolution) -> bool:
+    return max(wiring.shape[:2]) < 4 and wiring.stride == (1, 1)
+
+
+def _has_one_sign(kernel: np.ndarray) -> bool:
+    return bool(kernel.min() >= 0 or kernel.max() <= 0)
 
 
 def _remembered(key: tuple, prepare: Callable[[], Prepared]) -> Prepared:

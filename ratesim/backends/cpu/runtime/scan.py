@@ -12,9 +12,10 @@ from functools import lru_cache, partial, reduce
 import numpy as np
 
 from ratesim.backends import available_threads
-from ratesim.backends.cpu.codegen.fusion import Schedule, Stage, Store, scan_schedule
+from ratesim.backends.cpu.codegen.fusion import Products, Schedule, Stage, Store, scan_schedule
 from ratesim.backends.cpu.codegen.source import LISTED, write_scan
 from ratesim.backends.cpu.operators import draws, scans, series, sparse
+from ratesim.backends.cpu.operators.convolution_plans import fourier_geometry
 from ratesim.backends.cpu.operators.learned import WeightOperators
 from ratesim.backends.cpu.runtime import openmp, primitives
 from ratesim.backends.cpu.runtime.cache import callable_at, compile_source, operator_address
@@ -24,12 +25,13 @@ from ratesim.backends.cpu.runtime.scan_memory import ScanMemory, tape_layout
 from ratesim.backends.cpu.runtime.table import AddressTable, Invocation, aligned_zeros
 from ratesim.backends.cpu.runtime.threads import (
     YIELD_ADDRESS,
-    Crowding,
     Division,
+    crowding,
     divide,
     run_together,
 )
 from ratesim.backends.protocol import Values
+from ratesim.description.wiring import Convolution
 from ratesim.plan import program as ops
 from ratesim.plan.passes.lift import lifted
 from ratesim.plan.program import Plan, Slot
@@ -66,15 +68,20 @@ class Scan:
         self.bound = lru_cache(8)(partial(BoundScan, self))
 
     def divide(self, batch: int, threads: int) -> Division:
-        step = Schedule(self.kernel.schedule.step, [], [], [])
-        return divide(
-            step, batch, self.dtype.itemsize, min(threads, available_threads()), sparse.GROUP
-        )
+        stages, costs = self.kernel.schedule.step, dict[Stage, float]()
+        for stage in stages:
+            if isinstance(stage, Products) and isinstance(
+                w := stage.weight.space.wiring, Convolution
+            ):
+                geometry = fourier_geometry(w, stage.into, self.dtype, True)
+                costs |= {stage: geometry.cost} if geometry else {}
+        sizes = batch, self.dtype.itemsize, min(threads, available_threads())
+        return divide(Schedule(stages, [], [], []), *sizes, costs, sparse.GROUP)
 
 
 class BoundScan:
     def __init__(self, scan: Scan, extent: Extent) -> None:
-        self._scan, self._extent, self._crowding = scan, extent, Crowding()
+        self._scan, self._extent = scan, extent
         self.lock = threading.Lock()  # from `run` until its results are read
         plan, division, parts = scan.plan, extent.division, scan.kernel.schedule
         offsets, self.tape_bytes = tape_layout(
@@ -191,7 +198,7 @@ class BoundScan:
             aborted.append(True)
             self._barrier[0] = 1 << 62  # opens every barrier
 
-        alone = alone or (division.is_team and self._crowding.is_crowded)
+        alone = alone or (division.is_team and crowding.is_crowded)
         workers = 1 if alone else division.workers
         if division.is_team:
             self._barrier[0], self._runs[:, THREADS] = 0, workers
@@ -199,7 +206,7 @@ class BoundScan:
             for worker in range(1 if division.is_team else division.workers):
                 work(worker)
             return
-        with self._crowding.watching(workers) if division.is_team else nullcontext():
+        with crowding.watching(workers) if division.is_team else nullcontext():
             if pool := openmp.pool():
                 pool(self._jobs, workers)
             else:
