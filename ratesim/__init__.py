@@ -4,7 +4,8 @@ import importlib
 from typing import Any
 
 from ratesim import connect, storage
-from ratesim.description.population import Population, Subgroup
+from ratesim.description.population import Population
+from ratesim.description.subgroup import Subgroup
 from ratesim.description.synapses import Synapses
 from ratesim.errors import DivergenceError, RatesimError
 from ratesim.network import Network, load

@@ -15,7 +15,7 @@ import numpy as np
 from scipy.spatial import cKDTree
 
 from ratesim.description.connection import Connection, Rule, Site, kernel_in_order
-from ratesim.description.population import Subgroup
+from ratesim.description.subgroup import Subgroup
 from ratesim.description.wiring import Convolution, Dense, Sparse
 from ratesim.errors import RatesimError
 from ratesim.units import Table, magnitude_in, with_unit
@@ -134,7 +134,7 @@ class fixed_in_degree(Rule):
 
     def _pairs(self, site: Site, rng: np.random.Generator) -> Pairs:
         own = site.own_column(np.arange(site.post.size))
-        barred = (own >= 0) & (own < site.pre.size) & (not self.self_connections)
+        barred = (own >= 0) & (not self.self_connections)
         choices = site.pre.size - barred
         if not isinstance(self.k, Integral) or not 0 <= self.k <= choices.min():
             raise RatesimError(
@@ -228,7 +228,7 @@ class by_distance(Rule):
 
 def _positions(group: Subgroup, extent: np.ndarray) -> np.ndarray:
     shape = group.population.shape
-    indices = np.unravel_index(np.arange(group.span.start, group.span.stop), shape)
+    indices = np.unravel_index(group.indices, shape)
     return np.stack(indices[-2:], axis=1) * (extent / shape[-2:])
 
 

@@ -128,7 +128,7 @@ def signed_matrix(synapses: Synapses, effect: int) -> sparse.csr_array:
     own = _unrolled(wiring, weights) if isinstance(wiring, Convolution) else weights
     own = sparse.coo_array(own if synapses.tied_to is None else own.T)
     pre, post = synapses.site.pre, synapses.site.post
-    places = own.row + post.span.start, own.col + pre.span.start
+    places = post.indices[own.row], pre.indices[own.col]
     shape = post.population.size, pre.population.size
     return sparse.csr_array((effect * own.data, places), shape=shape)
 

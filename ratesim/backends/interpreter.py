@@ -101,6 +101,8 @@ class Interpreter:
                 padded = self.arrays.full((len(values), size), 0.0, target.wide)
                 padded[:, -offset : source.space.size - offset] = values
                 return padded
+            case ops.Picking():
+                return self._picked(operation)
             case ops.Recall(_, _, history):
                 row = (self.step - int(history.lag[0])) % history.depth
                 return self.arrays.copy(self.values[history.ring][:, self._ring_row(history, row)])
@@ -208,6 +210,21 @@ class Interpreter:
         ring[:, self._ring_row(history, self.step % history.depth)] = values
         return ring
 
+    def _picked(self, op: ops.Picking) -> Array:
+        arrays, places, values = self.arrays, op.picks.places, self.whole(op.operand)
+        flat, kept, positions = self._cached(op.picks, lambda: _laid_out(places, arrays))
+        if op.by is not None:
+            candidates = self.whole(op.by)[:, flat].reshape(-1, *places.shape)
+            kept = candidates.argmax(2)[:, :, None] == positions
+        is_gather = isinstance(op, ops.Gather)
+        terms = values[:, flat].reshape(-1, *places.shape) if is_gather else values[:, :, None]
+        if kept is not None:
+            terms = arrays.functions["where"](kept, terms, self._leaf(ZERO))
+        if is_gather:
+            return terms[:, :, 0] if places.shape[1] == 1 else terms.sum(2)
+        terms = arrays.broadcast(terms, (len(terms), *places.shape)).reshape(len(terms), -1)
+        return arrays.scatter_add(terms, flat, op.target.space.size)
+
     def _product(self, product: ops.Product) -> Array:
         values, into = self.whole(product.operand), product.into
         if product.part == "all":
@@ -233,6 +250,12 @@ class Interpreter:
             return self.arrays.multiplier(wiring, signed)
 
         return self._cached((weight, sign), make)
+
+
+def _laid_out(places: np.ndarray, arrays: Arrays) -> tuple[Array, Array | None, Array]:
+    """The places as a flat index, which of them pick something, and the positions in a row."""
+    kept = arrays.indices(places) >= 0 if places.min() < 0 else None
+    return arrays.indices(places.clip(0).ravel()), kept, arrays.indices(np.arange(places.shape[1]))
 
 
 class InterpretedEngine:

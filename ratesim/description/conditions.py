@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from ratesim.description.clock import Clock
 from ratesim.description.population import Population
+from ratesim.description.subgroup import Selection
 from ratesim.equations.expression import Name
 from ratesim.equations.functions import is_noise
 from ratesim.equations.parser import Kind
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
     from ratesim.description.synapses import Synapses
 
 # The range of an object's stored or given value, over some of its rows of units or over all.
-Read = Callable[[str, str, tuple[int, int] | None], Interval]
+Read = Callable[[str, str, Selection | None], Interval]
 Held = Mapping[str, Interval]
 
 _FARTHEST_DRAW = 6.0  # standard deviations
@@ -52,7 +53,7 @@ class Conditions:
         self.ranges = Ranges(self.bounds, self._initial, self._readers)
         self.arriving = arriving
 
-    def bounds(self, owner: str, held: Held, rows: tuple[int, int] | None = None) -> Bounds:
+    def bounds(self, owner: str, held: Held, rows: Selection | None = None) -> Bounds:
         """One unit or synapse, with some of its names held within narrower bounds."""
         item, moment = self.objects[owner], _Moment(self)
         if isinstance(item, Population):
@@ -83,7 +84,7 @@ class _Moment:
             self._senders[name] = self.unit(self._known.objects[name], {}, None)
         return self._senders[name]
 
-    def unit(self, population: Population, held: Held, rows: tuple[int, int] | None) -> Bounds:
+    def unit(self, population: Population, held: Held, rows: Selection | None) -> Bounds:
         def given(name: str) -> Interval:
             key = population.name, name
             if name in held:

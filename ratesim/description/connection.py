@@ -1,13 +1,14 @@
 """A wiring with its weights, and the forms in which users give one."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import scipy.sparse
 import xarray as xr
 
-from ratesim.description.population import Subgroup
+from ratesim.description.subgroup import Subgroup
 from ratesim.description.wiring import Dense, Sparse, Wiring
 from ratesim.errors import RatesimError
 from ratesim.units import Unit, split_unit, with_unit
@@ -37,10 +38,16 @@ class Site:
     unit: Unit
 
     def own_column(self, rows: np.ndarray) -> np.ndarray:
-        """The column at which each row's unit would be its own source. It may lie outside."""
+        """The column at which each row's unit would be its own source, or -1."""
         if self.pre.population is not self.post.population:
             return np.full(len(rows), -1)
-        return rows + self.post.span.start - self.pre.span.start
+        return self._own_columns[rows]
+
+    @cached_property
+    def _own_columns(self) -> np.ndarray:
+        columns = np.full(self.pre.population.size, -1)
+        columns[self.pre.span] = np.arange(self.pre.size)
+        return columns[self.post.span]
 
     def check_shape(self, shape: tuple[int, ...], what: str) -> None:
         needed = (self.post.size, self.pre.size)

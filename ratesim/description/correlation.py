@@ -7,7 +7,7 @@ import xarray as xr
 
 from ratesim.description.connection import Site
 from ratesim.description.layout import Layout
-from ratesim.description.population import Subgroup
+from ratesim.description.subgroup import Subgroup
 from ratesim.description.wiring import Convolution, Dense, Wiring
 from ratesim.errors import RatesimError
 from ratesim.units import as_numbers, split_unit
@@ -18,7 +18,9 @@ def correlate(site: Site, wiring: Wiring, pre: Any, post: Any, transposed: bool)
     what = f"of '{site.name}.correlate'"
     pre, post = site.pre.layout.labelled(pre, what), site.post.layout.labelled(post, what)
     first = next((v for v in (pre, post) if isinstance(v, xr.DataArray)), xr.DataArray(0))
-    unit_dims = {*site.pre.population.dims, *site.post.population.dims}
+    unit_dims = {
+        d for end in (site.pre, site.post) for d in (*end.population.dims, *end.layout.dims)
+    }
     batch = {dim: first[dim].values for dim in first.dims if dim not in unit_dims}
     columns = _samples(pre, site.pre, batch, f"pre {what}")
     rows = _samples(post, site.post, batch, f"post {what}")
@@ -34,15 +36,19 @@ def correlate(site: Site, wiring: Wiring, pre: Any, post: Any, transposed: bool)
 
 
 def _samples(value: Any, group: Subgroup, labels: dict[Any, Any], what: str) -> np.ndarray:
-    dims = (*labels, *group.population.dims)
-    if isinstance(value, xr.DataArray) and set(value.dims) == set(dims):
-        own = (group if value.sizes[dims[len(labels)]] == len(group) else group.population).layout
-        shape = (*(value.sizes[dim] for dim in labels), *own.shape)
-        value = Layout(dims, shape, own.labels, {**own.aliases, **labels}).arrange(value, what)
+    for own in (group.layout, group.population.layout):
+        dims = (*labels, *own.dims)
+        if isinstance(value, xr.DataArray) and set(value.dims) == set(dims):
+            if own is group.layout and value.sizes[own.dims[0]] != len(group):
+                continue
+            shape = (*(value.sizes[dim] for dim in labels), *own.shape)
+            value = Layout(dims, shape, own.labels, {**own.aliases, **labels}).arrange(value, what)
+            break
     numbers = as_numbers(split_unit(value)[0], what)
     batch = numbers.shape[: -len(group.shape)]
     if numbers.shape[len(batch) :] == group.shape:
         return numbers.reshape(*batch, group.size)
+    batch = numbers.shape[: -len(group.population.shape)]
     if numbers.shape[len(batch) :] == group.population.shape:
         return numbers.reshape(*batch, group.population.size)[..., group.span]
     raise RatesimError(f"{what} must end in the shape {group.shape}, but has {numbers.shape}.")

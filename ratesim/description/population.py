@@ -1,7 +1,6 @@
-"""Populations of units, and their subgroups."""
+"""Populations of units."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from math import prod
 from numbers import Integral
 from typing import Any
@@ -12,10 +11,11 @@ import xarray as xr
 
 from ratesim.description.component import Component, check_object_name, refuse_arguments
 from ratesim.description.layout import Layout
+from ratesim.description.subgroup import Subgroup
 from ratesim.equations.parser import parse_equations
 from ratesim.equations.signs.cell import Cell
 from ratesim.errors import RatesimError, line_error
-from ratesim.units import Unit, magnitude_in, split_unit, unit_label, unmasked, with_unit
+from ratesim.units import Unit, split_unit, unit_label, unmasked
 
 _DEFAULT_DIMS = {1: ("unit",), 2: ("y", "x"), 3: ("channel", "y", "x")}
 _SIGNS = {"excitatory": 1, "inhibitory": -1}
@@ -25,7 +25,8 @@ class Population(Component):
     """Units that share one set of equations.
 
     Variables and entries of `params` are attributes: ``pop.tau = 10 * ms`` sets one, and
-    ``pop.r = 0.1`` sets an initial value. ``pop[a:b]`` is a subgroup.
+    ``pop.r = 0.1`` sets an initial value. ``pop[a:b]``, ``pop[[0, 3, 5]]`` and ``pop[mask]`` are
+    subgroups.
 
     Parameters
     ----------
@@ -112,8 +113,8 @@ class Population(Component):
     def __len__(self) -> int:
         return self.shape[0]
 
-    def __getitem__(self, rows: slice) -> "Subgroup":
-        return Subgroup(self, 0, self.shape[0])[rows]
+    def __getitem__(self, key: Any) -> Subgroup:
+        return Subgroup.whole(self)[key]
 
     def __repr__(self) -> str:
         return f"Population('{self.name}', shape={self.shape}, variables={list(self.declared)})"
@@ -180,89 +181,9 @@ def _is_along_dim(given: Any, sizes: Mapping[str, int]) -> bool:
     return is_pair and isinstance(given[0], str) and given[0] in sizes and np.ndim(given[1]) == 1
 
 
-@dataclass(frozen=True)
-class _Rows:
-    population: Population
-    first: int
-    last: int
-
-
-class Subgroup(_Rows):
-    """Adjacent units of a population, cut along its first dimension: ``pop[a:b]``."""
-
-    @property
-    def name(self) -> str:
-        return self.population.name
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.last - self.first, *self.population.shape[1:]
-
-    @property
-    def size(self) -> int:
-        return prod(self.shape)
-
-    @property
-    def span(self) -> slice:
-        """Its place among the population's flattened units."""
-        width = prod(self.population.shape[1:])
-        return slice(self.first * width, self.last * width)
-
-    @property
-    def layout(self) -> Layout:
-        """Its units keep the labels and the numbers that they have in the population."""
-        whole, rows = self.population.layout, np.arange(self.first, self.last)
-        cut = {whole.dims[0]: rows}
-        labels = {name: v.isel(cut, missing_dims="ignore") for name, v in whole.labels.items()}
-        return Layout(whole.dims, self.shape, labels, {} if whole.dims[0] in labels else cut)
-
-    @property
-    def is_whole(self) -> bool:
-        return self.size == self.population.size
-
-    def __len__(self) -> int:
-        return self.shape[0]
-
-    def __getitem__(self, rows: slice) -> "Subgroup":
-        is_plain = isinstance(rows, slice) and rows.step in (None, 1)
-        if not (is_plain and all(isinstance(n, Integral | None) for n in (rows.start, rows.stop))):
-            raise RatesimError(f"A subgroup is a slice of integers, such as {self.name}[10:20].")
-        kept = range(self.first, self.last)[rows]
-        if not kept or max(abs(rows.start or 0), abs(rows.stop or 0)) > len(self):
-            raise RatesimError(
-                f"{self.name}[{rows.start}:{rows.stop}] must hold some of its {len(self)} rows, "
-                "and none beyond them."
-            )
-        return Subgroup(self.population, kept.start, kept.stop)
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or "population" not in self.__dict__:
-            raise AttributeError(name)
-        name = self.population.known(name)
-        return with_unit(self._whole(name)[self.first : self.last], self.population.units[name])
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        name = self.population.known(name)
-        unit, what = self.population.units[name], f"'{self!r}.{name}'"
-        numbers = magnitude_in(self.layout.fixed_value(value, what), unit, what)
-        whole = self._whole(name)
-        if numbers.shape not in ((), self.shape):
-            raise RatesimError(f"{what} takes a number or an array of shape {self.shape}.")
-        whole[self.first : self.last] = numbers
-        self.population.set(name, with_unit(whole, unit))
-
-    def _whole(self, name: str) -> np.ndarray:
-        return np.array(
-            np.broadcast_to(self.population.stored.get(name, 0.0), self.population.shape)
-        )
-
-    def __repr__(self) -> str:
-        return self.name if self.is_whole else f"{self.name}[{self.first}:{self.last}]"
-
-
 def as_subgroup(group: Any, role: str) -> Subgroup:
     if isinstance(group, Population):
-        return group[:]
+        return Subgroup.whole(group)
     if not isinstance(group, Subgroup):
-        raise RatesimError(f"{role} must be a Population or a slice of one, not {group!r}.")
+        raise RatesimError(f"{role} must be a Population or a subgroup of one, not {group!r}.")
     return group

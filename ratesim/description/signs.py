@@ -13,6 +13,7 @@ from ratesim.description.clock import Clock
 from ratesim.description.conditions import Conditions, Read
 from ratesim.description.constraints import NORM_ORDERS, Constraint, check_signs, extremes
 from ratesim.description.population import Population
+from ratesim.description.subgroup import Selection
 from ratesim.equations.expression import Name
 from ratesim.equations.parser import Kind
 from ratesim.equations.signs.cell import SUMMED
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
     from ratesim.description.synapses import Synapses
 
 Question = Callable[[Conditions], Interval]
-Value = tuple[str, str, tuple[int, int] | None]  # an object, one of its names, and some rows
+Value = tuple[str, str, Selection | None]  # an object, one of its names, and some rows
 Answer = tuple[int | None, bool]  # a sign, and whether a gain of zero has switched the path off
 Answers = dict[tuple, tuple[dict[Value, Interval], Answer]]  # each with the values that it rests on
 
@@ -207,12 +208,11 @@ class Signs:
 
     def outputs(self, population: str, rows: Any = None) -> list[str]:
         """The variables of a population, or of some of its rows, that its synapses pass on."""
-        first, last = rows or (0, np.inf)
         found = [
             name
             for item in self._synapses
             if item.pre.name == population
-            if item.site.pre.first < last and first < item.site.pre.last
+            if rows is None or item.site.pre.selection.overlaps(rows)
             for name in item.sent_names().values()
         ]
         return list(dict.fromkeys(found))
@@ -286,12 +286,11 @@ class Signs:
     def _conditions(self, read: Read, connected: bool) -> Conditions:
         return Conditions(self._objects, self._arriving, self._clock, read, connected)
 
-    def _read(self, owner: str, name: str, rows: tuple[int, int] | None) -> Interval:
+    def _read(self, owner: str, name: str, rows: Selection | None) -> Interval:
         if (value := (owner, name, rows)) not in self._ranges:
             item, arrays = self._objects[owner], self._arrays(owner, name)
             if rows:
-                span = item[slice(*rows)].span
-                arrays = [a[..., span] if a.shape[-1] == item.size else a for a in arrays]
+                arrays = [a[..., rows.span] if a.shape[-1] == item.size else a for a in arrays]
             found = hull(bound for array in arrays for bound in value_range(array))
             # Only the weights' sign is used, so that learning seldom calls for a new answer.
             is_weights = name == "w" and not isinstance(item, Population)
@@ -321,9 +320,9 @@ def _sign_of(question: Question, known: Conditions) -> int | None:
         return None
 
 
-def _target(synapses: "Synapses") -> tuple[str, Any, tuple[int, int] | None]:
+def _target(synapses: "Synapses") -> tuple[str, Any, Selection | None]:
     post = synapses.site.post
-    return post.name, synapses.target, None if post.is_whole else (post.first, post.last)
+    return post.name, synapses.target, None if post.is_whole else post.selection
 
 
 def _breaks_dales_law(synapses: "Synapses", cause: str) -> RatesimError:

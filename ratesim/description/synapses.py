@@ -33,8 +33,9 @@ from ratesim.description.connection import (
 from ratesim.description.constraints import NORM_ORDERS, check_signs, extremes, normalised
 from ratesim.description.correlation import correlate
 from ratesim.description.layout import Layout
-from ratesim.description.population import Population, Subgroup, as_subgroup
+from ratesim.description.population import Population, as_subgroup
 from ratesim.description.signs import Signs, ask_for_effect
+from ratesim.description.subgroup import Subgroup
 from ratesim.description.weights import Weights
 from ratesim.description.wiring import Convolution, Sparse, Wiring
 from ratesim.equations.expression import Name, factors, names
@@ -524,7 +525,7 @@ class Synapses(Component):
         """A copy with its own weights, between the copies of its populations."""
         twin = self._copy()
         pre, post = (
-            Subgroup(twins[group.name], group.first, group.last)
+            Subgroup(twins[group.name], group.selection)
             for group in (self.site.pre, self.site.post)
         )
         twin._define(

@@ -158,6 +158,48 @@ class Window(Operation):
     offset: int
 
 
+@dataclass(frozen=True, eq=False)
+class Picks:
+    """For each unit, a row of int32 places in another array. In rows of one, -1 picks nothing."""
+
+    places: np.ndarray
+
+    @classmethod
+    def single(cls, places: np.ndarray) -> "Picks":
+        return cls(np.ascontiguousarray(places, np.int32).reshape(-1, 1))
+
+
+@dataclass(frozen=True)
+class Picking(Operation):
+    """With `by`, only the first place in each row at which that array is largest counts."""
+
+    operand: Slot
+    picks: Picks
+    by: Slot | None = None
+
+    @property
+    def is_local(self) -> bool:
+        return isinstance(self, Gather) and self.picks.places.shape[1] == 1
+
+    def reads(self) -> Iterator[Slot]:
+        yield from filter(None, (self.operand, self.by))
+
+    def renamed(self, slots: Mapping[Slot, Slot], time: Time | None = None) -> Self:
+        return replace(super().renamed(slots), by=self.by and slots.get(self.by, self.by))
+
+    def transposed(self, target: Slot, operand: Slot) -> "Picking":
+        opposite = Scatter if isinstance(self, Gather) else Gather
+        return opposite(target, operand, self.picks, self.by, line=self.line)
+
+
+class Gather(Picking):
+    """target[k] = the sum of the operand at row k's places."""
+
+
+class Scatter(Picking):
+    """The transpose of `Gather`: operand[k] adds to the target at row k's places."""
+
+
 @dataclass(frozen=True)
 class Product(Operation):
     """Sum weight * operand into one side of a wiring: all of the terms, or those of one sign.

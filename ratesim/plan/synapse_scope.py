@@ -12,7 +12,19 @@ from ratesim.equations.expression import Call, Expression, Name, call, names, no
 from ratesim.equations.functions import DRAWS, REDUCTIONS, is_noise
 from ratesim.equations.parser import Kind
 from ratesim.errors import RatesimError
-from ratesim.plan.program import SCALAR, At, Delayed, History, Recall, Side, Slot, Space, Window
+from ratesim.plan.program import (
+    SCALAR,
+    At,
+    Delayed,
+    Gather,
+    History,
+    Picks,
+    Recall,
+    Side,
+    Slot,
+    Space,
+    Window,
+)
 from ratesim.plan.scope import PopulationScope, Scope, silenced
 from ratesim.plan.system import System, memory_name
 from ratesim.units import magnitude_in
@@ -164,7 +176,11 @@ class SynapseScope(Scope):
             return expression
         inner = self.system.array(self.key(f"({name} in group)"), self.spaces[end], expression)
         outer = self.system.slot(self.key(f"({name} in population)"), self.scopes[end].space)
-        return self.system.add(Window(outer, inner, -group.span.start))
+        if isinstance(group.span, slice):
+            return self.system.add(Window(outer, inner, -group.span.start))
+        places = np.full(group.population.size, -1)
+        places[group.span] = np.arange(group.size)
+        return self.system.add(Gather(outer, inner, Picks.single(places)))
 
     def counter(self, name: str) -> Slot:
         return self.system.constant(self.key(name), SCALAR, self.wiring.size)
@@ -247,7 +263,9 @@ class SynapseScope(Scope):
         if group.is_whole:
             return slot
         part = self.system.slot(self.key(f"({slot.name} of {end})"), self.spaces[end])
-        return self.system.add(Window(part, slot, group.span.start))
+        if isinstance(group.span, slice):
+            return self.system.add(Window(part, slot, group.span.start))
+        return self.system.add(Gather(part, slot, Picks.single(group.span)))
 
     def _history(self, expression: Expression, source: Slot) -> History:
         name = names(expression)[0]

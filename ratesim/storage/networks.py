@@ -14,6 +14,7 @@ from ratesim.connect import conv2d
 from ratesim.description.component import Bounds, Component
 from ratesim.description.model import Model
 from ratesim.description.population import Population
+from ratesim.description.subgroup import Subgroup
 from ratesim.description.synapses import Synapses
 from ratesim.description.wiring import Convolution
 from ratesim.errors import RatesimError
@@ -109,14 +110,17 @@ def _population_node(population: Population) -> xr.Dataset:
 def _synapses_node(synapses: Synapses) -> xr.Dataset:
     site, variables = synapses.site, dict[str, xr.Variable]()
     settings: dict[str, Any] = {
-        "pre": [site.pre.name, site.pre.first, site.pre.last],
-        "post": [site.post.name, site.post.first, site.post.last],
+        "pre": [site.pre.name, *(site.pre.slice_ends or ())],
+        "post": [site.post.name, *(site.post.slice_ends or ())],
         "effect": synapses.given_effect,
         "bounds": synapses.bounds,
         "normalize": synapses.normalize,
         "weight_units": unit_label(site.unit),
         "transpose_of": synapses.tied_to.name if synapses.tied_to else None,
     }
+    for end, group in (("pre", site.pre), ("post", site.post)):
+        if group.slice_ends is None:
+            variables |= _pack(f"{end} units", group.indices.reshape(group.shape))
     if synapses.tied_to is None:
         variables |= _pack("w", synapses.connection.as_given(), site.unit)
         if isinstance(wiring := synapses.connection.wiring, Convolution):
@@ -210,6 +214,14 @@ def _load_population(name: str, node: xr.DataTree, params: Mapping[str, Any]) ->
     )
 
 
+def _load_group(population: Population, ends: list[int], units: Any) -> Subgroup:
+    if ends:
+        return population[slice(*ends)]
+    if units.ndim == len(population.shape):
+        return population[units.reshape(len(units), -1)[:, 0] // units[0].size]
+    return population[np.ones(population.shape, bool)][units]
+
+
 def _load_synapses(
     name: str,
     node: xr.DataTree,
@@ -218,7 +230,8 @@ def _load_synapses(
     objects: Mapping[str, Any],
 ) -> Synapses:
     pre, post = (
-        objects[owner][first:last] for owner, first, last in (settings["pre"], settings["post"])
+        _load_group(objects[owner], ends, _unpack(node, f"{end} units"))
+        for end, (owner, *ends) in (("pre", settings["pre"]), ("post", settings["post"]))
     )
     w = objects[settings["transpose_of"]].T if settings["transpose_of"] else _unpack(node, "w")
     return Synapses(

@@ -36,6 +36,7 @@ def can_chain(operations: Sequence[Operation]) -> bool:
         op.target.space.wiring is None
         and (
             isinstance(op, ops.Assign | ops.Reduce | ops.Window | ops.Load)
+            or (isinstance(op, ops.Picking) and op.by is None)
             or (type(op) is ops.Product and op.part == "all")
         )
         for op in operations

@@ -97,7 +97,7 @@ def _slot_of(leaf: Expression) -> Slot | None:
 def _moved_by(operation: Operation) -> Iterable[Slot | None]:
     if isinstance(operation, Assign | ops.SynapseSum):
         return map(_slot_of, moving_leaves(operation.operand))
-    return operation.reads()
+    return [operation.operand] if isinstance(operation, ops.Picking) else operation.reads()
 
 
 def _forward_values(
@@ -117,7 +117,7 @@ def _forward_values(
 
 def _is_worth_repeating(operation: Operation, read: set[Slot], plan: Plan) -> bool:
     if not isinstance(operation, Assign):
-        return isinstance(operation, ops.Window)
+        return operation.is_local and not isinstance(operation, ops.Load)
     more = plan.varying.intersection(operation.reads()) - read
     functions = {node.function for node in nodes(operation.operand) if isinstance(node, Call)}
     return bool(operation.target.space.wiring) or (not more and functions <= _REPEATED)
@@ -178,6 +178,9 @@ class _Backward:
                 self._add(
                     source, self.emit(ops.Window(self._new(source), g, -offset)), source.space
                 )
+            case ops.Picking(_, source):
+                back = operation.transposed(self._new(source), g)
+                self._add(source, self.emit(back), source.space)
             case ops.Recall(target, _, history):
                 self._add(Delayed(history), g, target.space)
 

@@ -10,6 +10,8 @@ from dataclasses import dataclass, replace
 from ratesim.plan import program as ops
 from ratesim.plan.program import Assign, Operation, Operations, Plan, Slot
 
+_LIFTABLE = ops.Load, ops.Product, Assign, ops.Reduce, ops.Window, ops.Gather, ops.Scatter
+
 
 @dataclass(frozen=True)
 class Lifted:
@@ -63,7 +65,7 @@ def _stays(op: Operation, per_trial: Collection[Slot]) -> bool:
     """What knows its step or its trial, and what would take memory for every synapse."""
     if isinstance(op, ops.Outer):
         return op.reads_the_past
-    if type(op) not in (ops.Load, ops.Product, Assign, ops.Reduce, ops.Window):
+    if type(op) not in _LIFTABLE:
         return True
     plain = (leaf.leaf if isinstance(leaf, ops.Exact) else leaf for leaf in op.leaves)
     return (

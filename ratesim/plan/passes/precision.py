@@ -16,7 +16,7 @@ from ratesim.equations.linearity import linear_coefficient
 from ratesim.equations.numeric import evaluate
 from ratesim.plan.ordering import needed
 from ratesim.plan.passes.widen import widened
-from ratesim.plan.program import Assign, At, Load, Plan, Slot, StepSize, Window
+from ratesim.plan.program import Assign, At, Gather, Load, Plan, Slot, StepSize, Window
 
 LEAST_LEAK = 2.0**-11
 # Wide weights take three times the memory. So a rule that leaks with activity, as Oja's does, is
@@ -64,7 +64,9 @@ class Precision:
                     value = evaluate(rule, inner, operator.call)
                 case Assign(target, operand) if target not in self._plan.carried:
                     value = inner(operand)
-                case At(slot) | Window(_, slot):  # the weakest unit stands for all
+                case (
+                    At(slot) | Window(_, slot) | Gather(_, slot)
+                ):  # the weakest unit stands for all
                     value = np.ravel(inner(slot))[np.argmin(np.abs(inner(slot)))]
                 case Slot(name):
                     value = values[name]

@@ -95,7 +95,7 @@ class _Straightener:
         """The node, with each costly function below it replaced by a slot."""
         if not isinstance(node, Call) or node.function in _LEFT_WHOLE:
             return node
-        arguments = []
+        arguments: list[Expression] = []
         for argument in node.arguments:
             if isinstance(argument, Call) and argument.function not in _CHEAP:
                 arguments.append(self._name(Assign(user.target, argument, line=user.line)))

@@ -18,7 +18,6 @@ _BOTH = ("add", "sub", "mod", "floor", "ceil", "int")
 _NEED_DIGITS = {*_BOTH, *COMPARISONS, "sin", "cos", "tan"}
 _KEEP_SIZE = {*_BOTH, "mul", "neg", "abs", "relu", "minimum", "maximum", "clip", "pow", "sqrt"}
 
-_COPIES = ops.Window | ops.Push | ops.Recall
 _PARTS = ("prime", "setup", "evaluate", "observe", "close", "derive", "advance")
 
 
@@ -40,11 +39,18 @@ def widened(plan: Plan, slow: Collection[Slot]) -> Plan:
     return replace(plan, **kept, histories=(*plan.histories, *histories), twinned=twinned)
 
 
+def _is_copy(op: Operation) -> bool:
+    is_picked = isinstance(op, ops.Gather) and op.is_local and op.by is None
+    return is_picked or isinstance(op, ops.Window | ops.Push | ops.Recall)
+
+
 class _Widener:
     def __init__(self, plan: Plan, slow: Collection[Slot]) -> None:
         operations = (*plan.prime, *plan.setup, *plan.step)
         self._states = {*plan.rates, *plan.memories}
-        self._narrow = {op.target for op in operations if not isinstance(op, ops.Assign | _COPIES)}
+        self._narrow = {
+            op.target for op in operations if not (isinstance(op, ops.Assign) or _is_copy(op))
+        }
         self._large, count = set(slow), -1  # what can grow far beyond the changes that matter
         ordinary = {*self._narrow, *plan.rates, *plan.rates.values()}
         while len(self._large) > count:
@@ -52,7 +58,7 @@ class _Widener:
             self._large |= {op.target for op in operations if self._is_large(op.operand)} - ordinary
         self._narrow |= set(plan.carried) - self._large
         for op in operations:
-            if isinstance(op, _COPIES) and op.operand in self._narrow:
+            if _is_copy(op) and op.operand in self._narrow:
                 self._narrow.add(op.target)
         self.histories = {
             h: replace(h, ring=h.ring.twin, source=h.source.twin) for h in plan.histories

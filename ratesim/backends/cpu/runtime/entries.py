@@ -7,11 +7,11 @@ import numpy as np
 
 from ratesim.backends.cpu.codegen.loops import LoopSource
 from ratesim.backends.cpu.codegen.rewrites import BLOCK, Total
-from ratesim.backends.cpu.operators import copies
+from ratesim.backends.cpu.operators import copies, picks
 from ratesim.backends.cpu.runtime.memory import LONGEST_FLAT, Memory
 from ratesim.backends.cpu.runtime.table import Invocation
 from ratesim.description.wiring import Dense, Sparse, Wiring
-from ratesim.plan.program import History, Operation, Reduce, Window
+from ratesim.plan.program import Gather, History, Operation, Picking, Reduce, Window
 
 
 def plain_call(operation: Operation, memory: Memory) -> Invocation:
@@ -26,6 +26,14 @@ def plain_call(operation: Operation, memory: Memory) -> Invocation:
             places = min(size, source.space.size), 1, max(0, -offset), 0, 0, max(0, offset), 0, 0
             dtype = source.dtype(memory.dtype)
             return Invocation(copies.copy, [target, memory[source], *places], dtype=dtype)
+        case Picking(_, source, _, by):
+            is_gather, index = isinstance(operation, Gather), operation.picks.places
+            rows, picked = (operation.target, source)[:: 1 if is_gather else -1]
+            arrays = memory[rows], memory[picked], memory[by or picked]
+            sizes = rows.space.size, picked.space.size, index.shape[1]
+            operator = picks.gather if is_gather else picks.scatter
+            arguments = [*arrays, *sizes, index, by is not None]
+            return Invocation(operator, arguments, dtype=source.dtype(memory.dtype))
     raise NotImplementedError(operation)
 
 
