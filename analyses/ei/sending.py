@@ -22,7 +22,9 @@ from ratesim.analyses.labelled import (
     variable_of,
     with_units,
 )
-from ratesim.description.wiring import Convolution
+from ratesim.description.low_rank import LowRank
+from ratesim.description.sliding import Pooling
+from ratesim.description.wiring import Convolution, Implicit
 from ratesim.equations.expression import Call, Name, factors
 from ratesim.equations.parser import Kind
 from ratesim.errors import RatesimError, suggest
@@ -97,6 +99,11 @@ def sent_map(
             f"The run was given other weights than those of '{projection}'. Set them on the "
             "network, and map a run of that."
         )
+    if isinstance(wiring := synapses.connection.wiring, Pooling) and wiring.takes_largest:
+        raise RatesimError(
+            f"The synapses of '{projection}' that pass something on change with the activity, so "
+            "it has no one map. Record its exc_sent and inh_sent, and use sent()."
+        )
     if activity is None:
         activity = variable_of(in_pieces(rec), pre.name, _presynaptic_variable(synapses))
     require_dims(activity, pre.dims, "the activity")
@@ -124,8 +131,14 @@ def sent_map(
 
 def signed_matrix(synapses: Synapses, effect: int) -> sparse.csr_array:
     """`effect * w` as a [post, pre] matrix between whole populations, for any kind of wiring."""
-    wiring, weights = synapses.connection.wiring, synapses.connection.as_given()
-    own = _unrolled(wiring, weights) if isinstance(wiring, Convolution) else weights
+    wiring, own = synapses.connection.wiring, synapses.connection.as_given()
+    if isinstance(wiring, LowRank):
+        own = own[: wiring.rows] @ own[wiring.rows :].T
+    elif isinstance(wiring, Implicit):
+        listed, entries = wiring.unrolled
+        own = listed.matrix(own.ravel()[entries])
+    elif isinstance(wiring, Convolution):
+        own = _unrolled(wiring, own)
     own = sparse.coo_array(own if synapses.tied_to is None else own.T)
     pre, post = synapses.site.pre, synapses.site.post
     places = post.indices[own.row], pre.indices[own.col]

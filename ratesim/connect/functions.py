@@ -17,8 +17,8 @@ class from_function(Rule):
     """Join every pair, with the weights ``f(post, pre)``. Masked results are absent.
 
     Each argument is a [post, pre] array of that side's coordinate: its labels, with their unit, or
-    else the units' numbers. With several dimensions it has one such array for each, as in
-    ``y, x = post``. ``post.name`` and ``post["name"]`` give any coordinate.
+    else the units' numbers. With several dimensions it has one array of plain numbers for each, as
+    in ``y, x = post``. ``post.name`` and ``post["name"]`` give any coordinate, with its unit.
     """
 
     f: Callable[[Any, Any], Any]
@@ -26,7 +26,9 @@ class from_function(Rule):
 
     def __post_init__(self) -> None:
         if not callable(self.f):
-            raise RatesimError(f"connect.from_function needs a function f(post, pre), not {self.f!r}.")
+            raise RatesimError(
+                f"connect.from_function needs a function f(post, pre), not {self.f!r}."
+            )
 
     def wire(self, site: Site, rng: np.random.Generator) -> Connection:
         shape, what = (site.post.size, site.pre.size), f"The function of '{site.name}'"
@@ -59,11 +61,20 @@ class Coordinates(np.ndarray):
 
 def _coordinates(group: Subgroup, axis: int, shape: tuple[int, int]) -> Any:
     population, named = group.population, {}
-    places = dict(zip(population.dims, np.unravel_index(group.indices, population.shape), strict=True))
+    places = dict(
+        zip(population.dims, np.unravel_index(group.indices, population.shape), strict=True)
+    )
     for name, label in population.coords.items():
         values = np.expand_dims(label.values[places[str(label.dims[0])]], 1 - axis)
         named[name] = np.broadcast_to(values, shape)
         if "units" in label.attrs:
             named[name] = with_unit(named[name], parse_unit(label.attrs["units"]))
     own = [named[dim] for dim in population.dims]
-    raise NotImplementedError
+    plain = [getattr(values, "magnitude", values) for values in own]
+    is_numeric = all(values.dtype.kind in "fiub" for values in plain)
+    array = plain[0] if len(own) == 1 else np.array(plain, None if is_numeric else object)
+    coordinates = array.view(Coordinates)
+    coordinates.named = named
+    if len(own) == 1 and hasattr(own[0], "units"):
+        return with_unit(coordinates, own[0].units)  # a quantity hands names on to its magnitude
+    return coordinates

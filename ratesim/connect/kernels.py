@@ -60,7 +60,10 @@ class _Convolve(Rule):
             )
         kernel = magnitude_in(kernel_in_order(self.kernel), site.unit, what)
         kernel = kernel[None, None] if kernel.ndim == len(self._extents) else kernel
-        is_fit = kernel.ndim == 2 + len(self._extents) and kernel.shape[:2] == (made, read // groups)
+        is_fit = kernel.ndim == 2 + len(self._extents) and kernel.shape[:2] == (
+            made,
+            read // groups,
+        )
         if not (is_fit and kernel.size):
             extents, each = ", ".join(self._extents), " / groups" * (groups > 1)
             raise RatesimError(
@@ -77,7 +80,9 @@ class _Convolve(Rule):
         if not isinstance(self.padding, str):
             totals = [2 * n for n in _each(self.padding, count, 0, "padding")]
         elif self.padding not in ("same", "valid"):
-            raise RatesimError(f"padding must be 'same', 'valid' or integers, not {self.padding!r}.")
+            raise RatesimError(
+                f"padding must be 'same', 'valid' or integers, not {self.padding!r}."
+            )
         elif self.padding == "same" and max(strides) > 1:
             raise RatesimError("padding='same' needs a stride of 1. Give the padding as integers.")
         else:
@@ -136,11 +141,18 @@ class _Pool(Rule):
                 f"In '{site.name}', windows of {size} with stride {stride} over maps of "
                 f"{fine.shape} do not give the shape {coarse.shape} of '{coarse.name}'. {fix}"
             )
-        what, weight = f"The weight of '{site.name}'", np.array(1 if takes_largest else 1 / prod(size))
+        what, weight = (
+            f"The weight of '{site.name}'",
+            np.array(1 if takes_largest else 1 / prod(size)),
+        )
         weight = weight if self.weight is None else magnitude_in(self.weight, site.unit, what)
         if weight.ndim:
-            raise RatesimError(f"{what} is one number for all windows, not of shape {weight.shape}.")
-        return Connection(Pooling(channels, (y, x), takes_largest, unpools), np.full(1, weight, float))
+            raise RatesimError(
+                f"{what} is one number for all windows, not of shape {weight.shape}."
+            )
+        return Connection(
+            Pooling(channels, (y, x), takes_largest, unpools), np.full(1, weight, float)
+        )
 
 
 class max_pool2d(_Pool):

@@ -9,20 +9,23 @@ import scipy.sparse
 import xarray as xr
 
 from ratesim.description.subgroup import Subgroup
-from ratesim.description.wiring import Dense, Sparse, Wiring
+from ratesim.description.wiring import KERNEL_DIMS, AnyWiring, Convolution, Dense, Implicit, Sparse
 from ratesim.errors import RatesimError
 from ratesim.units import Unit, split_unit, with_unit
-
-KERNEL_DIMS = ("post_channel", "pre_channel", "kernel_y", "kernel_x")
 
 
 @dataclass(frozen=True, eq=False)
 class Connection:
-    wiring: Wiring
+    wiring: AnyWiring
     weights: np.ndarray  # flat
 
+    @property
+    def is_matrix(self) -> bool:
+        """Whether each synapse has a weight of its own."""
+        return isinstance(self.wiring, Dense | Sparse)
+
     def as_given(self) -> Any:
-        """A view of the weights as a [post, pre] array, a sparse matrix or a kernel."""
+        """A view of the weights as a [post, pre] array, a sparse matrix, a kernel or factors."""
         if isinstance(self.wiring, Sparse):
             return self.wiring.matrix(self.weights)
         return self.wiring.expand(self.weights)
@@ -85,6 +88,24 @@ def from_matrix(numbers: Any, site: Site) -> Connection:
     return Connection(Sparse(*shape, matrix.indptr.astype(np.int64), columns), matrix.data)
 
 
+def refilled(wiring: AnyWiring | None, numbers: Any, site: Site) -> Connection:
+    """New weights from numbers. They keep the present wiring if they fit it."""
+    if wiring is None or scipy.sparse.issparse(numbers):
+        return from_matrix(numbers, site)
+    if numbers.ndim == 0:
+        return Connection(wiring, np.full(wiring.size, numbers, np.float64))
+    if isinstance(wiring, Convolution | Implicit):
+        if wiring.shape not in (numbers.shape, (1, 1, *numbers.shape)):
+            held = "a kernel of" if len(wiring.shape) > 2 else f"{wiring}, in the shape"
+            raise RatesimError(f"'{site.name}.w' is {held} {wiring.shape}, not {numbers.shape}.")
+        return Connection(wiring, np.array(numbers, np.float64).ravel())
+    if isinstance(wiring, Sparse) and numbers.shape == wiring.shape:
+        kept = wiring.flatten(numbers).astype(np.float64)
+        if np.count_nonzero(kept) == np.count_nonzero(numbers):
+            return Connection(wiring, kept)
+    return from_matrix(numbers, site)
+
+
 def kernel_in_order(value: Any) -> Any:
     is_named = isinstance(value, xr.DataArray) and set(value.dims) <= set(KERNEL_DIMS)
     return value.transpose(*KERNEL_DIMS, missing_dims="ignore") if is_named else value
@@ -114,7 +135,7 @@ def refuse_repeats(value: Any, what: str) -> None:
             )
 
 
-def per_synapse(numbers: Any, wiring: Wiring) -> np.ndarray:
+def per_synapse(numbers: Any, wiring: AnyWiring) -> np.ndarray:
     """A number or a [post, pre] value, flat in the wiring's order. A number stays one."""
     if not scipy.sparse.issparse(numbers):
         return wiring.flatten(numbers) if numbers.ndim else numbers.reshape(1)

@@ -7,15 +7,18 @@ import xarray as xr
 
 from ratesim.description.connection import Site
 from ratesim.description.layout import Layout
+from ratesim.description.sliding import Sliding
 from ratesim.description.subgroup import Subgroup
-from ratesim.description.wiring import Convolution, Dense, Wiring
+from ratesim.description.wiring import AnyWiring, Convolution, Dense, Implicit
 from ratesim.errors import RatesimError
 from ratesim.units import as_numbers, split_unit
 
 
-def correlate(site: Site, wiring: Wiring, pre: Any, post: Any, transposed: bool) -> np.ndarray:
+def correlate(site: Site, wiring: AnyWiring, pre: Any, post: Any, transposed: bool) -> np.ndarray:
     """The batch mean of post * pre at each synapse, flat in the wiring's order."""
     what = f"of '{site.name}.correlate'"
+    if isinstance(wiring, Implicit) and not isinstance(wiring, Sliding):
+        raise RatesimError(f"'{site.name}' is {wiring.kind}, so its w has no Hebbian term.")
     pre, post = site.pre.layout.labelled(pre, what), site.post.layout.labelled(post, what)
     first = next((v for v in (pre, post) if isinstance(v, xr.DataArray)), xr.DataArray(0))
     unit_dims = {
@@ -54,7 +57,10 @@ def _samples(value: Any, group: Subgroup, labels: dict[Any, Any], what: str) -> 
     raise RatesimError(f"{what} must end in the shape {group.shape}, but has {numbers.shape}.")
 
 
-def _summed(wiring: Wiring, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+def _summed(wiring: AnyWiring, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    if isinstance(wiring, Implicit):
+        listed, entries = wiring.unrolled
+        return np.bincount(entries, _summed(listed, rows, columns), wiring.size)
     if isinstance(wiring, Dense):
         return rows.T @ columns
     if not isinstance(wiring, Convolution):

@@ -23,7 +23,7 @@ class LowRank(Implicit):
     dims = ("post_then_pre", "rank")
 
     @property
-    def shape(self) -> tuple[int, ...]:  # type: ignore[override]
+    def shape(self) -> tuple[int, ...]:
         return self.rows + self.columns, self.rank
 
     @property
@@ -46,6 +46,9 @@ class LowRank(Implicit):
 
     def at_rows(self, values: np.ndarray) -> np.ndarray:
         return np.repeat(np.concatenate([values, np.ones(self.columns, values.dtype)]), self.rank)
+
+    def degrees(self, at_rows: bool) -> np.ndarray:
+        return np.full(self.rows, self.columns) if at_rows else np.full(self.columns, self.rows)
 
     def recipe(self) -> tuple[str, dict[str, Any]]:
         return "low_rank", {}

@@ -11,7 +11,15 @@ import scipy.sparse
 
 from ratesim.description.clock import Clock
 from ratesim.description.conditions import Conditions, Read
-from ratesim.description.constraints import NORM_ORDERS, Constraint, check_signs, extremes
+from ratesim.description.constraints import (
+    NORM_ORDERS,
+    Constraint,
+    check_bounds,
+    check_signs,
+    extremes,
+    weight_signs,
+)
+from ratesim.description.low_rank import LowRank
 from ratesim.description.population import Population
 from ratesim.description.subgroup import Selection
 from ratesim.equations.expression import Name
@@ -138,7 +146,7 @@ class Signs:
             raise ask_for_effect(synapses, f", which sign= of '{sender.name}' needs")
         positive, negative = self.polarity(synapses, 1), self.polarity(synapses, -1)
         if positive and positive == negative:
-            if (synapses.weight_signs(synapses.connection.wiring, effect * positive) > 0).all():
+            if (weight_signs(synapses, synapses.connection.wiring, effect * positive) > 0).all():
                 return 0
             raise _breaks_dales_law(synapses, "its summed line has the wrong sign")
         if positive is None:
@@ -147,7 +155,7 @@ class Signs:
                 raise _breaks_dales_law(synapses, "a factor of its summed line takes both signs")
         factor = effect * (positive or 1)  # with a sign that depends on the state, w alone decides
         if self._is_switched_off(synapses):  # then either sign will do, so the weights keep theirs
-            signs = synapses.weight_signs(synapses.connection.wiring, factor)
+            signs = weight_signs(synapses, synapses.connection.wiring, factor)
             return -factor if (signs * synapses.connection.weights < 0).any() else factor
         return factor
 
@@ -167,9 +175,9 @@ class Signs:
         for owner in self._synapses:
             if owner.tied_to is None and (names is None or f"{owner.name}.w" in names):
                 for weights in self._arrays(owner.name, "w"):
-                    owner.check_bounds(weights.reshape(-1))
+                    check_bounds(weights.reshape(-1), owner)
                     for synapses, signs in self._laws(owner):
-                        check_signs(weights, signs, synapses)
+                        check_signs(weights, signs, synapses, owner.connection.wiring)
 
     def action(self, synapses: "Synapses") -> Action:
         if synapses.target is None:
@@ -220,7 +228,7 @@ class Signs:
     def _laws(self, owner: "Synapses") -> Iterator[tuple["Synapses", np.ndarray]]:
         for item in (owner, *(s for s in self._tied if s.tied_to and s.tied_to.name == owner.name)):
             if item.obeys_dale and (factor := self.dale_factor(item)):
-                yield item, item.weight_signs(owner.connection.wiring, factor)
+                yield item, weight_signs(item, owner.connection.wiring, factor)
 
     def _effect(self, population: str, name: str, rows: Any, known: Conditions) -> Interval:
         sent = self.outputs(population, rows) or self.outputs(population)
@@ -291,9 +299,11 @@ class Signs:
             item, arrays = self._objects[owner], self._arrays(owner, name)
             if rows:
                 arrays = [a[..., rows.span] if a.shape[-1] == item.size else a for a in arrays]
+            is_weights = name == "w" and not isinstance(item, Population)
+            if is_weights and isinstance(wiring := item.connection.wiring, LowRank):
+                arrays = [wiring.weight_bounds(np.asarray(array)) for array in arrays]
             found = hull(bound for array in arrays for bound in value_range(array))
             # Only the weights' sign is used, so that learning seldom calls for a new answer.
-            is_weights = name == "w" and not isinstance(item, Population)
             self._ranges[value] = half_line(found) if is_weights and found != NOTHING else found
         return self._ranges[value]
 

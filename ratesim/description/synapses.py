@@ -9,7 +9,6 @@ from typing import Any, Literal, Self
 
 import numpy as np
 import scipy.sparse
-import xarray as xr
 
 from ratesim.description.clock import Clock
 from ratesim.description.component import (
@@ -21,28 +20,35 @@ from ratesim.description.component import (
     refuse_arguments,
 )
 from ratesim.description.connection import (
-    KERNEL_DIMS,
     Connection,
     Rule,
     Site,
-    from_matrix,
     kernel_in_order,
-    refuse_repeats,
+    refilled,
     without_masked,
 )
-from ratesim.description.constraints import NORM_ORDERS, check_signs, extremes, normalised
+from ratesim.description.constraints import (
+    NORM_ORDERS,
+    check_bounds,
+    check_options_fit,
+    check_signs,
+    normalised,
+    weight_signs,
+)
 from ratesim.description.correlation import correlate
 from ratesim.description.layout import Layout
+from ratesim.description.masks import masked, read_mask
+from ratesim.description.pair_labels import matrix_layout, order_of, ordered
 from ratesim.description.population import Population, as_subgroup
 from ratesim.description.signs import Signs, ask_for_effect
 from ratesim.description.subgroup import Subgroup
 from ratesim.description.weights import Weights
-from ratesim.description.wiring import Convolution, Sparse, Wiring
+from ratesim.description.wiring import KERNEL_DIMS, Convolution, Implicit, Sparse
 from ratesim.equations.expression import Name, factors, names
 from ratesim.equations.parser import Equation, Kind, parse_equations
 from ratesim.equations.signs.cell import Cell
 from ratesim.errors import RatesimError, line_error, suggest
-from ratesim.units import ONE, Table, Unit, as_numbers, magnitude_in, second, split_unit, with_unit
+from ratesim.units import ONE, Unit, as_numbers, magnitude_in, second, split_unit, with_unit
 
 SPLITS = ("exc", "inh", "exc_sent", "inh_sent")
 End = Literal["pre", "post"]
@@ -72,6 +78,8 @@ class Synapses(Component):
     w
         An array indexed [post, pre], a SciPy sparse matrix, a rule from `ratesim.connect`, or
         ``other.T``, which shares another projection's weights.
+    mask
+        A boolean [post, pre] array or sparse matrix. Where it is False there is no synapse.
     name
         By default ``"{pre}_to_{post}"``.
     params
@@ -112,6 +120,7 @@ class Synapses(Component):
     saved_polarity: int | None  # for Dale's law, where a file's weights kept to another rule
     # What a file may hold although it has no effect: "w", and the dt at which delays vanish.
     excused: frozenset[str | float] = frozenset()
+    allowed_pairs: Sparse | None = None  # from mask=
     _order: Mapping[str, Any] = {}  # the labels that w came with, for ends that have none
 
     def __init__(
@@ -121,6 +130,7 @@ class Synapses(Component):
         equations: str,
         *,
         w: Any = None,
+        mask: Any = None,
         name: str | None = None,
         params: Mapping[str, Any] | None = None,
         delay: Any = None,
@@ -158,7 +168,10 @@ class Synapses(Component):
         )
         if normalize and any(0 < abs(bound) < np.inf for bound in self.bounds):
             raise RatesimError(f"'{name}' is normalised, so its bounds can only be 0 or None.")
-        self._take_order(w)
+        self._define(_order=order_of(w, self.site))
+        if mask is not None:
+            mask = self._ordered(mask, f"The mask of '{name}'", may_repeat=True)
+            self._define(allowed_pairs=read_mask(mask, self.site))
         self._declare(own.values(), params)
         self._declare_trainable(["w"] * trainable if isinstance(trainable, bool) else trainable)
         self._define(delay=self._check_delay(delay))
@@ -256,7 +269,9 @@ class Synapses(Component):
         wiring = self.connection.wiring
         if isinstance(wiring, Convolution):
             return Layout(KERNEL_DIMS, wiring.shape)
-        return self._matrix_layout()
+        if isinstance(wiring, Implicit):
+            return Layout(wiring.dims, wiring.shape)
+        return matrix_layout(self.site, self._order)
 
     def within(self, network: Any) -> Self:
         """These same synapses, as that network sees them."""
@@ -279,7 +294,7 @@ class Synapses(Component):
         if self.tied_to is None:
             return with_unit(self._weights.lend(connection), self.site.unit)
         weights = connection.as_given()
-        weights = weights.T if weights.ndim == 2 else weights
+        weights = weights.T if connection.is_matrix else weights
         weights = weights.copy() if isinstance(connection.wiring, Sparse) else weights
         return with_unit(weights, self.site.unit)
 
@@ -313,36 +328,7 @@ class Synapses(Component):
         wiring = self.connection.wiring
         flat = correlate(self.site, wiring, pre, post, transposed=self.tied_to is not None)
         result = Connection(wiring, flat).as_given()
-        return result.T if self.tied_to is not None and result.ndim == 2 else result
-
-    def weight_signs(self, wiring: Wiring, factor: int) -> np.ndarray:
-        """What Dale's law asks of each weight or of all, if positive ones act with that sign."""
-        signs = self.site.pre.population.unit_signs()
-        assert signs is not None
-        signs = signs[self.site.pre.span] * np.int8(factor)
-        if np.ptp(signs) == 0:
-            return signs[:1]
-        if isinstance(wiring, Convolution):
-            maps = wiring.source if self.tied_to is None else wiring.target
-            if np.ptp(signs.reshape(maps[0], -1), axis=1).any():
-                raise RatesimError(
-                    f"'{self.name}' uses one kernel at all positions, so the sign of "
-                    f"'{self.pre.name}' must be the same within each channel."
-                )
-        return wiring.at_columns(signs) if self.tied_to is None else wiring.at_rows(signs)
-
-    def check_bounds(self, weights: np.ndarray) -> None:
-        low, high = self.bounds
-        if not weights.size:
-            return
-        smallest, largest = extremes(weights)
-        if not np.isfinite([smallest, largest]).all():
-            raise RatesimError(f"The weights of '{self.name}' hold NaN or infinity.")
-        if smallest < low or largest > high:
-            raise RatesimError(
-                f"The weights of '{self.name}' run from {smallest:g} to {largest:g}, outside its "
-                f"bounds ({low:g}, {high:g})."
-            )
+        return result.T if self.tied_to is not None and self.connection.is_matrix else result
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_network": None}
@@ -433,41 +419,36 @@ class Synapses(Component):
                 f"'{self.name}' shares the weights of '{owner.name}'. Put dw/dt, trainable=, "
                 "bounds= and normalize= there."
             )
+        if self.allowed_pairs:
+            raise RatesimError(
+                f"'{self.name}' shares the synapses of '{owner.name}'. Put mask= there."
+            )
         self.units["w"] = other.unit
         self.trainable.pop("w", None)
         self._define(site=Site(self.name, site.pre, site.post, other.unit))
 
     def _connect(self, value: Any) -> Connection:
-        """New weights from numbers. They keep the present wiring if they fit it."""
-        what = f"'{self.name}.w'"
-        wiring = self.connection.wiring if self._weights.is_wired(self._seed) else None
-        if isinstance(wiring, Convolution):
+        what, is_wired = f"'{self.name}.w'", self._weights.is_wired(self._seed)
+        if is_wired and not self.connection.is_matrix:
             value = kernel_in_order(value)
         else:
             value = self._ordered(without_masked(value), what, self.adds_weights)
         numbers = magnitude_in(value, self.site.unit, what)
-        if wiring is None or scipy.sparse.issparse(numbers):
-            return from_matrix(numbers, self.site)
-        if numbers.ndim == 0:
-            return Connection(wiring, np.full(wiring.size, numbers, np.float64))
-        if isinstance(wiring, Convolution):
-            if (1, 1, *numbers.shape)[-4:] != wiring.shape:
-                raise RatesimError(f"{what} is a kernel of {wiring.shape}, not {numbers.shape}.")
-            return Connection(wiring, np.array(numbers, np.float64).ravel())
-        if isinstance(wiring, Sparse) and numbers.shape == wiring.shape:
-            kept = wiring.flatten(numbers).astype(np.float64)
-            if np.count_nonzero(kept) == np.count_nonzero(numbers):
-                return Connection(wiring, kept)
-        return from_matrix(numbers, self.site)
+        wiring = self.connection.wiring if is_wired else self.allowed_pairs
+        return refilled(wiring, numbers, self.site)
 
     def _admit(self, connection: Connection) -> Connection:
-        self.check_bounds(connection.weights)
+        if self.allowed_pairs:
+            connection = masked(connection, self.allowed_pairs, self.site)
+        check_options_fit(connection.wiring, self)
+        check_bounds(connection.weights, self)
         if self.obeys_dale and not self.saved_polarity:  # the network checks what is open here
             signs = self._lone_signs()
             positive, negative = (signs.polarity(self, w, connected=False) or 0 for w in (1, -1))
             is_plain = positive == -negative
             if factor := is_plain and positive * (signs.certain_effect(self) or 0):
-                check_signs(connection.weights, self.weight_signs(connection.wiring, factor), self)
+                wiring = connection.wiring
+                check_signs(connection.weights, weight_signs(self, wiring, factor), self, wiring)
         if self.normalize is None:
             return connection
         order = NORM_ORDERS[self.normalize]
@@ -475,46 +456,8 @@ class Synapses(Component):
             connection.wiring, normalised(connection.weights, connection.wiring, order)
         )
 
-    def _matrix_layout(self) -> Layout:
-        labels, aliases = {}, dict(self._order)
-        for dim, group in (("post", self.site.post), ("pre", self.site.pre)):
-            layout = group.population.layout
-            if len(layout.dims) == 1 and (layout.labels or not group.is_whole):
-                coordinate = layout.coords[layout.dims[0]][group.span]
-                labels[dim] = xr.Variable(dim, coordinate.values, coordinate.attrs)
-                if layout.labels and layout.dims[0] not in layout.labels:
-                    aliases[dim] = next(iter(layout.labels.values())).values[group.span]
-        return Layout(("post", "pre"), (self.site.post.size, self.site.pre.size), labels, aliases)
-
-    def _take_order(self, w: Any) -> None:
-        """Between units without labels, those of the weights order the other matrices."""
-        if not isinstance(w, xr.DataArray | Table) or w.ndim != 2:
-            return
-        given, layout = self._labelled(w, f"'{self.name}.w'").indexes, self._matrix_layout()
-        order = {
-            end: given[end]
-            for end in ENDS
-            if end in given
-            and end not in layout.labels
-            and {*given[end]} != {*layout.coords[end].values}
-        }
-        if self.site.pre == self.site.post and len(order) == 2:
-            order["pre"] = order["post"] if {*order["pre"]} == {*order["post"]} else order["pre"]
-        self._define(_order=order)
-
-    def _labelled(self, value: Any, what: str) -> Any:
-        if isinstance(value, xr.DataArray) and not {"post", "pre"} & set(value.dims):
-            axes = [value.get_index(dim).rename(dim) for dim in value.dims]
-            return self._matrix_layout().oriented(value, axes, what) if value.ndim == 2 else value
-        return self._matrix_layout().labelled(value, what) if isinstance(value, Table) else value
-
     def _ordered(self, value: Any, what: str, may_repeat: bool = False) -> Any:
-        if not may_repeat:
-            refuse_repeats(value, what)
-        value = self._labelled(value, what)
-        if isinstance(value, xr.DataArray) and {"post", "pre"} & set(value.dims):
-            return self._matrix_layout().fixed_value(value, what)
-        return value
+        return ordered(value, self.site, self._order, what, may_repeat)
 
     def _fit(self, numbers: Any, what: str) -> Any:
         if numbers.ndim:

@@ -11,7 +11,7 @@ from ratesim.description.connection import per_synapse
 from ratesim.description.layout import Layout
 from ratesim.description.model import Model
 from ratesim.description.synapses import SPLITS, Synapses
-from ratesim.description.wiring import Sparse, Wiring
+from ratesim.description.wiring import AnyWiring, Sparse
 from ratesim.equations.parser import Kind
 from ratesim.errors import RatesimError
 from ratesim.units import ONE, Unit, unit_label
@@ -27,7 +27,7 @@ class Variable:
     name: str
     layout: Layout
     unit: Unit = ONE
-    wiring: Wiring | None = None  # for a value at each synapse
+    wiring: AnyWiring | None = None  # for a value at each synapse
     attrs: dict[str, Any] = field(default_factory=dict)
     is_split: bool = False  # a projection's excitation or inhibition
 

@@ -7,10 +7,12 @@ that belong to synapses are held flat, in the wiring's own order.
 from dataclasses import dataclass
 from functools import cached_property
 from math import prod
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import scipy.sparse
+
+KERNEL_DIMS = ("post_channel", "pre_channel", "kernel_y", "kernel_x")
 
 
 @dataclass(frozen=True, eq=False)
@@ -171,8 +173,60 @@ class Convolution:
 Wiring: TypeAlias = Dense | Sparse | Convolution
 
 
-def degrees(wiring: Wiring, at_rows: bool) -> np.ndarray:
+class Implicit:
+    """A wiring whose synapses follow from a few shared values, and which no backend sees.
+
+    `plan/implicit.py` rewrites its sums in terms of the wirings above.
+    """
+
+    kind: str  # completes "These synapses are"
+    shape: tuple[int, ...]  # of the values held
+    synapse_count: Any
+    dims: Any
+    rows: Any
+    columns: Any
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+    @property
+    def row_starts(self) -> np.ndarray:
+        """Where each set of values that is normalised together starts."""
+        return np.array([0, self.size])
+
+    def flatten(self, values: np.ndarray) -> np.ndarray:
+        return values.reshape(*values.shape[: values.ndim - len(self.shape)], self.size)
+
+    def expand(self, flat: np.ndarray) -> np.ndarray:
+        return flat.reshape((*flat.shape[:-1], *self.shape))
+
+    def at_columns(self, values: np.ndarray) -> np.ndarray:
+        raise NotImplementedError
+
+    def at_rows(self, values: np.ndarray) -> np.ndarray:
+        raise NotImplementedError
+
+    @cached_property
+    def unrolled(self) -> tuple[Sparse, np.ndarray]:
+        """Its synapses as a list, and for each the place of its weight among the values held."""
+        raise NotImplementedError
+
+    def degrees(self, at_rows: bool) -> np.ndarray:
+        return degrees(self.unrolled[0], at_rows)
+
+    def recipe(self) -> tuple[str, dict[str, Any]]:
+        """The rule of `ratesim.connect` that makes it, and that rule's options."""
+        raise NotImplementedError
+
+
+AnyWiring: TypeAlias = Wiring | Implicit
+
+
+def degrees(wiring: AnyWiring, at_rows: bool) -> np.ndarray:
     """The number of synapses at each row, or at each column."""
+    if isinstance(wiring, Implicit):
+        return wiring.degrees(at_rows)
     if isinstance(wiring, Convolution):
         counts = np.zeros(wiring.target if at_rows else wiring.source)
         for _, _, target, source in wiring.offsets():

@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from ratesim.description.component import UNBOUNDED, Bounds
+from ratesim.description.low_rank import LowRank
 from ratesim.description.model import Model
 from ratesim.description.population import Population
 from ratesim.description.signs import Signs, value_range
 from ratesim.description.synapses import Synapses
-from ratesim.description.wiring import Convolution, Dense
+from ratesim.description.wiring import Convolution, Dense, Implicit
 from ratesim.equations.parser import Kind
 from ratesim.plan.ordering import in_order
 from ratesim.plan.program import Assign
@@ -122,7 +123,9 @@ def _projection(model: Model, synapses: Synapses, signs: Signs) -> Section:
         delay = _value(magnitude, unit or ONE)
     facts = {
         "wiring": _wiring(synapses),
-        "weights": ", ".join([_value(weights, site.unit), *limits]),
+        "factors" if isinstance(synapses.connection.wiring, LowRank) else "weights": ", ".join(
+            [_value(weights, site.unit), *limits]
+        ),
         "effect": effect,
         "delay": delay,
         **_variables(model, synapses),
@@ -168,16 +171,19 @@ def _wiring(synapses: Synapses) -> str:
             f"convolution by a {' x '.join(map(str, wiring.shape))} kernel, "
             f"stride {wiring.stride}, padding {wiring.padding}"
         )
-    elif isinstance(wiring, Dense):
-        kind = "dense"
+    elif isinstance(wiring, Dense | Implicit):
+        kind = "dense" if isinstance(wiring, Dense) else str(wiring)
     else:
         kind = f"sparse ({100 * wiring.size / (wiring.rows * wiring.columns):.3g}% of pairs)"
+    kind += ", within a mask" if synapses.allowed_pairs else ""
     tie = f", the transpose of {synapses.tied_to.name}" if synapses.tied_to else ""
     return f"{_count(_synapse_count(synapses), 'synapse')}, {kind}{tie}"
 
 
 def _synapse_count(synapses: Synapses) -> int:
     wiring = synapses.connection.wiring
+    if isinstance(wiring, Implicit):
+        return wiring.synapse_count
     if not isinstance(wiring, Convolution):
         return wiring.size
     windows = [target for _, _, target, _ in wiring.offsets()]

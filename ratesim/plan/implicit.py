@@ -52,7 +52,9 @@ def expand_sums(system: System, weights: Slot, wiring: Implicit) -> None:
 
 
 def _kept(term: Expression, part: Part) -> Expression:
-    return term if part == "all" else call("maximum" if part == "positive" else "minimum", term, ZERO)
+    return (
+        term if part == "all" else call("maximum" if part == "positive" else "minimum", term, ZERO)
+    )
 
 
 class _Form:
@@ -81,7 +83,9 @@ class _Form:
     def respelled(self, term: Expression, change: Callable[[Slot], Expression]) -> Expression:
         """The term, with each array of the weights' space changed."""
         own = self.weights.space
-        return map_leaves(term, lambda n: change(n) if isinstance(n, Slot) and n.space is own else n)
+        return map_leaves(
+            term, lambda n: change(n) if isinstance(n, Slot) and n.space is own else n
+        )
 
     @cached_property
     def _listed(self) -> tuple[Space, Picks]:
@@ -131,13 +135,13 @@ class _Convolved(_Form):
     def product(self, rule: Product) -> None:
         add, source, into = self.system.add, rule.operand, rule.into
         side: Side = "column" if into == "row" else "row"
-        first, last = (Gather, Scatter) if into == "row" else (Scatter, Gather)
+        move = Gather if into == "row" else Scatter
         if picks := self._picks[side]:
-            source = add(first(self.slot(source, f"as {side}s", self._all[side]), source, picks))
+            source = add(move(self.slot(source, f"as {side}s", self._all[side]), source, picks))
         target = rule.target
         if picks := self._picks[into]:
             target = self.slot(target, "in full", self._all[into])
-            add(last(rule.target, target, picks, line=rule.line))
+            add(move(rule.target, target, picks, line=rule.line))
         if self._count == 1:
             add(replace(rule, target=target, operand=source, weight=self._kernel(rule.weight, 0)))
             return
@@ -174,7 +178,9 @@ class _Pooled(_Form):
         super().__init__(system, weights, wiring)
         self._windows, self._by = Picks(wiring.windows), None
         if wiring.takes_largest:  # the pooling's own source picks the winners for its transposes
-            sent = [s for s, w, into in system.products if w.space is weights.space and into == "row"]
+            sent = [
+                s for s, w, into in system.products if w.space is weights.space and into == "row"
+            ]
             if len(sent) != 1:
                 raise self._needs_a_product()
             self._by = sent[0]
@@ -254,7 +260,9 @@ class _Factored(_Form):
 
     def _factor(self, side: Side) -> Slot:
         wiring = Dense(self._sizes[side], self.wiring.rank)
-        slot = self.slot(self.weights, f"{side}s", self.space(f"{side} factor", wiring.size, wiring))
+        slot = self.slot(
+            self.weights, f"{side}s", self.space(f"{side} factor", wiring.size, wiring)
+        )
         return self.system.add(Window(slot, self.weights, self._starts[side]))
 
     def _vector(self, side: Side, k: int) -> Slot:

@@ -6,10 +6,11 @@ from collections.abc import Mapping
 from ratesim.description.constraints import Constraint
 from ratesim.description.model import Model
 from ratesim.description.signs import Signs
-from ratesim.description.wiring import Convolution
+from ratesim.description.wiring import Convolution, Implicit
 from ratesim.equations.expression import UNITY, ZERO, Expression, call, total
 from ratesim.equations.parser import Kind
 from ratesim.errors import RatesimError, line_error
+from ratesim.plan.implicit import expand_sums
 from ratesim.plan.program import Assign, At, Slot, SynapseSum
 from ratesim.plan.scope import PopulationScope
 from ratesim.plan.sums import lower_sum
@@ -46,6 +47,9 @@ def lower(
             target = projection.scopes["post"].variables[str(synapses.target)]
             arguments = projection, synapses.summed, effects.get(name)
             arriving[target].append(projection.guarded(synapses.summed, lower_sum, *arguments))
+    for _, projection in sorted(projections.items()):
+        if isinstance(projection.wiring, Implicit) and not projection.tied_to:
+            expand_sums(system, projection.variables["w"], projection.wiring)
     for target, terms in arriving.items():
         system.add(Assign(target, total(terms)))
         system.sum_targets.add(target)

@@ -7,7 +7,7 @@ import scipy.sparse
 
 from ratesim.description.connection import per_synapse
 from ratesim.description.synapses import DEGREES, ENDS, End, Synapses
-from ratesim.description.wiring import Convolution, degrees
+from ratesim.description.wiring import Convolution, Implicit, degrees
 from ratesim.equations.expression import Call, Expression, Name, call, names, nodes
 from ratesim.equations.functions import DRAWS, REDUCTIONS, is_noise
 from ratesim.equations.parser import Kind
@@ -45,7 +45,8 @@ class SynapseScope(Scope):
         lesions: int,
     ) -> None:
         self.wiring = synapses.connection.wiring
-        space = tied_to.space if tied_to else Space(synapses.name, self.wiring.size, self.wiring)
+        known = None if isinstance(self.wiring, Implicit) else self.wiring
+        space = tied_to.space if tied_to else Space(synapses.name, self.wiring.size, known)
         super().__init__(system, synapses, space)
         self.groups = {"pre": synapses.site.pre, "post": synapses.site.post}
         self.scopes = {end: populations[self.groups[end].name] for end in ENDS}
@@ -183,7 +184,8 @@ class SynapseScope(Scope):
         return self.system.add(Gather(outer, inner, Picks.single(places)))
 
     def counter(self, name: str) -> Slot:
-        return self.system.constant(self.key(name), SCALAR, self.wiring.size)
+        count = self.wiring.synapse_count if isinstance(self.wiring, Implicit) else self.wiring.size
+        return self.system.constant(self.key(name), SCALAR, count)
 
     def _space_of(self, end: End) -> Space:
         group = self.groups[end]
@@ -196,8 +198,8 @@ class SynapseScope(Scope):
         return self.declare(name, self.space)
 
     def _refuse_on_shared_weights(self, what: str) -> None:
-        if self.tied_to or isinstance(self.wiring, Convolution):
-            kind = "a transpose" if self.tied_to else "convolutional"
+        if self.tied_to or isinstance(self.wiring, Convolution | Implicit):
+            kind = "a transpose" if self.tied_to else getattr(self.wiring, "kind", "convolutional")
             raise RatesimError(
                 f"'{self.owner.name}' is {kind}, and cannot have {what}. Use one value for all: a "
                 "number in params= or delay=, or a line flagged (shared)."

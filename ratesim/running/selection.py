@@ -9,6 +9,7 @@ import numpy as np
 import xarray as xr
 
 from ratesim.description.layout import Layout
+from ratesim.description.low_rank import MOST_SPLIT_UNASKED, LowRank
 from ratesim.description.model import Model
 from ratesim.description.population import Population
 from ratesim.description.signs import Signs, ask_for_effect
@@ -77,7 +78,9 @@ def _default_names(owner: Population | Synapses, signs: Signs) -> list[str]:
         for name in owner.declared
         if name != "w" and (owner.kind(name) is Kind.STATE or name in owner.shared)
     ]
-    return [*(SPLITS[:2] if owner.target and signs.effect(owner) else ()), *own]
+    wiring = owner.connection.wiring
+    is_costly = isinstance(wiring, LowRank) and wiring.synapse_count > MOST_SPLIT_UNASKED
+    return [*(SPLITS[:2] if owner.target and not is_costly and signs.effect(owner) else ()), *own]
 
 
 def recorded_variables(

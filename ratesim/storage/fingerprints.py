@@ -18,6 +18,7 @@ import xarray as xr
 from ratesim.description.model import Model
 from ratesim.description.population import Population
 from ratesim.description.synapses import Synapses
+from ratesim.description.wiring import Implicit
 from ratesim.storage.closures import captured, global_names, is_installed, methods
 from ratesim.storage.networks import to_tree
 
@@ -77,7 +78,9 @@ def members(value: Any) -> list[Any]:
     if isinstance(value, Population | Synapses):
         stored = {name: array for name, array in value.stored.items() if abs(array).sum()}
         own = value.coords if isinstance(value, Population) else value.connection.as_given()
-        return [value.name, value.equations, sorted(stored.items()), own, value.units]
+        parts = [value.name, value.equations, sorted(stored.items()), own, value.units]
+        wiring = value.connection.wiring if isinstance(value, Synapses) else None
+        return [*parts, wiring.recipe()] if isinstance(wiring, Implicit) else parts
     if isinstance(value, pint.Unit):
         return [str(value)]
     if isinstance(value, ModuleType):

@@ -10,13 +10,14 @@ import numpy as np
 import scipy.sparse
 import xarray as xr
 
-from ratesim.connect import conv2d
+from ratesim import connect
 from ratesim.description.component import Bounds, Component
+from ratesim.description.constraints import weight_signs
 from ratesim.description.model import Model
 from ratesim.description.population import Population
 from ratesim.description.subgroup import Subgroup
 from ratesim.description.synapses import Synapses
-from ratesim.description.wiring import Convolution
+from ratesim.description.wiring import Convolution, Implicit
 from ratesim.errors import RatesimError
 from ratesim.storage.netcdf import format_attrs
 from ratesim.storage.version import __version__
@@ -125,6 +126,10 @@ def _synapses_node(synapses: Synapses) -> xr.Dataset:
         variables |= _pack("w", synapses.connection.as_given(), site.unit)
         if isinstance(wiring := synapses.connection.wiring, Convolution):
             settings["conv2d"] = {"stride": wiring.stride, "padding": wiring.padding}
+        elif isinstance(wiring, Implicit):
+            settings["rule"] = wiring.recipe()
+    if pairs := synapses.allowed_pairs:
+        variables |= _pack("mask", pairs.matrix(np.ones(pairs.size, np.int8)))
     if synapses.delay is not None:
         delay, unit = split_unit(synapses.delay)
         variables |= _pack("delay", delay, ONE if unit is None else unit)
@@ -172,7 +177,7 @@ def restore_dales_law(model: Model, tree: xr.DataTree) -> None:
         )
     for synapses in (s for s in model.synapses.values() if s.obeys_dale):
         weights, wiring = synapses.connection.weights, synapses.connection.wiring
-        kept = [f for f in (1, -1) if (weights * synapses.weight_signs(wiring, f) >= 0).all()]
+        kept = [f for f in (1, -1) if (weights * weight_signs(synapses, wiring, f) >= 0).all()]
         with suppress(RatesimError):
             if model.signs().dale_factor(synapses) in (0, *kept):
                 continue
@@ -222,6 +227,23 @@ def _load_group(population: Population, ends: list[int], units: Any) -> Subgroup
     return population[np.ones(population.shape, bool)][units]
 
 
+def _as_wired(w: Any, settings: Mapping[str, Any], rows: int) -> Any:
+    """The saved values in the rule that gives them their meaning, if they are no matrix."""
+    plain = ["conv2d", settings["conv2d"]] if "conv2d" in settings else None
+    match settings.get("rule", plain):
+        case None:
+            return w
+        case ["conv1d" | "conv2d" as rule, options]:
+            return getattr(connect, rule)(w, **options)
+        case ["avg_pool2d" | "max_pool2d" as rule, options]:
+            return getattr(connect, rule)(weight=w, **options)
+        case ["low_rank", _]:
+            return connect.low_rank(w[:rows], w[rows:])
+    raise RatesimError(
+        f"This version does not know the wiring {settings['rule']}. Upgrade ratesim."
+    )
+
+
 def _load_synapses(
     name: str,
     node: xr.DataTree,
@@ -238,7 +260,8 @@ def _load_synapses(
         pre.population if pre.is_whole else pre,
         post.population if post.is_whole else post,
         node.attrs["equations"],
-        w=conv2d(w, **settings["conv2d"]) if "conv2d" in settings else w,
+        w=_as_wired(w, settings, post.size),
+        mask=_unpack(node, "mask"),
         name=name,
         params=params,
         delay=_unpack(node, "delay"),
