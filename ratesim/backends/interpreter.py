@@ -261,7 +261,7 @@ def _laid_out(places: np.ndarray, arrays: Arrays) -> tuple[Array, Array | None, 
 class InterpretedEngine:
     """The numpy and torch backends."""
 
-    works_in_place = False
+    works_in_place = draws_noise = False
 
     def __init__(self, plan: Plan, values: Values, arrays: Arrays) -> None:
         self._arrays = arrays

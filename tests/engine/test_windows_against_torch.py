@@ -126,7 +126,7 @@ def test_the_split_and_any_summand_are_those_of_the_matrix(case, line):
 
 @pytest.mark.parametrize("case", [GROUPED, POOLS[1]])
 def test_compiled_gradients(case):
-    net, z = network_for(*case, trainable=True)
+    net, _ = network_for(*case, trainable=True)
     rng = np.random.default_rng(0)
     arrays = {f"{name}.r": rng.normal(size=(3, 2, *net[name].shape)) for name in "AB"}
     assert_agree(*both_ways(net, 2, arrays, ["A.I", "B.I"]))
