@@ -134,7 +134,7 @@ class _Pool(Rule):
         (channels, *lengths), given = _as_maps(fine, site, 2), _as_maps(coarse, site, 2)
         size = _each(self.size, 2, 1, "size")
         stride = size if self.stride is None else _each(self.stride, 2, 1, "stride")
-        y, x = (Axis(*sizes) for sizes in zip(lengths, size, stride, strict=True))  # type: ignore[arg-type]
+        y, x = (Axis(*sizes) for sizes in zip(lengths, size, stride, strict=True))
         if (shape := (channels, y.outputs, x.outputs)) != given:
             fix = f"Give it the shape {shape}." if min(shape) > 0 else "The window is too large."
             raise RatesimError(

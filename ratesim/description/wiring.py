@@ -201,7 +201,8 @@ class Implicit:
     """
 
     kind: str  # completes "These synapses are"
-    shape: tuple[int, ...]  # of the values held
+    # Each is a field or a property, as suits the wiring.
+    shape: Any  # of the values held
     synapse_count: Any
     dims: Any
     rows: Any

@@ -164,8 +164,7 @@ class _Convolved(_Form):
         if self._count == wiring.groups:
             return self.system.add(Window(slot, weight, bundle * slot.space.size))
         made, read = wiring.target[0] // self._count, wiring.source[0] // self._count
-        entries = np.arange(bundle * wiring.size // self._count, wiring.size)
-        entries = entries[: wiring.size // self._count].reshape(made, wiring.shape[1], -1)
+        entries = np.arange(wiring.size).reshape(self._count, made, wiring.shape[1], -1)[bundle]
         places = np.full((made, read, entries.shape[2]), -1)
         places[np.arange(made)[:, None], wiring.source_channels[:made]] = entries
         return self.system.add(Gather(slot, weight, Picks.single(places)))
