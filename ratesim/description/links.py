@@ -1,22 +1,20 @@
 """A name in one object's equations that stands for a variable of another population."""
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from ratesim.description.layout import Layout
+from ratesim.description.subgroup import Subgroup
 from ratesim.equations.parser import Equation, Kind
 from ratesim.errors import RatesimError
 from ratesim.units import Unit, conversion, unit_label
 
-if TYPE_CHECKING:
-    from ratesim.description.population import Subgroup
-
 
 @dataclass(frozen=True)
 class Link:
-    source: "Subgroup"
+    source: Subgroup
     variable: str
 
     @property
@@ -33,7 +31,7 @@ class Link:
 
     def onto(self, population: Any) -> "Link":
         """The same units of a copy of its population."""
-        return replace(self, source=population[self.source.first : self.source.last])
+        return replace(self, source=Subgroup(population, self.source.selection))
 
     def declaration(self, name: str, line: Equation | None, units: Layout | None) -> Equation:
         """The line that stands for it, in an object with those units. Synapses have none."""
@@ -76,7 +74,7 @@ def link(population: Any, variable: str) -> Link:
     >>> rs.Network(vta, cells, dt=1).run(1)["E"].x.values
     array([[0., 2.]])
     """
-    from ratesim.description.population import as_subgroup  # which holds links
-
-    source = as_subgroup(population, "The source of a link")
+    source = population[:] if hasattr(type(population), "unit_signs") else population
+    if not isinstance(source, Subgroup):
+        raise RatesimError(f"A link comes from a Population or a subgroup, not {population!r}.")
     return Link(source, source.population.known(variable))

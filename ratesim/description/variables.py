@@ -11,7 +11,7 @@ from ratesim.description.connection import per_synapse
 from ratesim.description.layout import Layout
 from ratesim.description.model import Model
 from ratesim.description.synapses import SPLITS, Synapses
-from ratesim.description.wiring import Convolution, Sparse, Wiring
+from ratesim.description.wiring import AnyWiring, Dense, Sparse
 from ratesim.equations.parser import Kind
 from ratesim.errors import RatesimError
 from ratesim.units import ONE, Unit, unit_label
@@ -27,7 +27,7 @@ class Variable:
     name: str
     layout: Layout
     unit: Unit = ONE
-    wiring: Wiring | None = None  # for a value at each synapse
+    wiring: AnyWiring | None = None  # for a value at each synapse
     attrs: dict[str, Any] = field(default_factory=dict)
     is_split: bool = False  # a projection's excitation or inhibition
 
@@ -119,7 +119,7 @@ def find_input(model: Model, key: str) -> Variable:
     if not isinstance(synapses, Synapses) or part in synapses.units:
         return find_variable(model, key)
     attrs, wiring = {"kind": "delay"}, synapses.connection.wiring
-    if synapses.tied_to or isinstance(wiring, Convolution):
+    if synapses.tied_to or not isinstance(wiring, Dense | Sparse):
         return Variable(name, part, Layout(), model.clock.unit, None, attrs)
     return Variable(name, part, synapses.layout_of("w"), model.clock.unit, wiring, attrs)
 

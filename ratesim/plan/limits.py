@@ -7,32 +7,52 @@ import numpy as np
 
 from ratesim.description.component import Bounds
 from ratesim.equations.dimensions import rescale
-from ratesim.equations.expression import ZERO, Expression, Number, call
+from ratesim.equations.expression import UNITY, ZERO, Expression, Number, call
 from ratesim.equations.functions import names_outside_reductions
 from ratesim.equations.parser import Equation
 from ratesim.errors import RatesimError
-from ratesim.plan.program import SCALAR, Assign, Load, Reduce, Slot, Space, StepSize, Window
+from ratesim.plan.program import (
+    SCALAR,
+    Assign,
+    Gather,
+    Load,
+    Picks,
+    Reduce,
+    Slot,
+    Space,
+    StepSize,
+    Window,
+)
 from ratesim.plan.scope import PopulationScope, Scope, silenced
 from ratesim.plan.system import System, clamp_name
 from ratesim.units import conversion
 
 
 def lower_links(scope: Scope, populations: Mapping[str, PopulationScope]) -> None:
-    system = scope.system
     for name, link in scope.owner._links.items():
         sender, slot = populations[link.source.name], scope.variables[name]
-        source, line = sender.variables[link.variable], scope.owner.declared[name].line
-        if source.space is not SCALAR:
-            sent = silenced(source, sender.lesions)
-            source = system.array(scope.key(f"({name} sent)"), sender.space, sent, line)
-            space = Space(scope.key(f"({name} source)"), 1) if link.is_one else slot.space
-            part = system.slot(scope.key(f"({name} part)"), space)
-            source = system.add(Window(part, source, link.source.span.start, line=line))
-        if source.space is not slot.space:
-            one = system.slot(scope.key(f"({name} for all)"), SCALAR)
-            source = system.add(Reduce(one, source, "max", line=line))
+        value: Expression = sender.variables[link.variable]
+        if link.variable not in sender.owner.shared:
+            value = _sent(scope, sender, name, value)
+        elif sender.lesions:  # a shared value is sent while any unit is intact
+            value = call("where", _sent(scope, sender, name, UNITY), value, ZERO)
         factor = conversion(link.unit, scope.owner.units[name]) or 1
-        system.add(Assign(slot, rescale(source, factor), line=line))
+        scope.system.add(Assign(slot, rescale(value, factor), line=scope.owner.declared[name].line))
+
+
+def _sent(scope: Scope, sender: PopulationScope, name: str, value: Expression) -> Slot:
+    """A value of a link's intact units, in the space of its reader. For one number, the largest."""
+    system, link, space = scope.system, scope.owner._links[name], scope.variables[name].space
+    whole = system.array(scope.key(f"({name} sent)"), sender.space, silenced(value, sender.lesions))
+    own = Space(scope.key(f"({name} source)"), link.source.size) if link.is_one else space
+    part, span = system.slot(scope.key(f"({name} part)"), own), link.source.span
+    if isinstance(span, slice):
+        system.add(Window(part, whole, span.start))
+    else:
+        system.add(Gather(part, whole, Picks.single(span)))
+    if not link.is_one:
+        return part
+    return system.add(Reduce(system.slot(scope.key(f"({name} for all)"), SCALAR), part, "max"))
 
 
 def lower_limits(scope: PopulationScope, clamps: Mapping[str, int]) -> None:

@@ -7,9 +7,10 @@ from dataclasses import replace
 from ratesim.description.constraints import Constraint
 from ratesim.description.model import Model
 from ratesim.description.signs import Signs
-from ratesim.description.wiring import Convolution
+from ratesim.description.wiring import Convolution, Implicit
 from ratesim.equations.expression import UNITY, ZERO, Expression, call, total
 from ratesim.errors import RatesimError, line_error
+from ratesim.plan.implicit import expand_sums
 from ratesim.plan.limits import lower_limits, lower_links
 from ratesim.plan.program import Assign, At, Operation, Slot, SynapseSum
 from ratesim.plan.scope import PopulationScope
@@ -49,6 +50,9 @@ def lower(
             target = projection.scopes["post"].variables[str(synapses.target)]
             arguments = projection, synapses.summed, effects.get(name)
             arriving[target].append(projection.guarded(synapses.summed, lower_sum, *arguments))
+    for _, projection in sorted(projections.items()):
+        if isinstance(projection.wiring, Implicit) and not projection.tied_to:
+            expand_sums(system, projection.variables["w"], projection.wiring)
     for target, terms in arriving.items():
         system.add(Assign(target, total(terms)))
         system.sum_targets.add(target)
@@ -66,7 +70,7 @@ def _check_kernel_is_fixed(scope: SynapseScope) -> None:
         raise line_error(
             scope.owner.name,
             scope.owner.declared["w"].line,
-            "A kernel is shared by many synapses, so it has no dw/dt of its own. Update it "
+            "A kernel is shared by many synapses, so it has no learning rule of its own. Update it "
             "between stimuli with Synapses.correlate, or train it.",
         )
 

@@ -18,6 +18,7 @@ import xarray as xr
 from ratesim.description.model import Model
 from ratesim.description.population import Population
 from ratesim.description.synapses import Synapses
+from ratesim.description.wiring import Implicit
 from ratesim.storage.closures import captured, global_names, is_installed, methods
 from ratesim.storage.networks import to_tree
 
@@ -81,10 +82,12 @@ def members(value: Any) -> list[Any]:
         more = [
             event and (event.threshold, event.reset),
             limits,
-            value._links and repr(value._links),
+            [(name, repr(to), to.source.indices) for name, to in value._links.items()],
         ]
-        known = [value.name, value.equations, sorted(stored.items()), own, value.units]
-        return known + (more if any(more) else [])
+        parts = [value.name, value.equations, sorted(stored.items()), own, value.units]
+        parts += more if any(more) else []
+        wiring = value.connection.wiring if isinstance(value, Synapses) else None
+        return [*parts, wiring.recipe()] if isinstance(wiring, Implicit) else parts
     if isinstance(value, pint.Unit):
         return [str(value)]
     if isinstance(value, ModuleType):

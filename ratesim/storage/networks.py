@@ -11,13 +11,15 @@ import numpy as np
 import scipy.sparse
 import xarray as xr
 
-from ratesim.connect import conv2d
+from ratesim import connect
 from ratesim.description.component import Bounds, Component
+from ratesim.description.constraints import weight_signs
 from ratesim.description.links import link
 from ratesim.description.model import Model
 from ratesim.description.population import Population
+from ratesim.description.subgroup import Subgroup
 from ratesim.description.synapses import Synapses
-from ratesim.description.wiring import Convolution
+from ratesim.description.wiring import Convolution, Implicit
 from ratesim.errors import RatesimError
 from ratesim.storage.netcdf import format_attrs
 from ratesim.storage.version import __version__
@@ -88,6 +90,11 @@ def _stored_values(item: Component) -> dict[str, xr.Variable]:
     packed = [
         _pack(f"value({name})", value, item.units[name]) for name, value in item.stored.items()
     ]
+    packed += [
+        _pack(f"link({name})", to.source.indices.reshape(to.source.shape))
+        for name, to in item._links.items()
+        if to.source.slice_ends is None
+    ]
     return {label: variable for entry in packed for label, variable in entry.items()}
 
 
@@ -95,7 +102,7 @@ def _names(item: Component) -> dict[str, str]:
     params = [name for name in item.units if name not in item.declared]
     names = {"params": json.dumps(params), "trainable": json.dumps(item.trainable)}
     links = {
-        name: [[to.source.name, to.source.first, to.source.last], to.variable]
+        name: [[to.source.name, *(to.source.slice_ends or ())], to.variable]
         for name, to in item._links.items()
     }
     return names | ({"links": json.dumps(links)} if links else {})
@@ -126,18 +133,25 @@ def _population_node(population: Population) -> xr.Dataset:
 def _synapses_node(synapses: Synapses) -> xr.Dataset:
     site, variables = synapses.site, dict[str, xr.Variable]()
     settings: dict[str, Any] = {
-        "pre": [site.pre.name, site.pre.first, site.pre.last],
-        "post": [site.post.name, site.post.first, site.post.last],
+        "pre": [site.pre.name, *(site.pre.slice_ends or ())],
+        "post": [site.post.name, *(site.post.slice_ends or ())],
         "effect": synapses.given_effect,
         "bounds": synapses.bounds,
         "normalize": synapses.normalize,
         "weight_units": unit_label(site.unit),
         "transpose_of": synapses.tied_to.name if synapses.tied_to else None,
     }
+    for end, group in (("pre", site.pre), ("post", site.post)):
+        if group.slice_ends is None:
+            variables |= _pack(f"{end} units", group.indices.reshape(group.shape))
     if synapses.tied_to is None:
         variables |= _pack("w", synapses.connection.as_given(), site.unit)
         if isinstance(wiring := synapses.connection.wiring, Convolution):
             settings["conv2d"] = {"stride": wiring.stride, "padding": wiring.padding}
+        elif isinstance(wiring, Implicit):
+            settings["rule"] = wiring.recipe()
+    if pairs := synapses.allowed_pairs:
+        variables |= _pack("mask", pairs.matrix(np.ones(pairs.size, np.int8)))
     if synapses.delay is not None:
         delay, unit = split_unit(synapses.delay)
         variables |= _pack("delay", delay, ONE if unit is None else unit)
@@ -158,8 +172,9 @@ def from_tree(tree: xr.DataTree) -> tuple[list[Population | Synapses], dict[str,
     ):
         node = nodes[name]
         params = {key: _unpack(node, f"value({key})") for key in json.loads(node.attrs["params"])}
-        for key, ((source, first, last), variable) in links[name].items():
-            params[key] = link(objects[source][first:last], variable)
+        for key, ((source, *ends), variable) in links[name].items():
+            group = _load_group(objects[source], ends, _unpack(node, f"link({key})"))
+            params[key] = link(group, variable)
         if node.attrs["kind"] == "population":
             objects[name] = _load_population(name, node, params)
         else:
@@ -190,7 +205,7 @@ def restore_dales_law(model: Model, tree: xr.DataTree) -> None:
         )
     for synapses in (s for s in model.synapses.values() if s.obeys_dale):
         weights, wiring = synapses.connection.weights, synapses.connection.wiring
-        kept = [f for f in (1, -1) if (weights * synapses.weight_signs(wiring, f) >= 0).all()]
+        kept = [f for f in (1, -1) if (weights * weight_signs(synapses, wiring, f) >= 0).all()]
         with suppress(RatesimError):
             if model.signs().dale_factor(synapses) in (0, *kept):
                 continue
@@ -251,6 +266,31 @@ def _load_population(name: str, node: xr.DataTree, params: Mapping[str, Any]) ->
     return population
 
 
+def _load_group(population: Population, ends: list[int], units: Any) -> Subgroup:
+    if ends:
+        return population[slice(*ends)]
+    if units.ndim == len(population.shape):
+        return population[units.reshape(len(units), -1)[:, 0] // units[0].size]
+    return population[np.ones(population.shape, bool)][units]
+
+
+def _as_wired(w: Any, settings: Mapping[str, Any], rows: int) -> Any:
+    """The saved values in the rule that gives them their meaning, if they are no matrix."""
+    plain = ["conv2d", settings["conv2d"]] if "conv2d" in settings else None
+    match settings.get("rule", plain):
+        case None:
+            return w
+        case ["conv1d" | "conv2d" as rule, options]:
+            return getattr(connect, rule)(w, **options)
+        case ["avg_pool2d" | "max_pool2d" as rule, options]:
+            return getattr(connect, rule)(weight=w, **options)
+        case ["low_rank", _]:
+            return connect.low_rank(w[:rows], w[rows:])
+    raise RatesimError(
+        f"This version does not know the wiring {settings['rule']}. Upgrade ratesim."
+    )
+
+
 def _load_synapses(
     name: str,
     node: xr.DataTree,
@@ -259,14 +299,16 @@ def _load_synapses(
     objects: Mapping[str, Any],
 ) -> Synapses:
     pre, post = (
-        objects[owner][first:last] for owner, first, last in (settings["pre"], settings["post"])
+        _load_group(objects[owner], ends, _unpack(node, f"{end} units"))
+        for end, (owner, *ends) in (("pre", settings["pre"]), ("post", settings["post"]))
     )
     w = objects[settings["transpose_of"]].T if settings["transpose_of"] else _unpack(node, "w")
     return Synapses(
         pre.population if pre.is_whole else pre,
         post.population if post.is_whole else post,
         node.attrs["equations"],
-        w=conv2d(w, **settings["conv2d"]) if "conv2d" in settings else w,
+        w=_as_wired(w, settings, post.size),
+        mask=_unpack(node, "mask"),
         name=name,
         params=params,
         delay=_unpack(node, "delay"),

@@ -38,7 +38,9 @@ def circuit(method="euler", **limits):
         threshold="y > 2", reset="count += 1; r = r - 0.75; last = y + t",
     )  # fmt: skip
     cells.drive = DRIVE
-    reader = rs.Population(4, "dz/dt = x - z", name="Q", params={"x": rs.link(cells, "gap")})
+    reader = rs.Population(
+        4, "dz/dt = x - z", name="Q", params={"x": rs.link(cells[[3, 0, 2, 1]], "gap")}
+    )
     rule = rs.Synapses(
         cells, cells, CURRENT + "\n w = prev(w) + 0.05 * dopamine * r_post * r_pre", w=W, name="S",
         params={"dopamine": rs.link(vta[1:], "d")}, trainable=True, **limits,
@@ -58,7 +60,7 @@ def by_hand(limit=lambda w: w, eta=0.05):
         rows.append({"P/r": r, "P/count": count, "P/last": last, "Q/z": z, "S/w": w})
         rows[-1] |= {"S/exc": (w * r).clip(min=0).sum(axis=1)}
         rate = np.where(ON[k], 0, -r + 0.9 * x / (1 - np.exp(-2 * x)) - 0.2)
-        r, z, d = np.maximum(r + DT * rate, 0), z + DT * (gap - z), d + DT * (2 - d)
+        r, z, d = np.maximum(r + DT * rate, 0), z + DT * (gap[[3, 0, 2, 1]] - z), d + DT * (2 - d)
         met = 2 * r > 2
         count, r = count + met, r - 0.75 * met
         last = np.where(met, 2 * r + k * DT, last)
@@ -178,6 +180,14 @@ def test_units_and_a_shared_reset():
     rec = rs.Network(source, cells, dt=1 * ms).run(4 * ms)["P"]
     assert rec.v.values.tolist() == [[0, 0], [2, 4], [4, 8], [0, 0]]
     assert rec.n.values.tolist() == [0, 0, 0, 1]
+
+
+def test_a_lesioned_source_of_a_link_is_silent():
+    source = rs.Population(2, "r = 1 + i \n all = -3 (shared)", name="V")
+    links = {"each": rs.link(source, "r"), "one": rs.link(source, "all")}
+    net = rs.Network(source, rs.Population(2, "y = each + one", name="P", params=links), dt=1)
+    for units, expected in (([0], [-3, -1]), (None, [0, 0])):
+        assert list(net.lesion("V", units).run(1, backend="numpy")["P"].y[0]) == expected
 
 
 @pytest.mark.parametrize("method", ["rk4", "exponential_euler"])
