@@ -144,8 +144,9 @@ class LesionRunner:
             raise RatesimError(
                 f"The measure must return a DataArray or a number, not {type(value).__name__}."
             )
+        array = value if isinstance(value, xr.DataArray) else xr.DataArray(value)
         # astype copies: a view would keep the whole recording alive.
-        return xr.DataArray(value).astype(float, copy=True)
+        return array.copy(deep=False, data=array.data.astype(float))
 
     def _mask(self, name: str, batch: list[Cut]) -> xr.DataArray:
         coords = {BATCH_DIM: np.arange(len(batch))}

@@ -77,9 +77,15 @@ def lesion_map(p):
     """All lesions as one batch, after the intact network. Only the running sum is kept."""
     spared = 1 - np.eye(p.units + 1, p.units, -1)
     r, total = np.zeros_like(spared), np.zeros(len(spared))
+    sent, change = np.empty_like(r), np.empty_like(r)  # fresh arrays of this size are slow
     for _ in range(p.steps):
         total += r.sum(1)
-        r += LEAK * (np.tanh((r * spared) @ p.w.T + p.drive) - r)
+        np.matmul(np.multiply(r, spared, out=sent), p.w.T, out=change)
+        change += p.drive
+        np.tanh(change, out=change)
+        change -= r
+        change *= LEAK
+        r += change
     return (total[1:] - total[0]) / (p.steps * p.units)
 
 
