@@ -73,6 +73,15 @@ def test_units_that_are_alike_feel_exactly_no_difference(dtype):
     assert not network.run(5.0, record=["P.I"], dtype=dtype)["P"].I.any()
 
 
+def test_a_unit_without_synapses_gets_nothing_whatever_its_own_factor():
+    cells = rs.Population(3, "dx/dt = I \n I \n degree", name="P")
+    cells.x, cells.degree = [1, 2, 4], [2, 0, 1]
+    w = scipy.sparse.csr_array([[0, 1.0, 1], [0, 0, 0], [1, 0, 0]])
+    link = rs.Synapses(cells, cells, "I_post = w * (x_pre - x_post) / degree_post (summed)", w=w)
+    rec = rs.Network(cells, link, dt=0.1).run(0.1, record=["P.I"])
+    np.testing.assert_allclose(rec["P"].I[0], [2, 0, -3])
+
+
 @pytest.fixture
 def transforms(monkeypatch):
     """Grows by one for each Fourier form that is laid out."""

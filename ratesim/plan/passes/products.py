@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from ratesim.description.wiring import Convolution, Dense
+from ratesim.description.wiring import Convolution, Dense, Sparse, degrees
 from ratesim.equations.expression import (
     UNITY,
     ZERO,
@@ -91,22 +91,26 @@ class _Writer:
             times(total(own), self._product(weight, sent, part))
             for (weight, sent), own in factors.items()
         ]
-        if len(summed) == 1 or not self._resolution:
-            return Assign(whole.target, total(summed), line=whole.line)
-        wiring, space = whole.over.wiring, whole.target.space
+        wiring, space, value = whole.over.wiring, whole.target.space, total(summed)
         assert wiring is not None
-        count = wiring.size / (wiring.shape[0] if isinstance(wiring, Convolution) else space.size)
-        sizes = [
-            times(total(own), self._product(call("abs", weight), sent, part))
-            if sent == UNITY
-            else term
-            for ((weight, sent), own), term in zip(factors.items(), summed, strict=True)
-        ]
-        share = self._constant(Assign, space, Number(self._resolution * (1 + count**0.5 / 2)))
-        noise = times(share, total(call("abs", size) for size in sizes))
-        value = self._named(Assign, space, total(summed))
-        is_noise = call("lt", call("abs", value), noise)
-        return Assign(whole.target, call("where", is_noise, ZERO, value), line=whole.line)
+        if len(summed) > 1 and self._resolution:
+            sizes = [
+                times(total(own), self._product(call("abs", weight), sent, part))
+                if sent == UNITY
+                else term
+                for ((weight, sent), own), term in zip(factors.items(), summed, strict=True)
+            ]
+            count = wiring.size / (
+                wiring.shape[0] if isinstance(wiring, Convolution) else space.size
+            )
+            share = self._constant(Assign, space, Number(self._resolution * (1 + count**0.5 / 2)))
+            noise = times(share, total(call("abs", size) for size in sizes))
+            value = self._named(Assign, space, value)
+            value = call("where", call("lt", call("abs", value), noise), ZERO, value)
+        # A unit without synapses gets nothing, even if its own factor is infinite.
+        if isinstance(wiring, Sparse) and not degrees(wiring, whole.into == "row").all():
+            value = call("where", self._product(UNITY, UNITY, "all"), value, ZERO)
+        return Assign(whole.target, value, line=whole.line)
 
     def _check(self, terms: list[Any], part: ops.Part) -> None:
         """Before anything is written."""

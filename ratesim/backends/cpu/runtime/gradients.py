@@ -42,7 +42,7 @@ class Differentiated:
         self, values: Values, span: range, batch: int, threads: int, with_final: bool
     ) -> Forward:
         """`values` holds the constants, the first state, and each input over time."""
-        grain = 1 << max(0, len(span).bit_length() - 3)  # so that like lengths share a binding
+        grain = 1 << max(0, len(span).bit_length() - 2)  # so that like lengths share a binding
         extent = self._extent(batch, -(-len(span) // grain) * grain, threads)
         scan = self._forward.bound(extent)
         samples = [allocate((batch, len(span), s.space.size), self._dtype) for s in self._stored]

@@ -65,7 +65,8 @@ class Scan:
         self.dtype, self.backwards = dtype, backwards
         parts = lifted(plan, per_trial, lambda op: isinstance(op, ops.Product | ops.Outer))
         self.kernel = write_scan(scan_schedule(parts, outputs, tape), dtype)
-        self.bound = lru_cache(8)(partial(BoundScan, self))
+        # Each binding holds its own copies of the weights.
+        self.bound = lru_cache(8 if plan.work < 1 << 20 else 2)(partial(BoundScan, self))
 
     def divide(self, batch: int, threads: int) -> Division:
         stages, costs = self.kernel.schedule.step, dict[Stage, float]()
