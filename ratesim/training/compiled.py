@@ -112,7 +112,7 @@ class _Node(torch.autograd.Function):
         made, plan = call.forward(tensors), call.owner.plan
         outputs = _outputs(made)
         context.call, context.extent = call, made.extent
-        context.save_for_backward(*tensors, *map(torch.from_numpy, made.tape))
+        context.save_for_backward(*map(_kept, tensors), *map(torch.from_numpy, made.tape))
         context.set_materialize_grads(False)
         pairs = zip((*plan.sampled, *plan.carried), outputs, strict=False)
         context.mark_non_differentiable(
@@ -142,6 +142,12 @@ class _Node(torch.autograd.Function):
                 fits = found[slot].size == tensor.numel()
                 found[slot] = (found[slot] if fits else found[slot].sum(1)).reshape(tensor.shape)
         return None, *[torch.from_numpy(found[slot]) if slot in found else None for slot in slots]
+
+
+def _kept(tensor: Tensor) -> Tensor:
+    """A closed loop may fill the same small input again, before the backward pass."""
+    is_plain = not tensor.requires_grad and tensor.numel() <= 4096
+    return tensor.clone() if is_plain or tensor.is_inference() else tensor
 
 
 def _outputs(made: Forward) -> tuple[Tensor, ...]:

@@ -132,6 +132,11 @@ class NetworkModule(torch.nn.Module):
         state
             Go on from an earlier call's "final", and from its time. A value in `inputs` wins.
         """
+        if torch.compiler.is_dynamo_compiling():  # planning is not for tracing
+            return torch.compiler.disable(NetworkModule.forward)(
+                self, steps, inputs, record, seed, trials=trials, first_trial=first_trial,
+                plastic=plastic, recompute=recompute, state=state,
+            )  # fmt: skip
         for name, count in (("steps", steps), ("trials", trials), ("recompute", recompute)):
             if (count is not None or name == "steps") and not (
                 isinstance(count, Integral) and count > 0
@@ -238,7 +243,8 @@ class NetworkModule(torch.nn.Module):
                 )
         if self._network.lesions:
             if self._masks[0] != (call := (span, first, self._arrays)):
-                self._masks = call, lesion_masks(self._network, self._arrays, span, first)
+                with torch.inference_mode(False):
+                    self._masks = call, lesion_masks(self._network, self._arrays, span, first)
             given.update(self._masks[1])
         return given
 
@@ -286,7 +292,8 @@ class NetworkModule(torch.nn.Module):
             learned = [slots[name] for name in self._trainables if name not in given]
             per_trial = [slots[name] for name, x in given.items() if len(x) > 1]
             way = "torch" if self._way == "numba" and arrays.device.type != "cpu" else self._way
-            self._runners[key] = Runner(program.plan, fixed, learned, per_trial, arrays, way)
+            with torch.inference_mode(False):  # what it keeps also serves calls with gradients
+                self._runners[key] = Runner(program.plan, fixed, learned, per_trial, arrays, way)
         return self._runners[key]
 
 

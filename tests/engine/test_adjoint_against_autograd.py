@@ -263,6 +263,23 @@ def test_a_module_that_has_run_can_be_copied():
         assert torch.equal(copied(4, record=["Y.I"], seed=0)["Y.I"], expected)
 
 
+def test_a_first_call_in_inference_mode_and_an_input_that_is_filled_again():
+    module, results = layered(6, weights(6)).lesion("P", [0]).to_torch(), []
+    with torch.inference_mode():
+        module(2, {"S.r": torch.ones(1, 2, 5)}, ["Y.I"])
+    buffer = torch.zeros(1, 2, 5, dtype=torch.float64)
+    for fill in (lambda x: buffer * 0 + x, buffer.fill_):
+        loss = sum(module(2, {"S.r": fill(x)}, ["Y.I"], 0)["Y.I"].square().sum() for x in (1, 2))
+        results.append(torch.autograd.grad(loss, module["S_to_P.w"]))
+    torch.testing.assert_close(*results)
+
+
+def test_within_a_model_that_torch_compiles():
+    module = layered(6, weights(6)).to_torch()
+    outer = torch.compile(lambda: 2 * module(4, record=["Y.I"], seed=0)["Y.I"], backend="eager")
+    torch.testing.assert_close(outer(), 2 * module(4, record=["Y.I"], seed=0)["Y.I"])
+
+
 def saved_bytes(module, *arguments, **options):
     sizes = {}
 
