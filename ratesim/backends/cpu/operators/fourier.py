@@ -204,16 +204,22 @@ def _turn_over(strips: Any, length: int, number: int, strip: Any, size: int) -> 
 
 
 @compiled
-def _limits(source: Any, count: int, facts: Any) -> tuple[Any, Any, Any]:
+def _reach(values: Any, count: int, zero: Any) -> tuple[Any, Any]:
+    """How far they go above zero, and below. Compared as integers, which vectorises."""
+    above = below = as_bits(zero)
+    for k in range(count):
+        up, down = as_bits(values[k]), as_bits(-values[k])
+        above, below = up if up > above else above, down if down > below else below
+    return from_bits(above, zero), from_bits(below, zero)
+
+
+@compiled
+def _limits(source: Any, size: int, sums: Any, count: int, facts: Any) -> tuple[Any, Any, Any]:
     """The rounding error of a sum, and its bounds if all terms have one sign."""
     zero = facts[0] - facts[0]
-    lowest = highest = as_bits(zero)
-    for k in range(count):  # as integers, which vectorises: the positive side, and the negative
-        up, down = as_bits(source[k]), as_bits(-source[k])
-        highest, lowest = up if up > highest else highest, down if down > lowest else lowest
-    largest = highest if highest > lowest else lowest
-    sign, endless = facts[1] * (int(highest > 0) - int(lowest > 0)), type(zero)(math.inf)
-    noise = facts[0] * from_bits(largest, zero)
+    above, below = _reach(source, size if facts[1] else 0, zero)
+    sign, endless = facts[1] * (int(above != 0) - int(below != 0)), type(zero)(math.inf)
+    noise = facts[0] * max(_reach(sums, count, zero))
     return noise, zero if sign > 0 else -endless, zero if sign < 0 else endless
 
 
@@ -242,7 +248,6 @@ def convolve(a: Any, run: Any, zero: Any) -> None:
         for n in range(*share(runs[0], run)):
             into, start, count = runs[3 * n + 1], runs[3 * n + 2], runs[3 * n + 3]
             copy_numbers(shifted(images, into), shifted(source, start), count)
-        limits = _limits(source, a[9], pointer(a[16], zero))
         wait(run)
         for channel in range(sources):
             for strip in range(first, last):
@@ -277,6 +282,7 @@ def convolve(a: Any, run: Any, zero: Any) -> None:
                 for k in range(2 * height):
                     store(image, k * width, scale(load(result, k * LANES, empty), 1 - 2 * (k & 1)))
         wait(run)
+        limits = _limits(source, a[9], rows, targets * area, pointer(a[16], zero))
         target, runs = array(a, 2, b, zero), pointer(a[11], int64)
         for n in range(*share(runs[0], run)):
             into, start, count = runs[3 * n + 1], runs[3 * n + 2], runs[3 * n + 3]

@@ -169,15 +169,14 @@ def fourier_call(
 
 
 def _spectra(geometry: Geometry, kernel: np.ndarray, dtype: np.dtype) -> list[np.ndarray]:
-    """And two facts: a sum's rounding error for values of 1, and the weights' one sign."""
+    """And two facts: the rounding error as a share of the largest sum, and the weights' one sign."""
     taps = [axis.taps for axis in geometry.lines]
     folded = _folded(kernel.reshape(*kernel.shape[:2], *taps), geometry.lengths)
     spectra = scipy.fft.fftn(folded, axes=range(2, folded.ndim), norm="forward")
     if len(taps) == 1:
         spectra = spectra.reshape(*kernel.shape[:2], *geometry.rectangle[::-1]).swapaxes(2, 3)
-    noise = 4 * np.finfo(dtype).eps * np.abs(kernel).sum(axis=(1, 2, 3)).max()
     sign = int((kernel > 0).any()) - int((kernel < 0).any())
-    return [_in_strips(spectra, dtype), np.array([noise, sign], dtype)]
+    return [_in_strips(spectra, dtype), np.array([4 * np.finfo(dtype).eps, sign], dtype)]
 
 
 def _in_strips(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
