@@ -47,7 +47,7 @@ class CompiledEngine:
         }
         self.write({slot: values[slot] for slot in plan.carried if slot in values})
         self._prepared: dict[Any, Any] = {}
-        self._transforms: dict[Stage, Transform] = {
+        self._transforms: dict[Any, Transform] = {
             stage: found
             for stage in self._kernel.positions
             if isinstance(stage, Products)
