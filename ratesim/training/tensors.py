@@ -76,6 +76,8 @@ def flat_input(
     A tensor is read in the variable's declared unit.
     """
     what, shape = f"The input '{variable.key}'", variable.layout.shape
+    if isinstance(value, Tensor) and value.ndim == 3 and value.shape[2:] == shape:  # the usual case
+        return arrays.convert(value)
     if isinstance(value := variable.layout.labelled(value, what), xr.DataArray):
         flat = _sampled(value, variable, model, steps, first, what)
         return arrays.convert(flat, wide=flat.itemsize == 8 and flat.ndim < 3)
