@@ -5,6 +5,7 @@ rearranged of them is constant, so it moves out of the time loop.
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from math import prod
@@ -15,8 +16,9 @@ import numpy as np
 from ratesim.description.low_rank import LowRank
 from ratesim.description.sliding import Axis, Pooling, Sliding, flat_places
 from ratesim.description.wiring import Convolution, Dense, Implicit
-from ratesim.equations.expression import ZERO, Expression, call, map_leaves, total
+from ratesim.equations.expression import ZERO, Expression, call, leaves, map_leaves, times, total
 from ratesim.errors import RatesimError
+from ratesim.plan.passes.separate import Inseparable, Separator, Term
 from ratesim.plan.program import (
     SCALAR,
     Assign,
@@ -37,7 +39,7 @@ from ratesim.plan.system import System
 
 # Small groups of channels share one block-diagonal kernel, whose zeros cost less than more calls.
 _MOST_BUNDLES, _FEWEST_CHANNELS = 8, 8
-_HIGHEST_FUSED_RANK = 4  # up to which sums within the cells' own loops beat two products
+_HIGHEST_FUSED_RANK = 8  # up to which sums within the cells' own loops beat two products
 
 
 def expand_sums(system: System, weights: Slot, wiring: Implicit) -> None:
@@ -49,6 +51,10 @@ def expand_sums(system: System, weights: Slot, wiring: Implicit) -> None:
             form.product(rule)
         elif isinstance(rule, SynapseSum) and rule.over is weights.space:
             form.loop(rule)
+
+
+def _opposite(side: Side) -> Side:
+    return "column" if side == "row" else "row"
 
 
 def _kept(term: Expression, part: Part) -> Expression:
@@ -134,7 +140,7 @@ class _Convolved(_Form):
 
     def product(self, rule: Product) -> None:
         add, source, into = self.system.add, rule.operand, rule.into
-        side: Side = "column" if into == "row" else "row"
+        side = _opposite(into)
         move = Gather if into == "row" else Scatter
         if picks := self._picks[side]:
             source = add(move(self.slot(source, f"as {side}s", self._all[side]), source, picks))
@@ -222,27 +228,40 @@ class _Factored(_Form):
 
     def product(self, rule: Product) -> None:
         add, target, line, rank = self.system.add, rule.target, rule.line, self.wiring.rank
-        side: Side = "column" if rule.into == "row" else "row"
-        if rule.part != "all" or rule.weight != self.weights:
-            term = _kept(call("mul", rule.weight, At(rule.operand, side)), rule.part)
-            self.loop(SynapseSum(target, term, self.weights.space, rule.into, line=line))
-        elif rank > _HIGHEST_FUSED_RANK:
+        side = _opposite(rule.into)
+        if rule.part == "all" and rule.weight == self.weights and rank > _HIGHEST_FUSED_RANK:
             overlaps = self.slot(target, "overlaps", self.space("rank", rank))
             add(Product(overlaps, rule.operand, self._factor(side), "column", line=line))
             add(Product(target, overlaps, self._factor(rule.into), "row", line=line))
         else:
-            terms = []
-            for k in range(rank):
-                each = self.slot(target, f"terms {k}", rule.operand.space)
-                add(Assign(each, call("mul", self._vector(side, k), rule.operand), line=line))
-                overlap = add(Reduce(self.slot(target, f"overlap {k}", SCALAR), each, "sum"))
-                terms.append(call("mul", self._vector(rule.into, k), overlap))
-            add(Assign(target, total(terms), line=line))
+            term = _kept(call("mul", rule.weight, At(rule.operand, side)), rule.part)
+            self.loop(SynapseSum(target, term, self.weights.space, rule.into, line=line))
 
     def loop(self, rule: SynapseSum) -> None:
-        """Each weight is worked out at its synapse, and not stored."""
+        """Where the term is not linear in w, each weight is worked out at its synapse."""
+        with suppress(Inseparable):
+            terms = Separator(rule.into, lambda node: node == self.weights).terms(rule.operand)
+            if all(term.weight == self.weights for term in terms):
+                summed = total(self._fused(rule, n, term) for n, term in enumerate(terms))
+                self.system.add(Assign(rule.target, summed, line=rule.line))
+                return
         term = self.respelled(rule.operand, self._at_synapse)
         self.system.add(replace(rule, operand=term, over=self._pairs))
+
+    def _fused(self, rule: SynapseSum, number: int, term: Term) -> Expression:
+        """One overlap for each rank, which also serves factors that vary."""
+        add, side, modes = self.system.add, _opposite(rule.into), []
+        sent, received = (
+            map_leaves(part, lambda leaf: leaf.slot if isinstance(leaf, At) else leaf)
+            for part in (term.sent, term.received)
+        )
+        own = [leaf.slot.space for leaf in leaves(term.sent) if isinstance(leaf, At)]
+        for k in range(self.wiring.rank):
+            each = self.slot(rule.target, f"terms {number} {k}", (*own, self._ends[side])[0])
+            add(Assign(each, times(self._vector(side, k), sent), line=rule.line))
+            overlap = Reduce(self.slot(rule.target, f"overlap {number} {k}", SCALAR), each, "sum")
+            modes.append(call("mul", self._vector(rule.into, k), add(overlap)))
+        return times(received, total(modes))
 
     def _at_synapse(self, slot: Slot) -> Expression:
         if slot == self.weights:

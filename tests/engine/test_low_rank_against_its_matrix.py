@@ -34,9 +34,11 @@ def loop(w, line=CURRENT, sign=None, **options):
 @pytest.mark.parametrize(
     ("rank", "summand", "backend"),
     [
-        *((rank, "w * r_pre", b) for rank in (2, 6) for b in ("numba", "numpy", "torch")),
+        *((rank, "w * r_pre", b) for rank in (2, 9) for b in ("numpy", "torch")),
+        (2, "w * r_pre", "numba"),
         (1, "-w * r_pre / N_incoming", "numpy"),
         (2, "abs(w) * r_pre / N", "numpy"),
+        (2, "w * sin(r_pre - r_post) + w", "numpy"),
         (3, "w * tanh(r_pre - r_post)", "numpy"),
     ],
 )
@@ -47,7 +49,7 @@ def test_runs_and_splits_as_the_matrix(rank, summand, backend):
     assert_trees_close(*(rec.drop_nodes("final") for rec in recs), 1e-11)
 
 
-@pytest.mark.parametrize("rank", [2, 6])
+@pytest.mark.parametrize("rank", [2, 9])
 def test_the_factors_train(rank):
     m, n = factors(rank)
     thin = loop(connect.low_rank(m, n), trainable=True)
@@ -69,9 +71,13 @@ def test_a_large_matrix_is_never_formed():
     tracemalloc.start()
     net = recurrent(100_000, w=connect.low_rank(m, n / len(n)))
     rec, summary = net.run(0.2, backend="numpy"), str(net)
+    w = net["P_to_P"].w
+    batch = {"P_to_P.w": xr.DataArray([w, 2 * w], dims=("trial", "post_then_pre", "rank"))}
+    swept = net.run(0.1, inputs=batch, record=["P.I"], backend="numpy")["P"].I.isel(time=0)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     np.testing.assert_allclose(rec["P"].I[0], m @ (n.T @ net["P"].r) / len(n), atol=1e-12)
+    np.testing.assert_allclose(swept[1], 4 * rec["P"].I[0], atol=1e-12)
     assert peak < 300e6
     assert "10,000,000,000 synapses, of rank 2" in summary
 

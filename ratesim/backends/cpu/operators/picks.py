@@ -1,12 +1,13 @@
 """Operators for `Gather` and `Scatter`.
 
 Their arguments are the side with a row of picks for each unit, the picked side, `by`, the sizes of
-the two sides, the picks in a row, the picks, and whether `by` is given.
+the two sides, the picks in a row, the picks, whether `by` is given, and `squares_across`.
 """
 
 from typing import Any
 
-from numba import int32, uint32
+import numpy as np
+from numba import int32, int64, uint32
 
 from ratesim.backends.cpu.runtime.primitives import (
     ELEMENTS,
@@ -14,8 +15,60 @@ from ratesim.backends.cpu.runtime.primitives import (
     arrays_are_distinct,
     compiled,
     pointer,
+    shifted,
 )
 from ratesim.backends.cpu.runtime.team import share
+
+
+def squares_across(places: np.ndarray) -> int:
+    """How many lie side by side, if the rows are lines of 2 x 2 windows. Those loops vectorise."""
+    if places.shape[1] != 4 or (across := int(places[0, 2] - places[0, 0]) // 2) < 1:
+        return 0
+    if len(places) % across:
+        return 0
+    lines = places.reshape(-1, across, 4)
+    starts = lines[:, :1, ::2].repeat(2, 2)
+    is_regular = (lines == starts + 2 * np.arange(across)[:, None] + [0, 1, 0, 1]).all()
+    return across if is_regular and np.bincount(places.ravel()).max() == 1 else 0
+
+
+@compiled
+def _corner(p: Any, q: Any, r: Any, s: Any) -> Any:
+    """Whether the first largest lies in the lower pair, and on the right in each pair."""
+    return (s if s > r else r) > (q if q > p else p), q > p, s > r
+
+
+@compiled
+def _pool_line(target: Any, x: Any, by: Any, down: int, count: int, has_by: int) -> None:
+    arrays_are_distinct()
+    below, by_below = shifted(x, down), shifted(by, down)
+    if not has_by:
+        for n in range(count):
+            target[n] = x[2 * n] + x[2 * n + 1] + below[2 * n] + below[2 * n + 1]
+        return
+    for n in range(count):
+        k = 2 * n
+        is_lower, top, bottom = _corner(by[k], by[k + 1], by_below[k], by_below[k + 1])
+        p, q, r, s = x[k], x[k + 1], below[k], below[k + 1]
+        target[n] = (s if bottom else r) if is_lower else (q if top else p)
+
+
+@compiled
+def _unpool_line(
+    above: Any, below: Any, x: Any, by: Any, down: int, count: int, has_by: int, zero: Any
+) -> None:
+    arrays_are_distinct()
+    by_below = shifted(by, down)
+    if not has_by:
+        for n in range(count):
+            above[2 * n] = above[2 * n + 1] = below[2 * n] = below[2 * n + 1] = x[n]
+        return
+    for n in range(count):
+        k, value = 2 * n, x[n]
+        is_lower, top, bottom = _corner(by[k], by[k + 1], by_below[k], by_below[k + 1])
+        upper, lower = zero if is_lower else value, value if is_lower else zero
+        above[k], above[k + 1] = zero if top else upper, upper if top else zero
+        below[k], below[k + 1] = zero if bottom else lower, lower if bottom else zero
 
 
 @compiled
@@ -38,12 +91,17 @@ def _copy(target: Any, source: Any, picks: Any, first: int, last: int, zero: Any
 
 @compiled
 def gather(a: Any, run: Any, zero: Any) -> None:
-    first, last = share(a[6], run)
-    width, picks = a[8], pointer(a[9], int32)
+    width, picks, across = a[8], pointer(a[9], int32), a[11]
+    first, last = share(a[6] // max(across, 1), run)
     for b in range(run[ELEMENTS]):
         target, source, by = array(a, 0, b, zero), array(a, 2, b, zero), array(a, 4, b, zero)
         if width == 1:
             _copy(target, source, picks, first, last, zero)
+        elif across:
+            for row in range(first * across, last * across, across):
+                at = int64(picks[4 * row])
+                ends = shifted(target, row), shifted(source, at), shifted(by, at)
+                _pool_line(*ends, picks[4 * row + 2] - at, across, a[10])
         elif a[10]:
             for row in range(first, last):
                 target[row] = source[_winner(by, picks, row * width, width)]
@@ -59,12 +117,17 @@ def gather(a: Any, run: Any, zero: Any) -> None:
 def scatter(a: Any, run: Any, zero: Any) -> None:
     """Rows may pick the same unit, so one thread takes a whole element."""
     first, last = share(run[ELEMENTS], run)
-    width, picks = a[8], pointer(a[9], int32)
+    width, picks, across = a[8], pointer(a[9], int32), a[11]
     for b in range(first, last):
         source, target, by = array(a, 0, b, zero), array(a, 2, b, zero), array(a, 4, b, zero)
-        for unit in range(a[7]):
+        for unit in range(0 if across and 4 * a[6] == a[7] else a[7]):
             target[unit] = zero
-        if width == 1:
+        if across:
+            for row in range(0, a[6], across):
+                at, under = int64(picks[4 * row]), int64(picks[4 * row + 2])
+                ends = shifted(target, at), shifted(target, under), shifted(source, row)
+                _unpool_line(*ends, shifted(by, at), under - at, across, a[10], zero)
+        elif width == 1:
             for row in range(a[6]):
                 if picks[row] >= 0:
                     target[picks[row]] += source[row]

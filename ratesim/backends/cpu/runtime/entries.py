@@ -32,7 +32,7 @@ def plain_call(operation: Operation, memory: Memory) -> Invocation:
             arrays = memory[rows], memory[picked], memory[by or picked]
             sizes = rows.space.size, picked.space.size, index.shape[1]
             operator = picks.gather if is_gather else picks.scatter
-            arguments = [*arrays, *sizes, index, by is not None]
+            arguments = [*arrays, *sizes, index, by is not None, picks.squares_across(index)]
             return Invocation(operator, arguments, dtype=source.dtype(memory.dtype))
     raise NotImplementedError(operation)
 
