@@ -22,7 +22,7 @@ def coarse(node):
     ("backend", "dtype"), [("numba", "float64"), ("numpy", "float32"), ("torch", "float64")]
 )
 def test_window_means(backend, dtype):
-    net, options = recurrent(cell=NOISY), {"trials": 2, "dtype": dtype}
+    net, options = recurrent(cell=NOISY, delay=3 * LENGTHS), {"trials": 2, "dtype": dtype}
     every_step = net.run(3, backend="numpy", **options)
     means = net.run(3, backend=backend, **MEANS, **options)
     for name in net.objects:

@@ -48,7 +48,7 @@ _RUN = """\
     for step in range(run[FIRST], stop):
         is_last = run[MODE] != 0 and step == stop - 1
         run[STEP], run[POSITION] = step, step - run[FIRST]
-        run[OBSERVED] = step == next_sample or is_last
+        run[OBSERVED] = {observed}
 {evaluate}
         if run[OBSERVED]:
 {observe}
@@ -99,7 +99,8 @@ class Kernel(Generic[Parts]):
 
 def write_kernel(plan: Plan, dtype: np.dtype) -> Kernel[Schedule]:
     indents = {"opening": 4, "evaluate": 8, "observe": 12, "close": 16, "advance": 8}
-    fields = {"look": Mode.LOOK, "stores": LISTED, "stores_end": LISTED + 1}
+    observed = "2  # every step is" if plan.window_sums else "step == next_sample or is_last"
+    fields = {"observed": observed, "look": Mode.LOOK, "stores": LISTED, "stores_end": LISTED + 1}
     return _Writer(schedule(plan)).write(_RUN, indents, fields, dtype)
 
 

@@ -100,7 +100,7 @@ def delayed_product(a: Any, run: Any, zero: Any) -> None:
         positives, negatives = shifted(totals, rows * AHEAD), shifted(totals, 2 * rows * AHEAD)
         if lane == 0:
             sum_ahead(shifted(a, 21), series, totals, first, last, zero)
-        if wants_parts and lane < run[EVERY]:  # the block's first sample
+        if wants_parts and lane < (1 if run[OBSERVED] == 2 else run[EVERY]):  # its first sample
             _parts_ahead(a, series, positives, negatives, first, last, zero)
         for row in range(first, last if a[9] else first):
             total = totals[row * AHEAD + lane]
