@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -47,6 +48,9 @@ class GroupedEngine:
         for (_, rows), part in zip(self._groups, parts, strict=True):
             whole[rows] = part
         return whole
+
+    def shortcuts(self) -> dict[Any, Any]:
+        return {}  # each engine's would hold for its own plan only
 
     def release(self, slot: Slot) -> np.ndarray:
         return np.array(self.read(slot))

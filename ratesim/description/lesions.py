@@ -7,6 +7,7 @@ import xarray as xr
 
 from ratesim.description.layout import Layout
 from ratesim.description.population import Population
+from ratesim.description.subgroup import Subgroup
 from ratesim.description.synapses import Synapses
 from ratesim.errors import RatesimError
 from ratesim.units import Table, split_unit, unmasked
@@ -19,6 +20,10 @@ def lesion_layout(target: Population | Synapses) -> Layout:
 def lesion_mask(target: Population | Synapses, units: Any, what: str = "") -> xr.DataArray:
     """`units` as a mask over any of the target's unit dims, after any time and batch dims."""
     layout, what = lesion_layout(target), what or f"The lesion of '{target.name}'"
+    if isinstance(units, Subgroup):
+        if (units.name, units.population.shape) != (target.name, layout.shape):
+            raise RatesimError(f"{what} cannot take units of another population, {units!r}.")
+        units = np.isin(np.arange(units.population.size), units.indices)
     if isinstance(unmasked(units, what), Table) and split_unit(units)[0].dtype == bool:
         units = layout.labelled(units, what)
     if isinstance(units, xr.DataArray) and units.dtype == bool:

@@ -100,6 +100,11 @@ def find_variable(model: Model, key: str) -> Variable:
         population = (site.pre if part.endswith("_sent") else site.post).population
         unit = site.post.population.units[synapses.target]
         return Variable(name, part, population.layout, unit, is_split=True)
+    if _is_delay(model, key):
+        raise RatesimError(
+            f"'{key}' is no variable: it is fixed for a whole run, and has no gradient. Give it as "
+            "delay=, or in the inputs of run, simulator, settle or sweep."
+        )
     owner, part = model.find(key)
     attrs: dict[str, Any] = {"kind": str(owner.kind(part))}
     wiring = None
@@ -112,12 +117,18 @@ def find_variable(model: Model, key: str) -> Variable:
     return Variable(name, part, owner.layout_of(part), owner.units[part], wiring, attrs)
 
 
+def _is_delay(model: Model, key: str) -> bool:
+    name, _, part = str(key).partition(".")
+    owner = model[name] if part == "delay" and name in model else None
+    return isinstance(owner, Synapses) and part not in owner.units
+
+
 def find_input(model: Model, key: str) -> Variable:
     """What a key of `inputs` names: a variable, or a projection's delay."""
-    name, _, part = str(key).partition(".")
-    synapses = model[name] if part == "delay" and name in model else None
-    if not isinstance(synapses, Synapses) or part in synapses.units:
+    if not _is_delay(model, key):
         return find_variable(model, key)
+    name, _, part = key.partition(".")
+    synapses = model[name]
     attrs, wiring = {"kind": "delay"}, synapses.connection.wiring
     if synapses.tied_to or not isinstance(wiring, Dense | Sparse):
         return Variable(name, part, Layout(), model.clock.unit, None, attrs)

@@ -182,6 +182,13 @@ def test_units_and_a_shared_reset():
     assert rec.n.values.tolist() == [0, 0, 0, 1]
 
 
+def test_a_threshold_sees_held_values_as_they_were():
+    lines = "dx/dt = 1 \n held = x (constant over dt) \n old = prev(x) \n a : 1 \n b : 1 \n c : 1"
+    cells = rs.Population(1, lines, name="P", threshold="True", reset="a = held; b = old; c = prev(x)")
+    end = rs.Network(cells, dt=1, method="rk4").run(5, record=[])["final/P"]
+    assert [end[name].item() for name in "xabc"] == pytest.approx([5, 4, 3, 4])
+
+
 def test_a_lesioned_source_of_a_link_is_silent():
     source = rs.Population(2, "r = 1 + i \n all = -3 (shared)", name="V")
     links = {"each": rs.link(source, "r"), "one": rs.link(source, "all")}

@@ -85,7 +85,7 @@ def test_swept_delays(is_uneven, backend):
 
 
 def test_swept_delays_in_the_other_ways_to_run():
-    net, inputs = recurrent(), {"P_to_P.delay": delays(True)}
+    net, inputs = recurrent(method=None), {"P_to_P.delay": delays(True)}
     options = {"inputs": inputs, "backend": "numpy", "record": ["P.r"], **MEANS}
     whole, sim = net.run(3, **options), net.simulator(**options)
     for _ in range(30):
