@@ -1,6 +1,7 @@
 """Data sets, and ways to turn them into a network's input."""
 
 from ratesim.data.connectome import conduction_delays, read_connectome
+from ratesim.data.edges import read_edges
 from ratesim.data.images import load_images, sample_photographs, sample_portraits
 from ratesim.data.matrices import read_matrix
 from ratesim.data.mnist import LabelledImages, download_mnist, load_mnist, mnist_sample
@@ -33,6 +34,7 @@ __all__ = [
     "preprocess",
     "pulse",
     "read_connectome",
+    "read_edges",
     "read_matrix",
     "sample_photographs",
     "sample_portraits",

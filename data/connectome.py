@@ -1,24 +1,31 @@
 """Read a connectome's weights and tract lengths, and turn lengths into delays."""
 
-import bz2
+import re
+import warnings
 import zipfile
-import zlib
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from functools import partial
 from os import PathLike
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 import pint
 import xarray as xr
 
+from ratesim.data import tables
 from ratesim.data.arithmetic import outranks_quantities, plain
-from ratesim.data.matrices import ARRAY_FILES, decoded, oriented, read_arrays, read_matrix
-from ratesim.data.text_tables import parse_table
-from ratesim.errors import RatesimError
+from ratesim.data.cells import from_text
+from ratesim.data.formats import Source, choose, reading, variables
+from ratesim.data.matrices import matrix_in, stored, table_in, triangle_size
+from ratesim.errors import RatesimError, suggest
 
 LENGTH_NAMES = ("lengths", "tract_lengths")
-TVB_PARTS = {"weights": "weights", "tract_lengths": "lengths", "centres": "centres"}
+TVB_PARTS = {"weights": ("weights",), "lengths": LENGTH_NAMES, "centres": ("centres", "centers")}
+_TVB_OTHERS = ("areas", "average_orientations", "cortical", "hemispheres", "info")
+_TABLES = (".txt", ".csv", ".tsv", ".dat", ".npy", ".npz", ".mat", ".mtx", ".xlsx", "")
 
 
 def read_connectome(
@@ -26,7 +33,7 @@ def read_connectome(
     lengths_path: str | PathLike[str] | None = None,
     *,
     weights: str | None = None,
-    lengths: str | None = None,
+    lengths: str | Literal[False] | None = None,
     length_unit: str = "mm",
     **options: Any,
 ) -> xr.Dataset:
@@ -40,10 +47,11 @@ def read_connectome(
     lengths_path
         A separate file of tract lengths, laid out like the weights.
     weights, lengths
-        Variables of a .npz or .mat file. The defaults are "weights", and "lengths" or
-        "tract_lengths", where they exist.
+        Their names within `path`: of variables, sheets, edge attributes, or files in a zip or
+        folder. The defaults are "weights", and "lengths" or "tract_lengths", where they exist.
+        ``lengths=False`` reads none.
     **options
-        Those of `read_matrix`, such as `rows` and `layer`.
+        Those of `read_matrix`, such as `rows` and `layer`. A triangular matrix needs `symmetric`.
 
     Returns
     -------
@@ -53,20 +61,38 @@ def read_connectome(
     """
     file = Path(path).expanduser()
     if file.is_dir() or file.suffix.lower() == ".zip":
-        if lengths_path or weights or lengths:
-            raise RatesimError(
-                f"{file.name} names its own weights and lengths: give only its path."
+        if lengths_path:
+            raise RatesimError(f"{file.name} holds its own lengths. Name that file with lengths=.")
+        with ExitStack() as stack:
+            found = _read_tvb(file, _members(file, stack), weights, lengths, options)
+        return _joined(found, file.name, length_unit)
+    source = Source.open(file)
+    held = variables(source) or {}
+    weights = weights or ("weights" if "weights" in held else None)
+    found = {"weights": matrix_in(source, variable=weights, **options)}
+    if lengths_path is None and lengths is None and held:
+        lengths = next((name for name in held if name.lower() in LENGTH_NAMES), None)
+        chosen = choose(held, weights, file.name)
+        others = [
+            k
+            for k, item in held.items()
+            if item is not chosen and np.shape(item) == np.shape(chosen)
+        ]
+        if others and not lengths:
+            warnings.warn(
+                f"No tract lengths were read from {file.name}, which also holds "
+                f"{', '.join(others)}. Name them with lengths=, or give lengths=False.",
+                stacklevel=2,
             )
-        found = _read_tvb(file, **options)
-    else:
-        if file.suffix.lower() in ARRAY_FILES:
-            names = read_arrays(file)
-            weights = weights or ("weights" if "weights" in names else None)
-            if lengths_path is None and lengths is None:
-                lengths = next((name for name in LENGTH_NAMES if name in names), None)
-        found = {"weights": read_matrix(file, variable=weights, **options)}
-        if lengths_path or lengths:
-            found["lengths"] = read_matrix(lengths_path or file, variable=lengths, **options)
+    if lengths is not False and (lengths_path or lengths):
+        source = Source.open(lengths_path) if lengths_path else source
+        found["lengths"] = matrix_in(source, variable=lengths, **options)
+    for part, matrix in found.items() if options.get("symmetric") is None else ():
+        if triangle_size(_entries(matrix)) >= len(matrix) == matrix.shape[1]:
+            raise RatesimError(
+                f"The {part} of {file.name} fill only one triangle, as MRtrix writes tracts that "
+                "run both ways. Give symmetric=True for those, or symmetric=False for one-way tracts."
+            )
     return _joined(found, file.name, length_unit)
 
 
@@ -126,65 +152,94 @@ def conduction_delays(lengths: Any, speed: Any) -> Any:
         for dim, labels in times.indexes.items()
         if np.array_equal(labels, np.arange(len(labels)))
     }
-    data = quantity(times.values, unit.units).to("ms")
+    data = quantity(times.data, unit.units).to("ms")
     return Delays(data, times.coords, times.dims).assign_coords(coords)
 
 
-def _read_tvb(
-    file: Path,
-    rows: str = "post",
-    missing: float | None = None,
-    encoding: str = "utf-8-sig",
-    decimal: str | None = None,
-    **others: Any,
-) -> dict[str, xr.DataArray]:
-    if others:
-        raise RatesimError(f"{', '.join(others)} does not apply to The Virtual Brain's files.")
-    texts = {
-        part: (name, decoded(content, name, encoding))
-        for part, (name, content) in _tvb_members(file).items()
-    }
-    if "weights" not in texts:
-        raise RatesimError(f"{file.name} has no weights.txt, which The Virtual Brain's format has.")
-    found = {}
-    for part, (name, text) in texts.items():
-        is_centres = part == "centres"
-        table = parse_table(text, name, header=False, row_labels=is_centres, decimal=decimal)
-        if not is_centres:
-            found[part] = oriented(table, name, rows, missing)
-        elif table.values.shape[1] < 3:
-            raise RatesimError(f"{name} needs a name and three coordinates on each line.")
-        else:
-            coords = {"post": table.row_labels, "axis": ["x", "y", "z"]}
-            found[part] = xr.DataArray(table.values[:, :3], coords=coords)
-    return found
-
-
-def _tvb_members(file: Path) -> dict[str, tuple[str, bytes]]:
-    """The name and content of each known part, in whatever folder it lies."""
-    found: dict[str, tuple[str, bytes]] = {}
-
-    def take(member: str, read: Any) -> None:
-        name = PurePosixPath(member.replace("\\", "/")).name
-        stem, *suffixes = name.lower().replace("centers", "centres").split(".")
-        if stem not in TVB_PARTS or suffixes not in (["txt"], ["txt", "bz2"], ["csv"]):
-            return
-        if TVB_PARTS[stem] in found:
-            raise RatesimError(f"{file.name} holds more than one {stem} file: keep one connectome.")
-        content = read(member)
-        found[TVB_PARTS[stem]] = name, bz2.decompress(content) if "bz2" in suffixes else content
-
-    try:
+def _members(file: Path, stack: ExitStack) -> dict[str, Callable[[], bytes]]:
+    """A reader for each file of a folder, or of a zip in whatever folder it lies."""
+    with reading(file):
         if file.is_dir():
-            for member in sorted(file.iterdir()):
-                take(member.name, lambda name: (file / name).read_bytes())
+            return {p.name: p.read_bytes for p in sorted(file.iterdir()) if p.is_file()}
+        archive = stack.enter_context(zipfile.ZipFile(file))
+    return {
+        n.replace("\\", "/"): partial(archive.read, n) for n in archive.namelist() if n[-1] != "/"
+    }
+
+
+def _read_tvb(
+    file: Path, members: dict[str, Any], weights: Any, lengths: Any, options: dict[str, Any]
+) -> dict[str, xr.DataArray]:
+    def opened(member: str) -> Source:
+        with reading(file):
+            return Source.unpack(PurePosixPath(member).name, members[member]())
+
+    stems = {}
+    for member in members:
+        name = PurePosixPath(re.sub(r"\.(gz|bz2|xz)$", "", member.lower()))
+        if name.suffix in _TABLES and not name.name.startswith("."):
+            stems[member] = name.stem
+    found = {}
+    for part, given in {"weights": weights, "lengths": lengths, "centres": None}.items():
+        if given is None:
+            matches = [member for member, stem in stems.items() if stem in TVB_PARTS[part]]
+            matches = [m for m in matches if re.search(r"\.(txt|csv)", m.lower())] or matches
+            matches = [m for m in matches if stems[m] == "tract_lengths"] or matches
         else:
-            with zipfile.ZipFile(file) as archive:
-                for name in archive.namelist():
-                    take(name, archive.read)
-    except (OSError, ValueError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
-        raise RatesimError(f"Cannot read {file}: {error}.") from None
+            matches = [
+                m for m in members if given in (m, PurePosixPath(m).name, PurePosixPath(m).stem)
+            ]
+        if given and not matches:
+            raise RatesimError(f"{file.name} has no file '{given}'. {suggest(given, stems)}")
+        if len(matches) > 1:
+            raise RatesimError(f"{file.name} holds more than one {part} file: keep one connectome.")
+        for member in matches:
+            stems.pop(member, None)
+            if part == "centres":
+                found[part] = _centres(opened(member), **options)
+            else:
+                layout = {"rows": "post", "header": False, "row_labels": False}
+                found[part] = matrix_in(opened(member), **layout | options)
+    if "weights" not in found:
+        raise RatesimError(f"{file.name} has no weights.txt. Name its weights' file with weights=.")
+    for member, stem in stems.items() if lengths is None and "lengths" not in found else ():
+        shape = None
+        with suppress(RatesimError):  # then it is no matrix
+            shape = table_in(opened(member), header=False, row_labels=False).values.shape
+        if stem not in _TVB_OTHERS and (shape == found["weights"].shape or "length" in stem):
+            raise RatesimError(
+                f"{file.name} has no tract_lengths.txt, but it has '{member}'. Give "
+                f"lengths='{member}' if those are the lengths, or else lengths=False."
+            )
     return found
+
+
+def _centres(
+    source: Source, encoding: str = "utf-8-sig", decimal: str | None = None, **_: Any
+) -> xr.DataArray:
+    cells = from_text(source.content, source.name, encoding, None, tables.fit)
+    table = tables.Sheet(cells).table(header=False, row_labels=True, decimal=decimal)
+    if table.values.shape[1] < 3:
+        raise RatesimError(f"{source.name} needs a name and three coordinates on each line.")
+    return xr.DataArray(table.values[:, :3], {"post": table.row_labels, "axis": ["x", "y", "z"]})
+
+
+def _entries(matrix: xr.DataArray) -> Any:
+    """SciPy's form of a sparse matrix, since the library `sparse` compiles for seconds."""
+    return (
+        matrix.data
+        if isinstance(matrix.data, np.ndarray)
+        else matrix.data.to_scipy_sparse().tocsr()
+    )
+
+
+def _reordered(array: xr.DataArray, orders: dict[str, list[int]]) -> xr.DataArray:
+    rows, columns = (orders.get(str(dim), slice(None)) for dim in array.dims)
+    coords = {
+        d: labels.values[orders.get(str(d), slice(None))] for d, labels in array.coords.items()
+    }
+    values = _entries(array)[rows][:, columns]
+    return xr.DataArray(stored(values, not isinstance(values, np.ndarray)), coords, array.dims)
 
 
 def _joined(found: dict[str, xr.DataArray], name: str, length_unit: str) -> xr.Dataset:
@@ -211,9 +266,9 @@ def _joined(found: dict[str, xr.DataArray], name: str, length_unit: str) -> xr.D
             both = [d for d in ("post", "pre") if d == dim or d not in found[part].coords]
             if list(found[part][dim].values) != regions:
                 order = [labels.index(region) for region in regions]
-                found[part] = found[part].isel(dict.fromkeys(both, order))
+                found[part] = _reordered(found[part], dict.fromkeys(both, order))
     if "lengths" in found:
-        if (found["lengths"] < 0).any():
+        if _entries(found["lengths"]).min() < 0:
             raise RatesimError(f"The tract lengths of {name} hold a negative value.")
         found["lengths"].attrs["units"] = length_unit
     return xr.Dataset(found).assign_coords(post=regions, pre=regions)

@@ -1,54 +1,72 @@
 """Read a matrix of weights or delays from a user's file, and orient it as [post, pre]."""
 
 import re
-import zipfile
-import zlib
 from collections import Counter
+from dataclasses import replace
+from math import prod
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-import scipy.io
+import scipy.sparse
 import xarray as xr
-from scipy import sparse
+from scipy.sparse import issparse
 
-from ratesim.data.text_tables import Table, parse_table
-from ratesim.errors import RatesimError, suggest
+from ratesim.data import tables
+from ratesim.data.cells import Cells, from_text
+from ratesim.data.formats import ARRAY_FILES, Edges, Source, choose, variables
+from ratesim.data.tables import SIDES, Table
+from ratesim.errors import RatesimError
 
-ARRAY_FILES = (".npy", ".npz", ".mat")
-SIDES = dict.fromkeys(("pre", "from", "source"), "pre") | dict.fromkeys(
-    ("post", "to", "target"), "post"
-)
+DENSE_LIST = 2048**2  # pairs, up to which a list of entries is made dense
+_DENSE_ARRAY = 2**29  # the same for a sparse array in a .npz or .mat file: 4 GB
 
 
 def read_matrix(
     path: str | PathLike[str],
     *,
     rows: str | None = None,
+    symmetric: bool | None = None,
+    sparse: bool | None = None,
     variable: str | None = None,
     layer: int | None = None,
     missing: float | None = None,
+    repeats: str | None = None,
     header: bool | None = None,
     row_labels: bool | None = None,
+    skip_empty: bool | None = None,
+    delimiter: str | None = None,
     decimal: str | None = None,
     encoding: str = "utf-8-sig",
 ) -> xr.DataArray:
-    """Read a matrix from CSV or other delimited text, or from a .npy, .npz or .mat file.
+    """Read a matrix from delimited text, or a .xlsx, .npy, .npz, .mat, .mtx or .graphml file.
+
+    Any of these may be compressed, as .gz, .bz2 or .xz.
 
     Parameters
     ----------
     rows
         What the file's rows are: "post" (targets) or "pre" (sources). Both conventions are common,
-        so it is needed unless the matrix is symmetric or its corner says so, as in "from\\\\to".
+        so it is needed unless the matrix is symmetric or its corner says so, as in "from/to".
+    symmetric
+        True if the file holds one triangle of a symmetric matrix. The other is filled in.
+    sparse
+        True for a sparse result, whose zeros are absent synapses. By default only a large matrix
+        that the file stores as sparse stays so.
     variable
-        The array to take from a .npz or .mat file that holds several.
+        The array, sheet or edge attribute to take from a file that holds several.
     layer
         The matrix to take from a stack of square matrices, such as one for each subject.
     missing
-        The value of empty and NaN cells. By default they are an error.
+        The value of empty, NaN and infinite cells. By default they are an error.
+    repeats
+        "sum" adds up the edges that a graph has between one pair. By default they are an error.
     header, row_labels
-        Whether text has a row, or a column, of labels. Needed only where labels are numbers.
+        Whether a table has a row, or a column, of labels. Needed only where labels are numbers.
+    skip_empty
+        Whether wholly empty rows and outer columns are margins, or units without connections.
+    delimiter
+        By default the one of tab, semicolon, comma, bar and space that cuts lines into numbers.
     decimal
         "." or ",". Needed only where every number could be read both ways, like 1,234.
     encoding
@@ -60,112 +78,174 @@ def read_matrix(
         Over (`post`, `pre`), with the file's labels as coordinates. Where rows and columns have
         the same labels, both follow the order of the file's rows.
     """
-    file = Path(path).expanduser()
-    if file.suffix.lower() in ARRAY_FILES:
-        table = Table(_one_matrix(read_arrays(file), file.name, variable, layer))
-    elif file.suffix.lower() in (".xlsx", ".xls", ".ods", ".zip"):
-        raise RatesimError(
-            f"{file.name} is not a matrix file. Save a spreadsheet as CSV; read a zip of The "
-            "Virtual Brain with read_connectome."
-        )
-    elif variable is not None or layer is not None:
-        raise RatesimError(f"{file.name} is text and holds one matrix: omit variable and layer.")
+    return matrix_in(
+        Source.open(path),
+        rows=rows,
+        symmetric=symmetric,
+        sparse=sparse,
+        variable=variable,
+        layer=layer,
+        missing=missing,
+        repeats=repeats,
+        header=header,
+        row_labels=row_labels,
+        skip_empty=skip_empty,
+        delimiter=delimiter,
+        decimal=decimal,
+        encoding=encoding,
+    )
+
+
+def matrix_in(
+    source: Source,
+    rows: str | None = None,
+    symmetric: bool | None = None,
+    sparse: bool | None = None,
+    missing: float | None = None,
+    **options: Any,
+) -> xr.DataArray:
+    """`read_matrix` for a file that is open."""
+    table = table_in(source, **options)
+    if sparse is None:
+        most = _DENSE_ARRAY if source.suffix in ARRAY_FILES else DENSE_LIST
+        sparse = issparse(table.values) and prod(table.values.shape) > most
+    return oriented(table, source.name, rows, symmetric, sparse, missing)
+
+
+def table_in(
+    source: Source,
+    variable: str | None = None,
+    layer: int | None = None,
+    repeats: str | None = None,
+    delimiter: str | None = None,
+    encoding: str = "utf-8-sig",
+    **layout: Any,
+) -> Table:
+    """The chosen matrix, as it lies in the file."""
+    name = source.name
+    if (found := variables(source)) is not None:
+        item = choose(found, variable, name)
+    elif variable is not None:
+        raise RatesimError(f"{name} is text and holds one matrix: omit variable.")
     else:
-        try:
-            text = decoded(file.read_bytes(), file.name, encoding)
-        except OSError as error:
-            raise RatesimError(f"Cannot read {file}: {error.strerror}.") from None
-        table = parse_table(text, file.name, header=header, row_labels=row_labels, decimal=decimal)
-    return oriented(table, file.name, rows, missing)
+        item = from_text(source.content, name, encoding, delimiter, tables.fit)
+    if getattr(item, "ndim", 2) > 2:
+        return Table(_layer(item, layer, name).astype(float))
+    if layer is not None:
+        raise RatesimError(f"{name} holds a single matrix there: omit layer.")
+    if isinstance(item, Cells):
+        return tables.Sheet(item).table(**layout)
+    return edge_table(item, name, repeats) if isinstance(item, Edges) else Table(item.astype(float))
 
 
-def decoded(content: bytes, name: str, encoding: str) -> str:
-    """The text of a file."""
-    try:
-        return content.decode(encoding)
-    except (UnicodeError, LookupError) as error:
+def edge_table(edges: Edges, name: str, repeats: str | None) -> Table:
+    """Edges as a sparse matrix with a row for each source."""
+    if repeats not in (None, "sum"):
+        raise RatesimError(f"repeats must be 'sum' or None; got {repeats!r}.")
+    pre, post, weights, count = edges.pre, edges.post, edges.weights, len(edges.units)
+    if not edges.is_directed:
+        back = pre != post
+        pre, post = np.append(pre, post[back]), np.append(post, pre[back])
+        weights = np.append(weights, weights[back])
+    matrix = scipy.sparse.csr_array((weights, (pre, post)), shape=(count, count))
+    if matrix.nnz < len(weights) and not repeats:
+        pairs, times = np.unique(pre.astype(np.int64) * count + post, return_counts=True)
+        source, target = (edges.units[end] for end in divmod(pairs[times.argmax()], count))
         raise RatesimError(
-            f"{name} is not text in the encoding '{encoding}' ({error}). Save it as UTF-8, or "
-            "give its encoding, such as encoding='cp1252' or encoding='utf-16'."
-        ) from None
+            f"{name} lists the connection from '{source}' to '{target}' {times.max()} times. To "
+            "add such weights up, give repeats='sum'."
+        )
+    return Table(matrix, edges.units, edges.units, "source/target" * edges.is_directed)
 
 
-def read_arrays(file: Path) -> dict[str, Any]:
-    """The numeric arrays of two or more dimensions in a .npy, .npz or .mat file, by name."""
-    try:
-        with file.open("rb") as stream:
-            if file.suffix.lower() == ".mat":
-                found = _flattened(scipy.io.loadmat(stream))
-            elif isinstance(loaded := np.load(stream, allow_pickle=False), np.ndarray):
-                found = {file.stem: loaded}
-            elif {"format", "shape", "data"} <= set(loaded):
-                found = {file.stem: sparse.load_npz(file)}
-            else:
-                found = dict(loaded)
-    except NotImplementedError:
-        raise RatesimError(
-            f"{file.name} is a MATLAB 7.3 file. Save it again with save(name, '-v7')."
-        ) from None
-    except (
-        OSError,
-        ValueError,
-        EOFError,
-        IndexError,
-        TypeError,
-        zipfile.BadZipFile,
-        zlib.error,
-        scipy.io.matlab.MatReadError,
-    ) as error:
-        reason = "it is no plain array file" if "pickle" in str(error) else error
-        raise RatesimError(f"Cannot read {file}: {reason}.") from None
-    return {
-        name: array
-        for name, array in found.items()
-        if getattr(array, "ndim", 0) >= 2 and array.dtype.kind in "biuf"
-    }
-
-
-def oriented(table: Table, name: str, rows: str | None, missing: float | None) -> xr.DataArray:
+def oriented(
+    table: Table,
+    name: str,
+    rows: str | None,
+    symmetric: bool | None,
+    sparse: bool,
+    missing: float | None,
+) -> xr.DataArray:
     """Check a table, and label it as [post, pre]."""
     if rows not in (None, "post", "pre"):
         raise RatesimError(f"rows must be 'post' or 'pre'; got {rows!r}.")
-    values = (
-        table.values if missing is None else np.where(np.isnan(table.values), missing, table.values)
-    )
-    if not np.isfinite(values).all():
-        row, column = np.argwhere(~np.isfinite(values))[0]
-        place = f"line {table.lines[row]}" if table.lines else f"row {row + 1}"
-        raise RatesimError(
-            f"{name}, {place}: value {column + 1} is missing or not finite. If empty cells mean "
-            "no connection, give missing=0."
-        )
-    down, across = table.row_labels, table.column_labels
-    leading = [SIDES.get(label.lower()) for label in [table.corner, *(across or [])] if label][:2]
-    if set(leading) == {"pre", "post"}:
-        raise RatesimError(f"{name} is a list of connections. Pivot it into a matrix first.")
-    for labels in (down, across):
+    down, across, values = table.row_labels, table.column_labels, table.values
+    for labels in filter(None, (down, across)):
         repeated = [label for label, count in Counter(labels).items() if count > 1]
         if repeated and down != across:
             raise RatesimError(f"{name} has the label '{repeated[0]}' more than once.")
     if down and across and down != across and set(down) == set(across):
         values, across = values[:, [across.index(label) for label in down]], down
+    is_square = values.shape[0] == values.shape[1] and (not (down and across) or down == across)
+    if symmetric and not is_square:
+        raise RatesimError(f"symmetric=True needs the same units as rows and columns of {name}.")
+    if symmetric and not issparse(values):
+        values = np.where(np.isnan(values), values.T, values)
+    values = _finite(replace(table, values=values), name, missing)
+    if symmetric:
+        values = _mirrored(values, name)
     stated = _stated_rows(table.corner)
     if rows and stated and rows != stated:
-        raise RatesimError(f"rows='{rows}' contradicts '{table.corner}' in the corner of {name}.")
-    alike = down is None or across is None or down == across
-    if not (rows or stated) and not (alike and _symmetric(values)):
+        raise RatesimError(f"rows='{rows}' contradicts '{table.corner}' in {name}.")
+    if not (rows or stated) and not (is_square and _is_symmetric(values)):
+        hint = " If it is one triangle of a symmetric matrix, give symmetric=True."
         raise RatesimError(
             f"The matrix in {name} is not symmetric, so its direction matters. Give rows='post' if "
             "each row is a target, or rows='pre' if each row is a source."
+            + hint
+            * (is_square and triangle_size(values) > 0)
         )
-    dims = ("pre", "post") if (rows or stated) == "pre" else ("post", "pre")
-    coords = {dim: labels for dim, labels in zip(dims, (down, across), strict=True) if labels}
-    matrix = xr.DataArray(values, dims=dims, coords=coords).transpose("post", "pre")
-    return matrix.copy(data=np.ascontiguousarray(matrix.values))
+    if (rows or stated) == "pre":
+        values, down, across = values.T, across, down
+    coords = {dim: labels for dim, labels in (("post", down), ("pre", across)) if labels}
+    return xr.DataArray(stored(values, sparse), dims=("post", "pre"), coords=coords)
 
 
-def _symmetric(values: np.ndarray) -> bool:
-    return len(values) == values.shape[1] and np.allclose(values, values.T, rtol=1e-12, atol=0)
+def triangle_size(values: Any) -> int:
+    """The number of connections off the diagonal, if all lie on one side of it, and else 0."""
+    rows, columns = values.nonzero()
+    above, below = (rows < columns).sum(), (rows > columns).sum()
+    return 0 if above and below else int(above + below)
+
+
+def stored(values: Any, sparse: bool) -> Any:
+    """The array that a result holds."""
+    if not sparse:
+        return np.ascontiguousarray(values.toarray() if issparse(values) else values)
+    from sparse import COO  # xarray labels these, and not SciPy's
+
+    return COO.from_scipy_sparse(scipy.sparse.csr_array(values))
+
+
+def _finite(table: Table, name: str, missing: float | None) -> Any:
+    values = table.values.tocoo() if issparse(table.values) else table.values
+    entries = values.data if issparse(values) else values
+    if missing is not None:
+        entries[~np.isfinite(entries)] = missing
+    for index in np.argwhere(~np.isfinite(entries))[:1]:
+        row, column = [axis[index[0]] for axis in values.coords] if issparse(values) else index
+        place = f"row {row + 1}" if table.lines is None else f"line {table.lines[row]}"
+        hint = " If the row is no unit, give skip_empty=True."
+        raise RatesimError(
+            f"{name}, {place}: value {column + 1} is missing or infinite. If such cells mean no "
+            "connection, give missing=0."
+            + hint
+            * bool(table.lines is not None and np.isnan(values[row]).all())
+        )
+    return values
+
+
+def _is_symmetric(values: Any) -> bool:
+    return (abs(values - values.T) > 1e-12 * abs(values)).sum() == 0
+
+
+def _mirrored(values: Any, name: str) -> Any:
+    """Each pair takes the value that either direction states."""
+    matrix = scipy.sparse.csr_array(values)
+    both = matrix + (matrix.T - matrix.T * (matrix != 0))
+    if not _is_symmetric(both):
+        raise RatesimError(f"symmetric=True, but {name} gives a pair two different weights.")
+    return both
 
 
 def _stated_rows(corner: str) -> str | None:
@@ -174,49 +254,16 @@ def _stated_rows(corner: str) -> str | None:
     return sides[0] if sides in (["pre", "post"], ["post", "pre"]) else None
 
 
-def _flattened(variables: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    """MATLAB variables, with the fields of a struct as "struct.field"."""
-    found: dict[str, Any] = {}
-    for name, value in variables.items():
-        if isinstance(value, np.ndarray) and value.dtype.names and value.size == 1:
-            fields = {field: value[field].item() for field in value.dtype.names}
-            found |= _flattened(fields, f"{prefix}{name}.")
-        elif not name.startswith("__"):
-            found[prefix + name] = value
-    return found
-
-
-def _one_matrix(
-    arrays: dict[str, Any], name: str, variable: str | None, layer: int | None
-) -> np.ndarray:
-    if not arrays:
-        raise RatesimError(f"{name} holds no matrix of real numbers.")
-    if variable is None:
-        # MATLAB stores scalars and vectors as matrices too.
-        candidates = [key for key, array in arrays.items() if min(array.shape[-2:]) > 1]
-        candidates = candidates or list(arrays)
-        if len(candidates) > 1:
-            raise RatesimError(f"{name} holds several matrices; name one: {', '.join(candidates)}.")
-        variable = candidates[0]
-    if variable not in arrays:
-        raise RatesimError(f"{name} has no matrix '{variable}'. {suggest(variable, arrays)}")
-    array = arrays[variable]
-    values = np.asarray(array.toarray() if sparse.issparse(array) else array, float)
-    if values.ndim == 2:
-        if layer is not None:
-            raise RatesimError(f"'{variable}' in {name} is a single matrix: omit layer.")
-        return values
+def _layer(stack: np.ndarray, layer: int | None, name: str) -> np.ndarray:
     # NumPy users stack along the first axis, and MATLAB users along the last.
-    shape = values.shape
-    stacked = [axis for axis in (0, -1) if len(shape) == 3 and shape[1] == shape[-1 - axis]]
-    if len(stacked) != 1:
-        raise RatesimError(
-            f"'{variable}' in {name} has shape {shape}: its matrices cannot be told."
-        )
-    count = shape[stacked[0]]
+    shape = stack.shape
+    axes = [axis for axis in (0, -1) if len(shape) == 3 and shape[1] == shape[-1 - axis]]
+    if len(axes) != 1:
+        raise RatesimError(f"The array in {name} has shape {shape}: its matrices cannot be told.")
+    count = shape[axes[0]]
     if not isinstance(layer, int | np.integer) or not 0 <= layer < count:
         raise RatesimError(
-            f"'{variable}' in {name} is a stack of {count} matrices. Choose one with layer=, "
+            f"The array in {name} is a stack of {count} matrices. Choose one with layer=, "
             f"from 0 to {count - 1}."
         )
-    return values.take(layer, axis=stacked[0])
+    return stack.take(layer, axis=axes[0])

@@ -23,7 +23,7 @@ from ratesim.running.start import take_state
 from ratesim.running.streaming import check_target, run_to_file
 from ratesim.running.tape import run_in_memory
 from ratesim.storage import networks
-from ratesim.storage.files import PathLike, as_path
+from ratesim.storage.files import PathLike, as_path, check_netcdf_name
 from ratesim.storage.format1 import as_begun
 from ratesim.storage.netcdf import reading, write_tree
 
@@ -334,6 +334,7 @@ class Network(Model):
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write the network, with its weights and lesions, to a netCDF4 file for `ratesim.load`."""
+        check_netcdf_name(as_path(path))
         write_tree(networks.to_tree(self), path, overwrite)
 
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -11,7 +11,7 @@ import pandas as pd
 import xarray as xr
 
 from ratesim.errors import RatesimError
-from ratesim.units import Table, split_unit, unit_label
+from ratesim.units import Table, split_unit, unit_label, with_unit
 
 # Marks labels that may only be row numbers, for want of any. They can be matched by position.
 NUMBERED = {"numbered": 1}
@@ -33,7 +33,12 @@ class Layout:
         return {**missing, **self.labels}
 
     def labelled(self, value: Any, what: str) -> Any:
-        """A pandas Series or DataFrame as a DataArray. Any other value stays as it is."""
+        """A pandas object as a DataArray, and a sparse DataArray as SciPy's matrix, in order.
+
+        Any other value stays as it is.
+        """
+        if is_labelled_sparse(value):
+            return self._sparse(value, what)
         if not isinstance(value, Table):
             return value
         magnitude, unit = split_unit(value)
@@ -103,11 +108,30 @@ class Layout:
                 array = self._by_label(array, dim, what)
         return array.transpose(..., *self.dims)
 
+    def _sparse(self, array: xr.DataArray, what: str) -> Any:
+        entries, unit = split_unit(array)
+        if array.ndim != 2 or set(array.dims) != set(self.dims) or entries.fill_value != 0:
+            raise RatesimError(
+                f"{what} is sparse, so it must be over {self.dims} and be 0 where it has no entry."
+            )
+        matrix = entries.to_scipy_sparse().tocsr()
+        matrix = matrix if array.dims == self.dims else matrix.T.tocsr()
+        orders = []
+        for dim, size in zip(self.dims, self.shape, strict=True):
+            side = replace(self, dims=(dim,), shape=(size,))
+            coords = {dim: array[dim].variable} if dim in array.coords else {}
+            places = xr.DataArray(np.arange(array.sizes[dim]), coords, dim)
+            orders.append(side.arrange(places, what).values)
+        matrix = matrix[orders[0]][:, orders[1]]
+        return matrix if unit is None else with_unit(matrix, unit)
+
     def _by_label(self, array: xr.DataArray, dim: str, what: str) -> xr.DataArray:
         given, wanted = array.indexes[dim], self.coords[dim].values
         if dim not in self.aliases and np.array_equal(given, wanted):
             return array
         others = [label.values for label in self.labels.values() if label.dims == (dim,)]
+        if given.dtype.kind not in "iuf":  # a file's labels are text, even those of numbered units
+            others += [labels.astype(str) for labels in others if labels.dtype.kind in "iu"]
         for known in [self.aliases.get(dim, wanted), wanted, *others] if given.is_unique else ():
             order = given.get_indexer(known)
             if np.array_equal(np.sort(order), np.arange(len(given))):
@@ -139,6 +163,11 @@ class Layout:
         arranged = self.arrange(array, what)
         full = np.broadcast_to(arranged.values, self.shape)
         return xr.DataArray(full, dims=self.dims, attrs=arranged.attrs)
+
+
+def is_labelled_sparse(value: Any) -> bool:
+    """Whether it is a DataArray around an array of the library `sparse`."""
+    return isinstance(value, xr.DataArray) and hasattr(split_unit(value)[0], "to_scipy_sparse")
 
 
 def _counts(axis: pd.Index) -> bool:

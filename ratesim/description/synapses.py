@@ -32,7 +32,7 @@ from ratesim.description.connection import (
 )
 from ratesim.description.constraints import NORM_ORDERS, check_signs, extremes, normalised
 from ratesim.description.correlation import correlate
-from ratesim.description.layout import Layout
+from ratesim.description.layout import Layout, is_labelled_sparse
 from ratesim.description.population import Population, Subgroup, as_subgroup
 from ratesim.description.signs import Signs, ask_for_effect
 from ratesim.description.weights import Weights
@@ -508,6 +508,8 @@ class Synapses(Component):
         return self._matrix_layout().labelled(value, what) if isinstance(value, Table) else value
 
     def _ordered(self, value: Any, what: str, may_repeat: bool = False) -> Any:
+        if is_labelled_sparse(value):
+            return self._matrix_layout().labelled(value, what)
         if not may_repeat:
             refuse_repeats(value, what)
         value = self._labelled(value, what)

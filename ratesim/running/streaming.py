@@ -16,7 +16,7 @@ from ratesim.running.recording import Labeller
 from ratesim.running.simulation import CHUNK_BYTES, Simulation
 from ratesim.running.start import Start
 from ratesim.storage import StopSignals, recordings
-from ratesim.storage.files import check_writable
+from ratesim.storage.files import check_netcdf_name, check_writable
 from ratesim.storage.journal import recover
 from ratesim.storage.locks import exclusive
 from ratesim.storage.recordings import GrowingFile, open_recording
@@ -28,6 +28,8 @@ def check_target(path: Path, overwrite: bool, resume: bool, checkpoint_seconds: 
         raise RatesimError("overwrite=True and resume=True contradict each other. Pass one.")
     if not isinstance(checkpoint_seconds, int | float) or not checkpoint_seconds >= 0:
         raise RatesimError(f"checkpoint_seconds must be a number, not {checkpoint_seconds!r}.")
+    if not (resume and path.is_file()):
+        check_netcdf_name(path)
     check_writable(path, overwrite or resume, " To finish an interrupted run, pass resume=True.")
 
 

@@ -1,6 +1,7 @@
 """Paths, and the one way to write a file."""
 
 import os
+import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,6 +17,14 @@ def as_path(path: Any) -> Path:
     if not isinstance(path, str | os.PathLike):
         raise RatesimError(f"A file's path is needed, not {path!r}.")
     return Path(path).expanduser()
+
+
+def check_netcdf_name(path: Path) -> None:
+    if path.suffix.lower() in (".zarr", ".nwb"):
+        raise RatesimError(
+            f"'{path}' would be netCDF under the name of Zarr or NWB. End it in .nc. A finished "
+            "recording is written in those formats by rs.save_recording."
+        )
 
 
 def check_writable(path: Path, overwrite: bool, hint: str = "") -> None:
@@ -34,14 +43,24 @@ def check_writable(path: Path, overwrite: bool, hint: str = "") -> None:
 def atomic(path: PathLike, *, durable: bool = True) -> Iterator[Path]:
     """Yield a scratch path, which takes the place of `path` only once the block has written it.
 
+    It may become a file or a folder.
     With `durable`, it first waits for the disk, so that a crash of the machine leaves no torn file.
     """
-    scratch = as_path(path).with_name(f".{uuid.uuid4().hex}.tmp")
+    target = as_path(path)
+    scratch, old = (target.with_name(f".{uuid.uuid4().hex}.tmp") for _ in range(2))
     try:
         yield scratch
-        if durable:
-            with scratch.open("r+b") as file:
+        for written in filter(Path.is_file, [scratch, *scratch.rglob("*")]) if durable else ():
+            with written.open("r+b") as file:
                 os.fsync(file.fileno())
-        scratch.replace(as_path(path))
+        if scratch.is_dir() and os.path.lexists(target):  # no system swaps folders in one step
+            target.rename(old)
+        scratch.replace(target)
     finally:
-        scratch.unlink(missing_ok=True)
+        if os.path.lexists(old) and not os.path.lexists(target):
+            old.rename(target)
+        for left in (scratch, old):
+            if left.is_dir() and not left.is_symlink():
+                shutil.rmtree(left)
+            else:
+                left.unlink(missing_ok=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -15,15 +16,23 @@ from ratesim.storage.locks import exclusive
 from ratesim.storage.netcdf import check_format, close_readers, open_tree, write_tree
 
 _CHUNK_BYTES = 2 << 20
+_FORMATS = {".zarr": ("zarr_store", "zarr", "zarr>=3.0.8"), ".nwb": ("nwb", "pynwb", "pynwb>=3.0")}
 
 
 def open_recording(path: PathLike) -> xr.DataTree:
     """Open a recording lazily. ``attrs["complete"]`` is 0 if its run has not finished.
 
     Beyond `xarray.open_datatree`, this checks the format, and finishes a checkpoint that a kill
-    cut short.
+    cut short. A folder is opened as Zarr. A .nwb file is an export, which pynwb opens.
     """
     file = as_path(path)
+    if file.is_dir() and file.suffix.lower() == ".zarr":
+        return _format(".zarr").open_recording(file)
+    if file.suffix.lower() == ".nwb" and _is_nwb(file):
+        raise RatesimError(
+            f"'{file}' is an export to NWB: open it with pynwb. To open a recording here again, "
+            "save it as .nc or .zarr."
+        )
     if journal_path(file).exists():
         with suppress(RatesimError), exclusive(file):  # a live run finishes its own
             recover(file)
@@ -38,9 +47,39 @@ def open_recording(path: PathLike) -> xr.DataTree:
 
 
 def save_recording(recording: xr.DataTree, path: PathLike, *, overwrite: bool = False) -> None:
-    """Write a recording as netCDF4, atomically. Replacing a file needs ``overwrite=True``."""
+    """Write a recording atomically: as Zarr to ".zarr", as NWB to ".nwb", and else as netCDF4.
+
+    Replacing a file needs ``overwrite=True``.
+    """
     check_format(getattr(recording, "attrs", {}), "recording", "This object")
-    write_tree(recording, path, overwrite)
+    if (suffix := (file := as_path(path)).suffix.lower()) not in _FORMATS:
+        return write_tree(recording, file, overwrite)
+    try:
+        return _format(suffix).save(recording, file, overwrite)
+    except OSError as error:
+        raise RatesimError(f"Could not write '{file}': {error}.") from error
+    except (TypeError, ValueError) as error:
+        raise RatesimError(f"The result cannot be stored as {suffix}: {error}") from error
+
+
+def _format(suffix: str) -> Any:
+    module, library, requirement = _FORMATS[suffix]
+    try:
+        import_module(library)
+    except ImportError as error:
+        raise RatesimError(
+            f'{suffix} files need {library}. Install it with: pip install "{requirement}"'
+        ) from error
+    return import_module(f"ratesim.storage.{module}")
+
+
+def _is_nwb(file: Path) -> bool:
+    """The first release wrote netCDF under any name."""
+    import h5py
+
+    with suppress(OSError), h5py.File(file, locking=False) as content:
+        return "nwb_version" in content.attrs
+    return False
 
 
 def _chunk_shape(array: xr.DataArray, samples: int) -> tuple[int, ...]:

@@ -14,7 +14,7 @@ import xarray as xr
 
 from ratesim.errors import RatesimError
 from ratesim.storage import fingerprint
-from ratesim.storage.files import PathLike, as_path
+from ratesim.storage.files import PathLike, check_netcdf_name, as_path
 from ratesim.storage.netcdf import Damaged, format_attrs, reading, write_tree
 from ratesim.storage.store import Store
 from ratesim.sweeping.table import POINT, Results
@@ -40,6 +40,8 @@ class SweepStore(Store):
         self._folder, self._overwrite = self.path.with_name(f"{self.path.name}.parts"), overwrite
         if self._folder.exists() and not self._folder.is_dir():
             raise RatesimError(f"'{self._folder}' is in the way of the sweep's folder of parts.")
+        if overwrite or not (self.path.exists() or self._folder.exists()):
+            check_netcdf_name(self.path)
         self._replaces = str(self.path.stat().st_mtime_ns) if self.path.exists() else "nothing"
 
     def finished(self) -> tuple[str, xr.DataTree] | None:

@@ -80,3 +80,36 @@ def test_one_subject_of_an_archive(tmp_path):
 def test_faulty_archives(tmp_path, members, cause):
     with pytest.raises(rs.RatesimError, match=cause):
         read_connectome(zipped(tmp_path / "bad.zip", members))
+
+
+@pytest.mark.parametrize("name", ["lengths.txt", "tract_lengths.csv.bz2", "tract_lengths.dat"])
+def test_usual_names_of_lengths_are_read(tmp_path, name):
+    text = TVB["tract_lengths.txt"].encode()
+    members = {
+        "weights.txt": TVB["weights.txt"],
+        name: bz2.compress(text) if "bz2" in name else text,
+    }
+    assert read_connectome(zipped(tmp_path / "b.zip", members)).lengths[1, 0] == 12
+
+
+def test_lengths_under_another_name_are_not_lost(tmp_path):
+    members = {"weights.txt": TVB["weights.txt"], "notes.txt": "Subject 4"}
+    assert "lengths" not in read_connectome(zipped(tmp_path / "none.zip", members))
+    path = zipped(tmp_path / "b.zip", members | {"b/mm.txt": TVB["tract_lengths.txt"]})
+    with pytest.raises(rs.RatesimError, match=r"lengths='b/mm\.txt'"):
+        read_connectome(path)
+    assert read_connectome(path, lengths="b/mm.txt").lengths[1, 0] == 12
+    assert "lengths" not in read_connectome(path, lengths=False)
+    np.savez(tmp_path / "b.npz", weights=np.ones((2, 2)), Dmat=np.full((2, 2), 9))
+    with pytest.warns(UserWarning, match="Dmat"):
+        read_connectome(tmp_path / "b.npz")
+
+
+def test_a_triangle_of_tracts_needs_a_word(tmp_path):
+    path = tmp_path / "mrtrix.csv"
+    path.write_text("# command_history: tck2connectome a.tck\n0,25,7\n0,0,11\n0,0,0\n")
+    with pytest.raises(rs.RatesimError, match="triangle"):
+        read_connectome(path, rows="post")
+    brain = read_connectome(path, path, symmetric=True)
+    assert brain.weights[1, 0] == brain.lengths[1, 0] == brain.weights[0, 1] == 25
+    assert read_connectome(path, rows="post", symmetric=False).weights[1, 0] == 0

@@ -1,9 +1,14 @@
 """Matrices as people save them give the known values, or an error that names the cause."""
 
 import csv
+import gzip
 import io
+import itertools
 
+import h5py
+import networkx as nx
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.io
 from hypothesis import given, settings
@@ -77,6 +82,11 @@ def test_resaved_text_gives_the_same_matrix(read, resave):
         "id,17,4,9\n17,0,0.5,-2\n4,1234.5,0,0.25\n9,3,1e-3,0",
         '0,"0,5",-2\n"1234,5",0,"0,25"\n3,"0,001",0',
         "Subject,12,,\n" + LABELLED,
+        "\tAx\t71\t9\nAx\t0\t0.5\t-2\n71\t1234.5\t0\t0.25\n9\t3\t1e-3\t0",
+        "V1,46,MT\n" + BARE,
+        "NaN,17,4,9\n17,0,0.5,-2\n4,1234.5,0,0.25\n9,3,1e-3,0",
+        '"0" "1" "2"\n"0" 0 0.5 -2\n"1" 1234.5 0 0.25\n"2" 3 1e-3 0',
+        ',"two\nlines",b,c\n"two\nlines",0,0.5,-2\nb,1234.5,0,0.25\nc,3,1e-3,0',
         ",MT,V1,Área 2\nV1,-2,0,0.5\nÁrea 2,0.25,1234.5,0\nMT,0,3,1e-3",
     ],
 )
@@ -114,6 +124,17 @@ def test_direction_is_asked_for_unless_symmetric_or_stated(read):
         ("0,1,2\n" + BARE, "header=True"),
         ("1,0.5,7\n2,0.5,4\n3,9,0", "row_labels=True"),
         ("source,target,weight\n5,2,0.5\n2,7,0.1", "list of connections"),
+        ("0 1 12.0\n0 2 7.0\n0 3 40.0\n1 3 5.0\n2 3 8.0", "read_edges"),
+        ("i,j,count\n3,1,2\n1,2,7\n2,3,4\n3,2,9", "read_edges"),
+        ("a,b,3\nb,c,4\nc,a,5", "read_edges"),
+        ("0,1003,1007,2011\n1003,0,0.2,0.1\n1007,0.2,0,0.4\n2011,0.1,0.4,0", "header=True"),
+        ("2011,1003,1007\n" + BARE, "header=True"),
+        ("1003,0,8,2\n1007,8,0,4\n2011,2,4,0", "row_labels=True"),
+        ("0,4,7\n4,0,2\nInf,Inf,Inf", "line 3: value 1 is missing"),
+        ("0,4,7\n4,0,2\n,,", "skip_empty=True"),
+        ("0,4,7\n4,0,2\n?,?,?", "line 3, value 1"),
+        (",a,b\na,0,4\nb,n.d.,n.d.", "line 3, value 1"),
+        ("0,4,,1,6\n4,0,2,,3\n,,,,", "skip_empty=False"),
         (LABELLED + "Total,1,2,3", "Total"),
         (",a,a\nb,0,2\nc,3,0", "'a' more than once"),
     ],
@@ -128,6 +149,13 @@ def test_options_settle_what_is_ambiguous(read):
     assert read("0;1,234\n2,500;0", decimal=".")[0, 1] == 1234
     np.testing.assert_array_equal(read("0,1,2\n" + BARE, header=True), W)
     assert read("0,1,2\n" + BARE, header=False).shape == (4, 3)
+    numbered = read("0,11,17,20\n11,0,0.2,0.1\n17,0.3,0,0.4\n20,0.5,0.6,0", header=True)
+    assert numbered.shape == (3, 3)
+    assert numbered.sel(post="17", pre="20") == 0.4
+    assert read("0,4,7\n4,0,2\n,,", skip_empty=True).shape == (2, 3)
+    assert read("0,4,,1,6\n4,0,2,,3\n,,,,", skip_empty=False, missing=0).shape == (3, 5)
+    assert read("0,4,7\n4,0,2\nInf,Inf,Inf", missing=0).shape == (3, 3)
+    assert read("0,5\n1,5", delimiter=";").shape == (2, 1)
     for saved_as in ("cp1252", "utf-16"):
         with pytest.raises(RatesimError, match="encoding="):
             read(LABELLED, saved_as)
@@ -159,6 +187,91 @@ def test_what_the_csv_module_writes_reads_back(tmp_path_factory, seed, delimiter
     np.testing.assert_array_equal(read_matrix(path, rows="pre"), values.T)
 
 
+@pytest.mark.parametrize("seed", range(25))
+def test_blanks_for_zeros_lose_no_unit(read, seed):
+    rng = np.random.default_rng(seed)
+    values = rng.normal(size=(5, 5)).round(4) * (rng.random((5, 5)) < 0.6)
+    values[rng.integers(5)] = values[:, rng.integers(5)] = values[2, 2] = 0
+    table = pd.DataFrame(values, [*"abcde"], [*"abcde"]).replace(0, np.nan)
+    for header, index in itertools.product([True, False], repeat=2):
+        np.testing.assert_array_equal(
+            read(table.to_csv(header=header, index=index), missing=0), values
+        )
+
+
+@pytest.mark.parametrize("text", ["0 25 7\n0 0 11\n0 0 0", "0,,\n25,0,\n7,11,0", ",25,7\n,,11\n,,"])
+def test_a_triangle_is_mirrored_on_request(read, text):
+    whole = read(text, rows=None, symmetric=True, missing=0)
+    np.testing.assert_array_equal(whole, [[0, 25, 7], [25, 0, 11], [7, 11, 0]])
+    with pytest.raises(RatesimError, match="symmetric=True"):
+        read(text, rows=None, missing=0)
+    with pytest.raises(RatesimError, match="two different weights"):
+        read(BARE, symmetric=True)
+
+
+def test_workbooks(tmp_path):
+    table = pd.DataFrame(W, NAMES, NAMES)
+    with pd.ExcelWriter(tmp_path / "w.xlsx") as book:
+        pd.DataFrame(["Made in 2024", 3]).to_excel(book, sheet_name="Notes", index=False)
+        table.to_excel(book, sheet_name="left", startrow=2, startcol=1)
+        book.sheets["left"]["A1"] = "Table 2"
+    found = read_matrix(tmp_path / "w.xlsx", rows="post")
+    np.testing.assert_array_equal(found, W)
+    assert list(found.pre) == NAMES
+    with pd.ExcelWriter(tmp_path / "w.xlsx", mode="a") as book:
+        (2 * table).to_excel(book, sheet_name="right", header=False, index=False)
+    with pytest.raises(RatesimError, match="variable=: left, right"):
+        read_matrix(tmp_path / "w.xlsx", rows="post")
+    np.testing.assert_array_equal(
+        read_matrix(tmp_path / "w.xlsx", rows="post", variable="right"), 2 * W
+    )
+
+
+def test_graphs_run_from_source_to_target(tmp_path):
+    path = tmp_path / "w.graphml"
+    graph = nx.from_pandas_adjacency(pd.DataFrame(W, NAMES, NAMES), nx.MultiDiGraph)
+    graph.add_node("alone")
+    nx.write_graphml(graph, path)
+    found = read_matrix(path)
+    np.testing.assert_array_equal(found, nx.to_numpy_array(graph).T)
+    assert list(found.post) == [*NAMES, "alone"]
+    graph.add_edge("V1", "MT", weight=5.0)
+    nx.write_graphml(graph, path)
+    with pytest.raises(RatesimError, match="repeats='sum'"):
+        read_matrix(path)
+    assert read_matrix(path, repeats="sum").sel(pre="V1", post="MT") == 3
+    nx.write_graphml(nx.Graph([("a", "b"), ("b", "b")]), path)
+    np.testing.assert_array_equal(read_matrix(path), [[0, 1], [1, 1]])
+
+
+def test_matlab_7_3(tmp_path):
+    """MATLAB stores an array's axes in reverse, and a sparse matrix by columns."""
+    path, columns = tmp_path / "w.mat", sparse.csc_array(W[:2])
+    with h5py.File(path, "w", userblock_size=512) as file:
+        file.create_group("SC").attrs["MATLAB_class"] = np.bytes_("struct")
+        file["SC/W"], file["stack"], file["text"] = (
+            W[:2].T,
+            np.dstack([W, 2 * W]).T,
+            np.eye(2, dtype="u2"),
+        )
+        file["S/data"], file["S/ir"], file["S/jc"] = columns.data, columns.indices, columns.indptr
+        for name, kind in {
+            "SC/W": "double",
+            "stack": "double",
+            "S": "double",
+            "text": "char",
+        }.items():
+            file[name].attrs["MATLAB_class"] = np.bytes_(kind)
+        file["S"].attrs["MATLAB_sparse"] = np.uint64(2)
+    with path.open("r+b") as raw:
+        raw.write(b"MATLAB 7.3 MAT-file".ljust(124) + b"\x00\x02IM")
+    for variable in ("SC.W", "S"):
+        np.testing.assert_array_equal(read_matrix(path, rows="post", variable=variable), W[:2])
+    np.testing.assert_array_equal(read_matrix(path, rows="post", variable="stack", layer=1), 2 * W)
+    with pytest.raises(RatesimError, match=r"S, SC\.W, stack\.$"):
+        read_matrix(path)
+
+
 def test_array_files(tmp_path):
     np.save(tmp_path / "w.npy", W)
     np.savez(tmp_path / "w.npz", weights=W, names=NAMES)
@@ -166,6 +279,12 @@ def test_array_files(tmp_path):
     scipy.io.savemat(tmp_path / "w.mat", {"W": W, "n": 3})
     scipy.io.savemat(tmp_path / "sparse.mat", {"W": sparse.csc_array(W)})
     scipy.io.savemat(tmp_path / "struct.mat", {"SC": {"W": W, "note": "text"}})
+    scipy.io.mmwrite(tmp_path / "dense.mtx", W)
+    scipy.io.mmwrite(tmp_path / "listed.mtx", sparse.coo_array(W))
+    (tmp_path / "listed.txt").write_bytes((tmp_path / "listed.mtx").read_bytes())
+    (tmp_path / "w.csv").write_text(BARE)
+    for path in list(tmp_path.iterdir()):
+        path.with_name(f"{path.name}.GZ").write_bytes(gzip.compress(path.read_bytes()))
     for path in tmp_path.iterdir():
         np.testing.assert_array_equal(read_matrix(path, rows="post"), W)
 
@@ -184,7 +303,9 @@ def test_stacks_and_several_variables_need_a_choice(tmp_path):
             read_matrix(path, **options)
 
 
-@pytest.mark.parametrize("suffix", [".npy", ".npz", ".mat", ".csv"])
+@pytest.mark.parametrize(
+    "suffix", [".npy", ".npz", ".mat", ".csv", ".mtx", ".xlsx", ".graphml", ".gz"]
+)
 def test_absent_and_damaged_files(tmp_path, suffix):
     path = tmp_path / f"w{suffix}"
     with pytest.raises(RatesimError, match="No such file"):
