@@ -1,14 +1,30 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PEERS := build/peers
+OLDEST := build/oldest
+# The lower bound is 2.11.0, which is gigabytes more to fetch beside the version that `make test` uses.
+TORCH ?= 2.13.0
 
-.PHONY: demo test lint bench bench-gpu
+.PHONY: demo test test-generic test-oldest lint docs bench bench-gpu
 
 demo: .venv/ready
 	$(BIN)/ratesim reproduce emergent-pc --out out/emergent-pc
 
 test: .venv/ready
 	$(BIN)/pytest -n auto --dist worksteal
+
+# The kernels once more, for a processor without AVX or fused multiply-add.
+test-generic: .venv/ready
+	NUMBA_CPU_NAME=generic $(BIN)/pytest tests/engine/test_generic_cpu.py
+
+test-oldest:
+	$(PYTHON) -m venv $(OLDEST)
+	$(OLDEST)/bin/python .ci/oldest.py > $(OLDEST)/constraints.txt
+	$(OLDEST)/bin/pip install --quiet --constraint $(OLDEST)/constraints.txt torch==$(TORCH) --editable ".[test]"
+	$(OLDEST)/bin/pytest -n auto --dist worksteal
+
+docs: .venv/ready
+	$(BIN)/mkdocs build --strict
 
 lint: .venv/ready
 	$(BIN)/ruff check

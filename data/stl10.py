@@ -1,6 +1,7 @@
 """STL-10 photographs (Coates, Lee and Ng 2011). They are for research use only."""
 
 import os
+import shutil
 import tarfile
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ratesim import RatesimError
+from ratesim.storage import atomic
 
 STL10_URL = "http://ai.stanford.edu/~acoates/stl10/stl10_binary.tar.gz"
 CHECKSUM = "md5:91f7769df0f17e558f3565bffb0c7dfb"
@@ -92,9 +94,9 @@ def download_stl10(folder: str | os.PathLike[str] | None = None, *, url: str = S
         with tarfile.open(archive) as contents:
             for name in missing:
                 # An interrupted unpacking must not leave a file that passes for a short data set.
-                member = contents.getmember(name).replace(name=f"{name}.part")
-                contents.extract(member, folder, filter="data")
-                (folder / member.name).replace(folder / name)
+                (folder / name).parent.mkdir(exist_ok=True)
+                with atomic(folder / name) as scratch, scratch.open("wb") as file:
+                    shutil.copyfileobj(contents.extractfile(name), file)  # type: ignore[misc]
     except (OSError, ValueError) as error:
         raise RatesimError(
             f"Could not download STL-10. Fetch {url} and unpack it in '{folder}'.\n"

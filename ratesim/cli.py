@@ -5,6 +5,7 @@ A study is a package with ``add_arguments(parser)``, which adds the options of i
 """
 
 import argparse
+import io
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -50,6 +51,8 @@ def build_parser(arguments: Sequence[str]) -> argparse.ArgumentParser:
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command, and return its exit status. A claim that fails is a result: status 0."""
     arguments = sys.argv[1:] if arguments is None else arguments
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe on Windows has no Greek letters
+        sys.stdout.reconfigure(errors="replace")
     try:
         options = vars(build_parser(arguments).parse_args(arguments))
         claims = import_module(options.pop("package")).reproduce(**options)

@@ -5,7 +5,8 @@ import signal
 
 _SETTINGS = ("NUMBA_", "OMP_", "KMP_", "HDF5_", "DASK_", "TQDM_", "TORCHELASTIC_", "PYTHONWARNINGS")
 for name in [name for name in os.environ if name.startswith(_SETTINGS)]:
-    del os.environ[name]
+    if name != "NUMBA_CPU_NAME":  # which `make test-generic` sets
+        del os.environ[name]
 # Parallel test workers already fill the cores. Tests of threading choose their own thread counts.
 if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ["OMP_NUM_THREADS"] = "1"
@@ -23,7 +24,8 @@ def usual_signals():
     """A shell's background job ignores SIGINT, and so would the processes that a test starts."""
     signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGINT, signal.SIGTERM})
+    if hasattr(signal, "pthread_sigmask"):
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGINT, signal.SIGTERM})
 
 
 @pytest.fixture(params=["numpy", "numba", "torch"])

@@ -1,12 +1,17 @@
 """Small helpers that several test files share."""
 
+import sys
+
 import numpy as np
+import pytest
 import xarray as xr
 
 import ratesim as rs
 
 CELL = "dr/dt = (-r + tanh(I + drive)) / tau \n I : 1 \n drive : 1"
 CURRENT = "I_post = w * r_pre : 1 (summed)"
+
+needs_posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals and files")
 
 
 def recurrent(n=5, *, w=None, cell=CELL, dt=0.1, method="euler", line=CURRENT, **synapse_options):

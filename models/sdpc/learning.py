@@ -196,4 +196,4 @@ def _resume(path: Path, fresh: dict[str, np.ndarray], given: list[Any]) -> dict[
 def _save(path: Path, state: dict[str, np.ndarray]) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with atomic(path) as scratch, scratch.open("wb") as file:
-        np.savez(file, allow_pickle=False, **state)
+        np.savez(file, **state)

@@ -2,15 +2,19 @@
 
 import os
 import shutil
+import sys
+import time
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeAlias
 
 from ratesim.errors import RatesimError
 
 PathLike: TypeAlias = str | os.PathLike[str]
+
+IS_WINDOWS = sys.platform == "win32"  # where a file that is open cannot be replaced
 
 
 def as_path(path: Any) -> Path:
@@ -39,6 +43,24 @@ def check_writable(path: Path, overwrite: bool, hint: str = "") -> None:
         raise RatesimError(f"Cannot write '{path}': the folder '{path.parent}' does not exist.")
 
 
+def sync(descriptor: int) -> None:
+    """Wait for the disk. On macOS, fsync alone stops at the drive's cache."""
+    os.fsync(descriptor)
+    if sys.platform == "darwin":
+        import fcntl
+
+        with suppress(OSError):  # network drives lack it
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+
+
+def _replace(scratch: Path, target: Path) -> Path:
+    for pause in (0.01, 0.1, 0.4, 1.5) if IS_WINDOWS else ():  # a virus scanner soon lets go
+        with suppress(PermissionError):
+            return scratch.replace(target)
+        time.sleep(pause)
+    return scratch.replace(target)
+
+
 @contextmanager
 def atomic(path: PathLike, *, durable: bool = True) -> Iterator[Path]:
     """Yield a scratch path, which takes the place of `path` only once the block has written it.
@@ -52,10 +74,10 @@ def atomic(path: PathLike, *, durable: bool = True) -> Iterator[Path]:
         yield scratch
         for written in filter(Path.is_file, [scratch, *scratch.rglob("*")]) if durable else ():
             with written.open("r+b") as file:
-                os.fsync(file.fileno())
+                sync(file.fileno())
         if scratch.is_dir() and os.path.lexists(target):  # no system swaps folders in one step
             target.rename(old)
-        scratch.replace(target)
+        _replace(scratch, target)
     finally:
         if os.path.lexists(old) and not os.path.lexists(target):
             old.rename(target)

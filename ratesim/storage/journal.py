@@ -15,7 +15,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ratesim.storage.files import atomic
+from ratesim.storage import files
 
 _PAGE = 4096
 _ENTRY = struct.Struct("<QII")  # a page's offset, its length, and the checksum of its old bytes
@@ -51,7 +51,7 @@ def recover(path: Path) -> None:
                 return
         for offset, page in pages.items():
             _write_at(file, offset, page)
-        os.fsync(file.fileno())
+        files.sync(file.fileno())
     journal.unlink()
 
 
@@ -123,12 +123,12 @@ class JournaledFile(io.RawIOBase):
     def commit(self, durable: bool) -> None:
         """With `durable`, the commit also outlasts a crash of the machine."""
         self.check()
-        sync = os.fsync if durable else lambda descriptor: None
+        sync = files.sync if durable else lambda descriptor: None
         self._file.truncate(max(self._size, self._committed))
         sync(self._file.fileno())
         pages = {offset: page[: self._committed - offset] for offset, page in self._pages.items()}
         journal = journal_path(self._path)
-        with atomic(journal, durable=durable) as scratch, scratch.open("wb") as entries:
+        with files.atomic(journal, durable=durable) as scratch, scratch.open("wb") as entries:
             for offset, page in pages.items():
                 checksum = zlib.crc32(_read_at(self._file, offset, len(page)))
                 entries.write(_ENTRY.pack(offset, len(page), checksum) + page)

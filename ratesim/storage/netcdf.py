@@ -11,6 +11,7 @@ from xarray.backends import CachingFileManager, NetCDF4DataStore
 from xarray.backends.file_manager import FILE_CACHE
 
 from ratesim.errors import RatesimError
+from ratesim.storage import files
 from ratesim.storage.files import PathLike, as_path, atomic, check_writable
 from ratesim.storage.version import FORMAT_VERSION
 
@@ -39,6 +40,12 @@ def write_tree(tree: xr.DataTree, path: PathLike, overwrite: bool, **options: An
         with atomic(file) as scratch:
             tree.to_netcdf(scratch, engine="netcdf4", **options)
             check_writable(file, overwrite)
+            if files.IS_WINDOWS:
+                close_readers(file)
+    except PermissionError as error:
+        raise RatesimError(
+            f"Could not write '{file}': {error}. Is it read-only, or open in another program?"
+        ) from error
     except (OSError, RuntimeError) as error:  # netCDF reports a full disk as a RuntimeError
         raise RatesimError(f"Could not write '{file}': {error}. Is the disk full?") from error
     except (TypeError, ValueError) as error:

@@ -4,6 +4,11 @@ import signal
 import threading
 from typing import Any, Self
 
+# Windows has Ctrl-Break, and cannot catch another process's SIGTERM.
+_STOPS = [
+    getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGBREAK") if hasattr(signal, name)
+]
+
 
 class StopSignals:
     """A block in which Ctrl-C and SIGTERM wait, so that the work can be saved first.
@@ -20,7 +25,7 @@ class StopSignals:
 
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGINT, signal.SIGTERM):
+            for number in _STOPS:
                 if (handler := signal.getsignal(number)) not in (None, signal.SIG_IGN):
                     self._previous[number] = handler
                     signal.signal(number, self._receive)

@@ -77,8 +77,13 @@ class _LocalWorker(threading.Thread):
         env = os.environ | {f"{library}_NUM_THREADS": "1" for library in _THREAD_VARIABLES}
         for _ in range(self._lives):
             # In a session of its own, so that Ctrl-C reaches only the caller, which then stops it.
+            group = getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0)  # the same on Windows
             with subprocess.Popen(
-                self._command, stdin=subprocess.PIPE, env=env, start_new_session=True
+                self._command,
+                stdin=subprocess.PIPE,
+                env=env,
+                start_new_session=True,
+                creationflags=group,
             ) as process:
                 while process.poll() is None and not self.leave.wait(0.1):
                     pass
@@ -104,7 +109,7 @@ def _local_client(count: int, parts: int) -> Iterator[Client]:
         )
     with (
         cluster,
-        tempfile.TemporaryDirectory(prefix="ratesim-") as folder,
+        tempfile.TemporaryDirectory(prefix="ratesim-", ignore_cleanup_errors=True) as folder,
         Client(cluster, set_as_default=False) as client,
     ):
         lives = 4 * parts + 10  # Dask gives a part up when it has been on four workers that died

@@ -44,8 +44,12 @@ def serve(scheduler: str, folder: str) -> None:
     """Be a worker of this machine's own cluster, until the process that started it is gone."""
     from distributed import Worker
 
+    # On Windows, loading a library hangs while a thread waits on standard input itself.
+    parent = os.dup(0)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+
     def leave_with_parent() -> None:
-        os.read(0, 1)
+        os.read(parent, 1)
         os._exit(0)
 
     async def work() -> None:

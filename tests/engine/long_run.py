@@ -1,6 +1,5 @@
 """A run with every kind of carried state. As a script, it streams to the file that it is given."""
 
-import resource
 import signal
 import sys
 
@@ -30,6 +29,8 @@ if __name__ == "__main__":
     network().run(0.1, trials=2, record=["P"])
     if len(sys.argv) > 2:  # a disk with this many bytes free
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        import resource
+
         resource.setrlimit(resource.RLIMIT_FSIZE, (int(sys.argv[2]),) * 2)
     rs.running.simulation.CHUNK_SECONDS = 0.02
     run(to=sys.argv[1], resume=True, checkpoint_seconds=0)

@@ -1,7 +1,6 @@
 """What was computed or stored is neither lost nor swapped, whatever happens around a run."""
 
 import errno
-import fcntl
 import importlib
 import os
 import pickle
@@ -15,7 +14,7 @@ import numpy as np
 import pytest
 import xarray as xr
 from engine.fixture_files import driven
-from support import assert_trees_close, recurrent
+from support import assert_trees_close, needs_posix, recurrent
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import ratesim as rs
@@ -61,6 +60,7 @@ def test_a_networks_fingerprint_survives_a_file_and_covers_the_unit_of_a_zero(pa
     assert fingerprint(loaded) != fingerprint(network(rs.units.parse_unit("V")))
 
 
+@needs_posix
 @pytest.mark.parametrize("opener", [rs.open_recording, xr.open_datatree])
 @pytest.mark.parametrize("streamed", [False, True])
 def test_overwriting_leaves_an_open_result_alone(opener, streamed, path):
@@ -140,7 +140,7 @@ def test_without_locks_a_run_goes_on_after_a_kill_and_still_excludes_another(
     def refuse(*_):
         raise OSError(code, os.strerror(code))
 
-    monkeypatch.setattr(fcntl, "flock", refuse)
+    monkeypatch.setattr(pytest.importorskip("fcntl"), "flock", refuse)
     with locks.exclusive(path), pytest.raises(rs.RatesimError, match="Another run"):
         recurrent().run(1, to=path)
     monkeypatch.setattr(locks, "BEAT_SECONDS", 0.001)
@@ -151,6 +151,7 @@ def test_without_locks_a_run_goes_on_after_a_kill_and_still_excludes_another(
 
 def test_hdf5_takes_no_locks_of_its_own(path):
     """A lock that is held elsewhere fails just as one that does not exist."""
+    fcntl = pytest.importorskip("fcntl")
     recurrent().save(path)
     with path.open("r+b") as file:
         fcntl.flock(file, fcntl.LOCK_EX)

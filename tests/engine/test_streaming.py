@@ -9,7 +9,7 @@ import pytest
 import xarray as xr
 from engine import long_run
 from engine.random_networks import random_network
-from support import assert_trees_close, recurrent
+from support import assert_trees_close, needs_posix, recurrent
 
 import ratesim as rs
 from ratesim.running import free_memory, streaming
@@ -119,15 +119,17 @@ def test_two_runs_cannot_write_one_file(tmp_path):
         recurrent().run(1, to=tmp_path / "run.nc")
 
 
-@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT, signal.SIGTERM])
+@needs_posix
+@pytest.mark.parametrize("how", ["SIGKILL", "SIGINT", "SIGTERM"])
 def test_an_interrupted_run_is_readable_and_resumes_exactly(how, uninterrupted, tmp_path):
     child = start_long_run(path := tmp_path / "run.nc")
-    child.send_signal(how)
-    assert ("KeyboardInterrupt" in child.communicate(timeout=200)[1]) == (how == signal.SIGINT)
+    child.send_signal(signal.Signals[how])
+    assert ("KeyboardInterrupt" in child.communicate(timeout=200)[1]) == (how == "SIGINT")
     assert_is_the_start_of(rs.open_recording(path), uninterrupted)
     assert_trees_close(long_run.run(to=path, resume=True), uninterrupted)
 
 
+@needs_posix
 def test_a_full_disk_loses_nothing_before_the_last_checkpoint(uninterrupted, tmp_path):
     child = start_long_run(path := tmp_path / "run.nc", "9000000")
     assert "resume=True" in child.communicate(timeout=200)[1]

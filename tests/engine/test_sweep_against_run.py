@@ -445,12 +445,12 @@ def test_dask_is_optional(tmp_path):
 def test_a_plain_script_on_cold_workers_survives_a_kill(tmp_path):
     """No __main__ guard, a module beside the script, an empty cache, and a worker that dies."""
     helper = """
-        import os, pathlib, psutil, signal
+        import os, pathlib, psutil
 
         def summary(rec):
             if rec["P"].trial == 3 and not os.path.exists("killed"):
                 pathlib.Path("killed").touch()
-                os.kill(os.getpid(), signal.SIGKILL)
+                psutil.Process().kill()
             family = [psutil.Process(), psutil.Process().parent()]
             sockets = [c for p in family for c in p.net_connections() if c.status == "LISTEN"]
             assert {c.laddr.ip for c in sockets} == {"127.0.0.1"}
