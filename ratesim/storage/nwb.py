@@ -3,6 +3,7 @@
 import json
 import re
 import uuid
+import warnings
 from collections.abc import Mapping
 from datetime import datetime
 from math import prod
@@ -54,7 +55,8 @@ def save(recording: xr.DataTree, path: Path, overwrite: bool) -> None:
             contents.append((series, values))
         for table in _labels(node, "final." * is_final + str(node.name)):
             labels.add(table)
-    with atomic(path) as scratch:
+    with atomic(path) as scratch, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The file path provided")  # it is the scratch's
         with h5py.File(scratch, "w", locking=False) as file, NWBHDF5IO(file=file, mode="w") as io:
             io.write(nwb)
             for series, values in contents:

@@ -16,7 +16,7 @@ from ratesim.storage.locks import exclusive
 from ratesim.storage.netcdf import check_format, close_readers, open_tree, write_tree
 
 _CHUNK_BYTES = 2 << 20
-_FORMATS = {".zarr": ("zarr_store", "zarr", "zarr>=3.0.8"), ".nwb": ("nwb", "pynwb", "pynwb>=3.0")}
+_FORMATS = {".zarr": ("zarr_store", "zarr", "zarr>=3.0.8"), ".nwb": ("nwb", "pynwb", "pynwb>=3.1")}
 
 
 def open_recording(path: PathLike) -> xr.DataTree:

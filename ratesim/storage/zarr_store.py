@@ -5,6 +5,7 @@ from typing import Any
 
 import dask
 import xarray as xr
+import zarr
 from zarr.storage import LocalStore
 
 from ratesim.errors import RatesimError
@@ -12,6 +13,7 @@ from ratesim.storage.files import atomic, check_writable
 from ratesim.storage.netcdf import Damaged, check_format
 
 _AT_ONCE = 32 << 20  # bytes
+_EVERY_CHUNK = {"array.write_empty_chunks": True}  # so that a missing one shows damage
 _MARKS = (".zgroup", "zarr.json")
 
 
@@ -26,10 +28,14 @@ def save(recording: xr.DataTree, folder: Path, overwrite: bool) -> None:
                 node[name] = (
                     variable.chunk(-1).chunk("auto") if variable.chunks else _in_parts(variable)
                 )
-    with atomic(folder) as scratch, dask.config.set(scheduler="synchronous"):
+    with (
+        atomic(folder) as scratch,
+        dask.config.set(scheduler="synchronous"),
+        zarr.config.set(_EVERY_CHUNK),
+    ):
         scratch.mkdir()
         _check_case(tree, scratch)
-        tree.to_zarr(scratch, mode="w", zarr_format=2, consolidated=True, write_empty_chunks=True)
+        tree.to_zarr(scratch, mode="w", zarr_format=2, consolidated=True)
         _check_target(folder, overwrite)
 
 

@@ -31,6 +31,7 @@ def run(duration=10 * ms, **options):
 
 def test_zarr_opens_in_plain_xarray_and_goes_on_exactly(tmp_path):
     rs.save_recording(rec := run(), tmp_path / "r.zarr")
+    assert not rs.open_recording(tmp_path / "r.zarr")["P"].drive.sel(name="off").any()
     xr.testing.assert_identical(xr.open_datatree(tmp_path / "r.zarr", engine="zarr"), rec)
     opened = rs.open_recording(tmp_path / "r.zarr")
     assert run(start=opened)["P"].v.equals(run(20 * ms)["P"].v[..., 20:, :])
