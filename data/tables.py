@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ratesim.data.cells import BLANK, MISSING, NUMBER, WORD, Cells
+from ratesim.data.cells import MISSING, NUMBER, WORD, Cells
 from ratesim.errors import RatesimError
 
 SIDES = {
