@@ -24,7 +24,9 @@ test-oldest:
 	$(OLDEST)/bin/pytest -n auto --dist worksteal
 
 docs: .venv/ready
-	$(BIN)/mkdocs build --strict
+	rm -rf build/api && mkdir -p build/api
+	cp -r ratesim build/api && cp -r models analyses data build/api/ratesim
+	NO_MKDOCS_2_WARNING=1 $(BIN)/python -m mkdocs build --strict
 
 lint: .venv/ready
 	$(BIN)/ruff check

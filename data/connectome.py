@@ -91,7 +91,7 @@ def read_connectome(
         if triangle_size(_entries(matrix)) >= len(matrix) == matrix.shape[1]:
             raise RatesimError(
                 f"The {part} of {file.name} fill only one triangle, as MRtrix writes tracts that "
-                "run both ways. Give symmetric=True for those, or symmetric=False for one-way tracts."
+                "run both ways. Give symmetric=True for those, or else symmetric=False."
             )
     return _joined(found, file.name, length_unit)
 

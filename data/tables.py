@@ -101,7 +101,7 @@ class Sheet:
         return [""] * (self.width - 1 - len(others)) + [first, *others]  # R writes no corner
 
     def _header_line(self, header: bool | None) -> int:
-        """Titles may hold numbers too, so look upwards from the first line that is surely values."""
+        """Titles may hold numbers too, so look upwards from the first line of only numbers."""
         sure = self.rows[(self.kind[self.rows, -max(1, self.width - 1) :] == NUMBER).all(axis=1)]
         lines = (
             range(min([*sure, *self.rows[-1:]], default=0), -1, -1) if header is not False else ()
@@ -234,7 +234,8 @@ def _refuse_ids(values: np.ndarray, name: str, in_row: bool, in_column: bool) ->
         corner = int(in_row and sorted(lines[0, 1:]) == sorted(lines[1:, 0]))
         is_counted = _counts(lines[0]) or (part == "row" and _counts(lines[0, 1:]))
         if len(lines) > 1 and (is_counted or _are_ids(lines[0, corner:], lines[1:, corner:])):
+            start = ", ".join(f"{number:g}" for number in lines[0, :3])
             raise RatesimError(
-                f"The first {part} of {name} reads {', '.join(f'{n:g}' for n in lines[0, :3])}, ...: "
+                f"The first {part} of {name} reads {start}, ...: "
                 f"it could be labels or values. Say which with {option}=True or {option}=False."
             )

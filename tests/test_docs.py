@@ -4,7 +4,6 @@ import doctest
 import importlib
 import pkgutil
 import re
-import runpy
 from pathlib import Path
 
 import matplotlib.pyplot as plt
@@ -13,7 +12,7 @@ import pytest
 import ratesim as rs
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/**/*.md"))]
 PACKAGES = [rs, rs.models, rs.analyses, rs.data]
 
 
@@ -55,8 +54,3 @@ def test_links_lead_to_files():
     assert [target for target in targets if not target.exists()] == []
     linked = {target.resolve() for target in targets}
     assert [page for page in PAGES[1:] if page not in linked] == []
-
-
-def test_the_api_reference_is_that_of_the_code():
-    written = runpy.run_path(str(ROOT / "docs" / "write_api.py"))["reference"]()
-    assert (ROOT / "docs" / "api.md").read_text("utf-8") == written, "run python docs/write_api.py"

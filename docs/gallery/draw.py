@@ -8,14 +8,11 @@ import sys
 from pathlib import Path
 
 import matplotlib.pyplot as plt
-from PIL import Image
 
 for page in map(Path, sys.argv[1:]):
-    text, namespace = page.read_text(), {}
+    text, namespace = page.read_text("utf-8"), {}
     for block in re.findall(r"^```python[^\n]*\n(.*?)^```", text, re.DOTALL | re.MULTILINE):
         exec(block, namespace)
     for link in re.findall(r"!\[.*\]\((.*)\)", text):
-        picture = page.parent / link
-        plt.savefig(picture, dpi=100)
-        Image.open(picture).convert("RGB").quantize(128, Image.Quantize.MAXCOVERAGE).save(picture)
+        plt.savefig(page.parent / link, dpi=100, pil_kwargs={"optimize": True})
     plt.close("all")

@@ -25,7 +25,7 @@ _MOST_DIMS = 4  # of a TimeSeries
 
 
 def save(recording: xr.DataTree, path: Path, overwrite: bool) -> None:
-    """Each variable becomes a TimeSeries "object.variable", and each dimension a table of labels."""
+    """Each variable becomes a TimeSeries "object.variable", and each dimension a table."""
     check_writable(path, overwrite)
     nwb = NWBFile(
         session_description="A simulation by ratesim",

@@ -34,7 +34,8 @@ def read(tmp_path):
         "# made by hand\n# " + LIST,
         LIST.partition("\n")[2],
         LIST.replace("Área", "A\u0301rea").replace("A\u0301rea", "Área", 1),
-        '"to" "from" "n"\n"1" "007" "Área 2" 4.5\n"2" NA 007 -2\n"3" "Área 2" NA 3\n"4" "Área 2" 007 1',
+        '"to" "from" "n"\n"1" "007" "Área 2" 4.5\n"2" NA 007 -2\n'
+        '"3" "Área 2" NA 3\n"4" "Área 2" 007 1',
         ",pre,post,kind,n\n0,Área 2,007,a,4.5\n1,007,NA,a,-2\n2,NA,Área 2,b,3\n3,007,Área 2,b,1",
     ],
 )
