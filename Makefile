@@ -27,6 +27,7 @@ docs: .venv/ready
 	rm -rf build/api && mkdir -p build/api
 	cp -r ratesim build/api && cp -r models analyses data build/api/ratesim
 	NO_MKDOCS_2_WARNING=1 $(BIN)/python -m mkdocs build --strict
+	@echo "Open build/site/index.html. Its search needs a server: python3 -m http.server -b 127.0.0.1 -d build/site"
 
 lint: .venv/ready
 	$(BIN)/ruff check

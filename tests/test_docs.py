@@ -54,3 +54,15 @@ def test_links_lead_to_files():
     assert [target for target in targets if not target.exists()] == []
     linked = {target.resolve() for target in targets}
     assert [page for page in PAGES[1:] if page not in linked] == []
+
+
+def test_the_api_reference_names_what_a_module_hides():
+    hidden = [
+        f"{package.__name__}.{module.name}.{module.name}"
+        for package in PACKAGES
+        for module in pkgutil.iter_modules(package.__path__)
+        if callable(getattr(package, module.name, None))
+    ]
+    page = (ROOT / "docs" / "api.md").read_text("utf-8")
+    assert hidden
+    assert [name for name in hidden if f"::: {name}\n" not in page] == []
