@@ -42,12 +42,12 @@ class Cells:
         if decimal not in (None, *_NUMBERS):
             raise RatesimError(f"decimal must be '.' or ','; got {decimal!r}.")
         block = np.ix_(rows, columns)
-        codes, found = pd.factorize(
-            np.where(self.kind[block] < NUMBER, None, self.text[block]).ravel()
-        )
+        given = self.text[block]
+        given[self.kind[block] < NUMBER] = None
+        codes, found = pd.factorize(given.ravel())
 
         def place(cell: str) -> str:
-            row, column = np.argwhere(self.text[block] == cell)[0]
+            row, column = np.argwhere(given == cell)[0]
             value = f", value {column + 1}" * (len(columns) > 1)
             return f"{self.name}, line {rows[row] + 1}{value}: '{cell}'"
 
@@ -77,9 +77,9 @@ def from_sheet(sheet: pd.DataFrame, name: str, delimiter: str = "") -> Cells:
     codes = codes.reshape(sheet.shape)
     ends = np.isin(codes, np.flatnonzero(found == _END))
     texts = [str(cell).replace(delimiter + _END, "").strip(_END).strip() for cell in found]
-    spellings: dict[str, str] = {}  # names that look the same are the same, as first spelt
-    texts = [t if t.isascii() else spellings.setdefault(normalize("NFKC", t), t) for t in texts]
-    texts = [spellings.get(cell, cell) for cell in texts] if spellings else texts
+    if not all(map(str.isascii, texts)):  # names that look the same are the same, as first spelt
+        spelt: dict[str, str] = {}
+        texts = [spelt.setdefault(normalize("NFC", t).replace("\xa0", " "), t) for t in texts]
     kind = np.array([_kind(cell) for cell in texts], np.int8)[codes]
     if not kind.any():
         raise RatesimError(f"{name} holds no numbers.")

@@ -69,10 +69,10 @@ def read_connectome(
     source = Source.open(file)
     held = variables(source) or {}
     weights = weights or ("weights" if "weights" in held else None)
+    chosen: Any = choose(held, weights, file.name, "weights") if held else None
     found = {"weights": matrix_in(source, variable=weights, **options)}
     if lengths_path is None and lengths is None and held:
         lengths = next((name for name in held if name.lower() in LENGTH_NAMES), None)
-        chosen = choose(held, weights, file.name)
         others = [
             k
             for k, item in held.items()
@@ -198,7 +198,7 @@ def _read_tvb(
             if part == "centres":
                 found[part] = _centres(opened(member), **options)
             else:
-                layout = {"rows": "post", "header": False, "row_labels": False}
+                layout: dict[str, Any] = {"rows": "post", "header": False, "row_labels": False}
                 found[part] = matrix_in(opened(member), **layout | options)
     if "weights" not in found:
         raise RatesimError(f"{file.name} has no weights.txt. Name its weights' file with weights=.")

@@ -147,7 +147,7 @@ def _columns(cells: Cells, rows: np.ndarray, names: list[str], given: dict[str, 
 
     def column(role: str) -> int | None:
         if isinstance(wanted := given[role], int | np.integer) and not isinstance(wanted, bool):
-            found = [wanted] if 0 <= wanted < width else []
+            found = [int(wanted)] if 0 <= wanted < width else []
         else:
             found = _named(names, role, wanted)
         if len(found) > 1 or (wanted is not None and not found):

@@ -86,7 +86,7 @@ def variables(source: Source) -> dict[str, Any] | None:
         return _READERS[source.suffix](io.BytesIO(source.content), source.name)
 
 
-def choose(found: dict[str, Any], variable: str | None, name: str) -> Any:
+def choose(found: dict[str, Any], variable: str | None, name: str, option: str = "variable") -> Any:
     """The variable of that name, or else the only one."""
     if not found:
         raise RatesimError(f"{name} holds no matrix of real numbers.")
@@ -99,7 +99,7 @@ def choose(found: dict[str, Any], variable: str | None, name: str) -> Any:
             names = ["weight"]
         if len(names := names or list(found)) > 1:
             raise RatesimError(
-                f"{name} holds several matrices; name one with variable=: {', '.join(names)}."
+                f"{name} holds several matrices; name one with {option}=: {', '.join(names)}."
             )
         variable = names[0]
     if variable not in found:

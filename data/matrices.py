@@ -119,7 +119,10 @@ def table_in(
     repeats: str | None = None,
     delimiter: str | None = None,
     encoding: str = "utf-8-sig",
-    **layout: Any,
+    header: bool | None = None,
+    row_labels: bool | None = None,
+    skip_empty: bool | None = None,
+    decimal: str | None = None,
 ) -> Table:
     """The chosen matrix, as it lies in the file."""
     name = source.name
@@ -134,7 +137,7 @@ def table_in(
     if layer is not None:
         raise RatesimError(f"{name} holds a single matrix there: omit layer.")
     if isinstance(item, Cells):
-        return tables.Sheet(item).table(**layout)
+        return tables.Sheet(item).table(header, row_labels, skip_empty, decimal)
     return edge_table(item, name, repeats) if isinstance(item, Edges) else Table(item.astype(float))
 
 

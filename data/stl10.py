@@ -96,7 +96,7 @@ def download_stl10(folder: str | os.PathLike[str] | None = None, *, url: str = S
                 # An interrupted unpacking must not leave a file that passes for a short data set.
                 (folder / name).parent.mkdir(exist_ok=True)
                 with atomic(folder / name) as scratch, scratch.open("wb") as file:
-                    shutil.copyfileobj(contents.extractfile(name), file)  # type: ignore[misc]
+                    shutil.copyfileobj(contents.extractfile(name), file)  # type: ignore[arg-type]
     except (OSError, ValueError) as error:
         raise RatesimError(
             f"Could not download STL-10. Fetch {url} and unpack it in '{folder}'.\n"

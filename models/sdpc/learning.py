@@ -193,7 +193,7 @@ def _resume(path: Path, fresh: dict[str, np.ndarray], given: list[Any]) -> dict[
         raise rs.RatesimError(f"'{path}' is not a checkpoint of SDPC. {advice}") from error
 
 
-def _save(path: Path, state: dict[str, np.ndarray]) -> None:
+def _save(path: Path, state: dict[str, Any]) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with atomic(path) as scratch, scratch.open("wb") as file:
         np.savez(file, **state)

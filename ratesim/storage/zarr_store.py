@@ -1,5 +1,6 @@
 """Recordings as Zarr folders."""
 
+import uuid
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +26,7 @@ def save(recording: xr.DataTree, folder: Path, overwrite: bool) -> None:
         for name, variable in list(node.variables.items()):
             variable.encoding = {}  # that of the file which it came from
             if name in node.data_vars and (variable.nbytes > _AT_ONCE or variable.chunks):
-                node[name] = (
+                node[str(name)] = (
                     variable.chunk(-1).chunk("auto") if variable.chunks else _in_parts(variable)
                 )
     with (
@@ -81,7 +82,7 @@ class _Unchanged(LocalStore):
 
 
 def _in_parts(variable: xr.Variable) -> xr.Variable:
-    return variable.chunk("auto", name=False)  # a name would be a hash of all its values
+    return variable.chunk("auto", name=uuid.uuid4().hex)  # or Dask would hash all its values
 
 
 def _check_target(folder: Path, overwrite: bool) -> None:

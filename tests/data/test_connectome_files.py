@@ -103,6 +103,9 @@ def test_lengths_under_another_name_are_not_lost(tmp_path):
     np.savez(tmp_path / "b.npz", weights=np.ones((2, 2)), Dmat=np.full((2, 2), 9))
     with pytest.warns(UserWarning, match="Dmat"):
         read_connectome(tmp_path / "b.npz")
+    np.savez(tmp_path / "b.npz", SC=np.ones((2, 2)), LEN=np.full((2, 2), 9))
+    with pytest.raises(rs.RatesimError, match="weights=: SC, LEN"):
+        read_connectome(tmp_path / "b.npz")
 
 
 def test_a_triangle_of_tracts_needs_a_word(tmp_path):
