@@ -38,6 +38,9 @@ class Slot(Expression):
     space: Space = field(compare=False, repr=False)
     wide: bool = field(default=False, compare=False, repr=False)
 
+    def __hash__(self) -> int:
+        return hash(self.name)
+
     def derived(self, label: str, space: Space | None = None) -> "Slot":
         return Slot(f"{self.name} {label}", space or self.space, self.wide)
 
@@ -277,7 +280,7 @@ class Outer(Operation):
 
 @dataclass(frozen=True)
 class Spread(Operation):
-    """The transpose of a `DelayedProduct` of the past: it adds to the places that that one reads."""
+    """The transpose of a `DelayedProduct` of the past: it adds where that one reads."""
 
     operand: Slot
     weight: Slot

@@ -16,7 +16,8 @@ def _operator(function: str) -> Callable[..., Expression]:
     return lambda *arguments: call(function, *arguments)
 
 
-add, sub, div, neg, where, lt, gt, eq = map(_operator, ["add", "sub", "div", "neg", "where", "lt", "gt", "eq"])
+add, sub, div, neg = map(_operator, ("add", "sub", "div", "neg"))
+where, lt, gt, eq = map(_operator, ("where", "lt", "gt", "eq"))
 
 
 def _square(x: Expression) -> Expression:
@@ -70,7 +71,9 @@ _RULES: dict[str, Callable[..., list[Expression]]] = {
     "sigmoid": lambda g, y, x: [times(g, times(y, sub(UNITY, y)))],
     "softplus": lambda g, y, x: [times(g, call("sigmoid", x))],
     "tanh": lambda g, y, x: [times(g, sub(UNITY, _square(y)))],
-    "erf": lambda g, y, x: [times(times(g, Number(2 / math.pi**0.5)), call("exp", neg(_square(x))))],
+    "erf": lambda g, y, x: [
+        times(times(g, Number(2 / math.pi**0.5)), call("exp", neg(_square(x))))
+    ],
     "sin": lambda g, y, x: [times(g, call("cos", x))],
     "cos": lambda g, y, x: [neg(times(g, call("sin", x)))],
     "tan": lambda g, y, x: [times(g, add(UNITY, _square(y)))],
@@ -115,13 +118,16 @@ class ChainRule:
             is_large = eq(_square(divisor), _INFINITY)
             yield from self._either(is_large, (limit, g), (divisor, neg(times(g, _square(y)))))
         else:
-            special = {"pow": self._power, "sqrt": self._root, "exprel": self._exprel}
+            special: dict = {"pow": self._power, "sqrt": self._root, "exprel": self._exprel}
             rule = special.get(node.function) or _RULES[node.function]
             for argument, gradient in zip(arguments, rule(g, y, *arguments), strict=True):
                 yield from self.terms(argument, gradient)
 
     def _either(
-        self, test: Expression, yes: tuple[Expression, Expression], no: tuple[Expression, Expression]
+        self,
+        test: Expression,
+        yes: tuple[Expression, Expression],
+        no: tuple[Expression, Expression],
     ) -> Iterator[tuple[Expression, Expression]]:
         """The choice is made at the leaves, since the branch that is not taken may be NaN."""
         yield from ((leaf, where(test, term, ZERO)) for leaf, term in self.terms(*yes))

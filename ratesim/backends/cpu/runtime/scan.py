@@ -5,16 +5,18 @@ A scan is bound once for a batch and a number of steps. A call then only copies 
 
 import threading
 from collections.abc import Collection
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import lru_cache, partial, reduce
 
 import numpy as np
 
+from ratesim.backends import available_threads
 from ratesim.backends.cpu.codegen.fusion import Schedule, Stage, Store, scan_schedule
 from ratesim.backends.cpu.codegen.source import LISTED, write_scan
-from ratesim.backends.cpu.operators import scans, series, sparse
+from ratesim.backends.cpu.operators import draws, scans, series, sparse
 from ratesim.backends.cpu.operators.learned import WeightOperators
-from ratesim.backends.cpu.runtime import primitives
+from ratesim.backends.cpu.runtime import openmp, primitives
 from ratesim.backends.cpu.runtime.cache import callable_at, compile_source, operator_address
 from ratesim.backends.cpu.runtime.entries import loop_entries, plain_call
 from ratesim.backends.cpu.runtime.primitives import COUNT, FIRST, PASSED, TAPE, THREADS
@@ -63,9 +65,11 @@ class Scan:
         self.kernel = write_scan(scan_schedule(parts, outputs, tape), dtype)
         self.bound = lru_cache(8)(partial(BoundScan, self))
 
-    def divide(self, batch: int) -> Division:
+    def divide(self, batch: int, threads: int) -> Division:
         step = Schedule(self.kernel.schedule.step, [], [], [])
-        return divide(step, batch, self.dtype.itemsize, sparse.GROUP)
+        return divide(
+            step, batch, self.dtype.itemsize, min(threads, available_threads()), sparse.GROUP
+        )
 
 
 class BoundScan:
@@ -73,28 +77,33 @@ class BoundScan:
         self._scan, self._extent, self._crowding = scan, extent, Crowding()
         self.lock = threading.Lock()  # from `run` until its results are read
         plan, division, parts = scan.plan, extent.division, scan.kernel.schedule
-        offsets, self.tape_bytes = tape_layout(scan.tape, extent.batch * extent.capacity, scan.dtype)
+        offsets, self.tape_bytes = tape_layout(
+            scan.tape, extent.batch * extent.capacity, scan.dtype
+        )
         written = {slot for stage in parts.stages for slot in stage.writes}.union(plan.carried)
         blocked = {s for stage in parts.before + parts.after for s in stage.reads | stage.writes}
         blocked = (blocked & written).difference(plan.results)
         widest = max((slot.space.size for slot in blocked), default=1) * scan.dtype.itemsize
         rows = min(_BLOCK_ROWS, _BLOCK_BYTES // max(1, widest))
         self._block_steps = max(1, min(extent.capacity, rows // division.tile))
+        tape = {parts.copies.get(slot, slot): offset for slot, offset in offsets.items()}
+        shape = extent.batch, extent.capacity, self._block_steps
         self._memory = ScanMemory(
-            plan, written, blocked, {parts.copies.get(s, s): at for s, at in offsets.items()},
-            scan.per_trial, division, (extent.batch, extent.capacity, self._block_steps), scan.dtype,
-        )  # fmt: skip
+            plan, written, blocked, tape, scan.per_trial, division, shape, scan.dtype
+        )
         self._weights = WeightOperators(self._memory)
         self._clock = np.array([plan.clock.dt, *plan.clock.ratio, 0])
         self._ports: dict[Slot, np.ndarray] = {}
+        self._keys: dict[Slot, np.ndarray] = {}
         self._filled: dict[Slot, np.ndarray] = {}
         self._table = self._bind()
-        self._drive = callable_at(operator_address(scans.drive, np.dtype("f4")))
+        self._address = operator_address(scans.drive, np.dtype("f4"))
+        self._drive = callable_at(self._address)
         self._share_out()
 
     def run(self, values: Values, arrays: Values, span: range, tape: np.ndarray) -> None:
-        """`arrays` are the (batch or 1, steps, size or 1) ones for each load, and for the `stored` of
-        each output.
+        """`arrays` has a (batch or 1, steps, size or 1) array for each load and for the `stored`
+        of each output, and for noise each trial's key.
 
         A carried slot without a value starts at zero. A constant that is the same object as in
         the last call is taken to be unchanged.
@@ -104,8 +113,8 @@ class BoundScan:
             array[...] = values[slot]
         for slot, fills in self._weights.fills.items():
             if (value := values[slot]) is not self._filled.get(slot):
-                self._filled[slot], weights = value, value[0]
-                if weights.size != slot.space.size or not weights.flags.c_contiguous:
+                self._filled[slot], weights = value, np.ascontiguousarray(value[0], memory.dtype)
+                if weights.size != slot.space.size:
                     weights = np.broadcast_to(weights, slot.space.size).copy()
                 for fill in fills:
                     fill(weights)
@@ -116,6 +125,8 @@ class BoundScan:
         for teams in (*memory.totals.values(), *(t.arrays for t in self._weights.totals.values())):
             for total in teams:
                 total.fill(0)
+        for slot, keys in self._keys.items():
+            keys[...] = arrays[slot]
         for slot, port in self._ports.items():
             (batch, _, size), strides = arrays[slot].shape, arrays[slot].strides
             across = strides[2] // arrays[slot].itemsize if size > 1 else 0
@@ -180,16 +191,19 @@ class BoundScan:
             aborted.append(True)
             self._barrier[0] = 1 << 62  # opens every barrier
 
+        alone = alone or (division.is_team and self._crowding.is_crowded)
+        workers = 1 if alone else division.workers
         if division.is_team:
-            team = 1 if alone or self._crowding.is_crowded else division.workers
-            self._barrier[0], self._runs[:, THREADS] = 0, team
-            with self._crowding.watching(team):
-                run_together(work, team, abort)
-        elif alone or division.workers == 1:
-            for worker in range(division.workers):
+            self._barrier[0], self._runs[:, THREADS] = 0, workers
+        if workers == 1:
+            for worker in range(1 if division.is_team else division.workers):
                 work(worker)
-        else:
-            run_together(work, division.workers, abort)
+            return
+        with self._crowding.watching(workers) if division.is_team else nullcontext():
+            if pool := openmp.pool():
+                pool(self._jobs, workers)
+            else:
+                run_together(work, workers, abort)
 
     def _share_out(self) -> None:
         """Each tile has its worker for good, so that gradients are always summed in one order."""
@@ -209,8 +223,13 @@ class BoundScan:
             run[[primitives.BARRIER, primitives.YIELD]] = self._barrier.ctypes.data, YIELD_ADDRESS
             run[[primitives.ELEMENT, primitives.TILE]] = first, min(division.tile, batch - first)
             run[primitives.BLOCK_STEPS] = self._block_steps
-            run[[primitives.CAPACITY, primitives.BACKWARDS]] = self._extent.capacity, self._scan.backwards
+            run[[primitives.CAPACITY, primitives.BACKWARDS]] = (
+                self._extent.capacity,
+                self._scan.backwards,
+            )
             self._tiles[worker].append((run, (table.ctypes.data, run.ctypes.data)))
+        listed = [n for w, tiles in enumerate(self._tiles) for _, at in tiles for n in (w, *at)]
+        self._jobs = np.array([0, 0, self._address, division.is_team, 5 + len(listed), *listed])
 
     def _bind(self) -> AddressTable:
         kernel, memory, parts = self._scan.kernel, self._memory, self._scan.kernel.schedule
@@ -232,9 +251,13 @@ class BoundScan:
         memory, operation = self._memory, stage.operations[0]
         rows = memory.tile * (self._block_steps if memory.in_block else 1)
         match operation:
+            case ops.Load(target) if self._scan.backwards and target in self._scan.tape:
+                return []
             case ops.Load(target):
-                is_there = self._scan.backwards and target in self._scan.tape
-                return [] if is_there else [self._transfer(target, target)]
+                drawn = [
+                    self._draw(noise) for noise in self._scan.plan.noises if noise.slot == target
+                ]
+                return drawn or [self._transfer(target, target)]
             case Store(target, source):
                 return [self._transfer(source, target)]
             case ops.Product():
@@ -254,6 +277,12 @@ class BoundScan:
     def _transfer(self, slot: Slot, key: Slot) -> Invocation:
         port = self._ports[key] = np.zeros(4, np.int64)
         return Invocation(scans.transfer, [self._memory[slot], slot.space.size, port, key != slot])
+
+    def _draw(self, noise: ops.Noise) -> Invocation:
+        keys = self._keys[noise.slot] = np.zeros(self._extent.batch, np.uint64)
+        scratch = (self._memory.private(size, np.int64) for size in (draws.SCRATCH, 16))
+        block = self._memory[noise.slot], noise.slot.space.size
+        return Invocation(draws.draw_block, [*block, keys, noise.uniform, *scratch])
 
     def _exchange(self, history: ops.History, slot: Slot, action: int, lag: int) -> Invocation:
         memory = self._memory
