@@ -2,6 +2,7 @@ site_name: ratesim
 site_dir: build/site
 use_directory_urls: false
 exclude_docs: "*.py"
+not_in_nav: gallery/* # its overview lists them all
 validation:
   omitted_files: warn
   unrecognized_links: warn
@@ -73,6 +74,7 @@ nav:
           - gallery/connectome.md
           - gallery/pendulum.md
           - gallery/decision.md
+          - gallery/context.md
       - emergent-pc.md
       - sdpc.md
   - Reference:
