@@ -2,28 +2,58 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 import scipy.sparse
-from numba.extending import get_cython_function_address
 
 from ratesim.backends.cpu.codegen.fusion import Products
-from ratesim.backends.cpu.operators import copies, delays, matrices, panels
-from ratesim.backends.cpu.operators.convolution_plans import convolution_call
+from ratesim.backends.cpu.operators import copies, delays, dense, matrices, panels
+from ratesim.backends.cpu.operators.convolution_plans import convolution_call, fourier_geometry
+from ratesim.backends.cpu.operators.fourier_plans import (
+    FOURIER_MARGIN,
+    Geometry,
+    fourier_call,
+    turned,
+)
+from ratesim.backends.cpu.operators.grids import as_convolution
 from ratesim.backends.cpu.runtime.memory import Memory
 from ratesim.backends.cpu.runtime.primitives import ALWAYS, IF_NEGATIVE, IF_OBSERVED
 from ratesim.backends.cpu.runtime.table import Invocation, Rows
 from ratesim.backends.synapse_views import sending_units
 from ratesim.description.wiring import Convolution, Dense, Sparse
-from ratesim.plan.program import History
+from ratesim.plan.program import History, Part
 
-SMALLEST_BLAS_TILE = 4
+_DENSE_TERM, _SPARSE_TERM = 2, 12  # their costs, in multiply-adds of a product for a batch
+_SMALLEST_BATCH = 3
+_PARTS: tuple[Part, ...] = ("all", "positive", "negative")
 _TINY = 25  # weights; a panel would be mostly padding
 _SPARSE_BELOW = 0.1  # the share of non-zero weights under which a dense matrix is stored sparse
+Transform = tuple[Geometry, np.ndarray]
 
 # Multiplies a source by the weights of one sign (0: all) into a target, or adds to it.
 SignedCall = Callable[[int, Rows, Rows, bool, int], Invocation]
+
+
+def _signed(weights: np.ndarray, sign: int) -> np.ndarray:
+    return weights if not sign else (np.maximum if sign > 0 else np.minimum)(weights, 0)
+
+
+def as_transform(stage: Products, weights: np.ndarray, dtype: np.dtype) -> Transform | None:
+    """The geometry and the kernel, if the product is best taken by Fourier transform."""
+    wiring = stage.weight.space.wiring
+    assert wiring is not None
+    if isinstance(wiring, Convolution):
+        geometry = fourier_geometry(wiring, stage.into, dtype, False)
+        return (geometry, turned(wiring.expand(weights), stage.into)) if geometry else None
+    if stage.history or (isinstance(wiring, Sparse) and wiring.bands is not None):
+        return None
+    found = as_convolution(wiring, weights, stage.space.shape, dtype)
+    terms = wiring.size * (_DENSE_TERM if isinstance(wiring, Dense) else _SPARSE_TERM)
+    if found is None or FOURIER_MARGIN * found[0].cost > terms:
+        return None
+    return found[0] if stage.into == "row" else found[0].transposed, turned(found[1], stage.into)
 
 
 @dataclass
@@ -33,22 +63,28 @@ class ProductBuilder:
     memory: Memory
     stage: Products
     prepared: dict[Any, Any]
+    transform: Transform | None
 
     def calls(self) -> list[Invocation]:
         wiring = self.stage.weight.space.wiring
         if history := self.stage.history:
             is_past = self.stage.operand == history.ring
             return [self._delayed(history) if is_past else self._sparse(history.lag == 0)]
+        if self.transform:
+            return self._by_sign(partial(self._fourier, *self.transform))
         if isinstance(wiring, Convolution):
             return self._by_sign(self._convolution)
-        if isinstance(wiring, Sparse) and wiring.is_diagonal:
-            weights = self._keep("diagonal", lambda: np.array(self._weights(), self.memory.dtype))
-            return [Invocation(matrices.diagonal_product, [*self._leading_arguments(), weights])]
+        if isinstance(wiring, Sparse) and wiring.bands is not None:
+            bands = self._keep("bands", partial(self._bands, wiring))
+            return [Invocation(matrices.banded_product, [*self._leading_arguments(), *bands])]
         if isinstance(wiring, Sparse) or self._keep("mostly zero", self._is_mostly_zero):
             return [self._sparse()]
-        if self.memory.tile >= SMALLEST_BLAS_TILE:
-            return self._by_sign(self._blas)
-        return [self._tiny() if self.stage.weight.space.size <= _TINY else self._panels()]
+        size, has_parts = self.stage.weight.space.size, list(self.stage.targets) != ["all"]
+        # Here every operator sums in the same order, and looking for silent units would not pay.
+        is_small = _TINY < size < panels.FEWEST_FOR_FAINT
+        if self.memory.tile >= _SMALLEST_BATCH or (is_small and not has_parts):
+            return self._batched()
+        return [self._tiny() if size <= _TINY else self._panels()]
 
     def _keep(self, form: Any, make: Callable[[], Any]) -> Any:
         key = self.stage.weight, self.stage.into, form
@@ -57,8 +93,7 @@ class ProductBuilder:
         return self.prepared[key]
 
     def _weights(self, sign: int = 0) -> np.ndarray:
-        weights = self.memory.weights(self.stage.weight)
-        return weights if not sign else (np.maximum if sign > 0 else np.minimum)(weights, 0)
+        return _signed(self.memory.weights(self.stage.weight), sign)
 
     def _is_mostly_zero(self) -> bool:
         weights = self._weights()
@@ -66,6 +101,27 @@ class ProductBuilder:
         return weights.size > 4096 and all(
             np.count_nonzero(part) < _SPARSE_BELOW * part.size for part in (glimpse, weights)
         )
+
+    def _bands(self, wiring: Sparse) -> list[Any]:
+        assert wiring.bands is not None
+        spans, places = wiring.bands
+        weights = np.zeros(places.max() + 1, self.memory.dtype)
+        weights[places] = self._weights()
+        if self.stage.into == "column":
+            spans = spans * [-1, 1, 1, 1] + spans[:, :1] * [0, 1, 1, -1]
+        return [len(spans), spans, weights]
+
+    def _fourier(
+        self, geometry: Geometry, kernel: np.ndarray, sign: int, *ends_and_when: Any
+    ) -> Invocation:
+        *ends, when = ends_and_when
+        operator, arguments = fourier_call(
+            geometry,
+            _signed(kernel, sign),
+            self.memory,
+            lambda form, make: self._keep((form, sign), make),
+        )
+        return Invocation(operator, [*ends, *arguments], when)
 
     def _matrix(self, kept: np.ndarray | None = None) -> Any:
         """Indexed [target, source], with all synapses or just those that are `kept`."""
@@ -87,10 +143,7 @@ class ProductBuilder:
             if len(targets) < 3 and has_parts
             else Rows([np.empty((1, 1))])
         )
-        outputs = [
-            self.memory[targets[p]] if p in targets else spare
-            for p in ("all", "positive", "negative")
-        ]
+        outputs = [self.memory[targets[p]] if p in targets else spare for p in _PARTS]
         return [self.memory[self.stage.operand], *outputs, rows, "all" in targets, has_parts]
 
     def _sparse(self, kept: np.ndarray | None = None) -> Invocation:
@@ -128,7 +181,8 @@ class ProductBuilder:
 
     def _panels(self) -> Invocation:
         weights = self._keep("panels", lambda: panels.packed(self._matrix(), self.memory.dtype))
-        arguments = [*self._leading_arguments(), *panels.arguments(weights, self.memory)]
+        size = self.stage.weight.space.size
+        arguments = [*self._leading_arguments(), *panels.arguments(weights, size, self.memory)]
         return Invocation(panels.panel_product, arguments)
 
     def _by_sign(self, call: SignedCall) -> list[Invocation]:
@@ -147,25 +201,34 @@ class ProductBuilder:
                 calls.append(call(-sign, below, memory[target], True, IF_NEGATIVE))
         return calls
 
-    def _blas(self, sign: int, source: Rows, target: Rows, adds: bool, when: int) -> Invocation:
-        dtype, rows, columns = (
-            self.memory.dtype,
-            self.stage.space.size,
-            self.stage.operand.space.size,
+    def _batched(self) -> list[Invocation]:
+        """The parts follow from the total and from the same product of the absolute values."""
+        memory, targets, source = self.memory, self.stage.targets, self.memory[self.stage.operand]
+        size, depth = self.stage.space.size, self.stage.operand.space.size
+        registers = dense.best_registers(memory.tile, size, memory.dtype)
+
+        def call(source: Rows, target: Rows, is_absolute: bool, when: int) -> Invocation:
+            def lay_out() -> np.ndarray:
+                packed = dense.packed(self._matrix(), registers, memory.dtype)
+                return np.abs(packed, out=packed) if is_absolute else packed
+
+            weights = self._keep(("packed", registers, is_absolute), lay_out)
+            return Invocation(
+                dense.PRODUCTS[registers], [source, target, size, depth, weights], when
+            )
+
+        total, positive, negative = (
+            memory[targets[part]] if part in targets else memory.scratch(size) for part in _PARTS
         )
-        weights = self._keep(
-            ("blas", sign), lambda: np.ascontiguousarray(self._weights(sign), dtype)
-        )
-        # BLAS reads a row-major [post, pre] matrix as its transpose.
-        forward = self.stage.into == "row"
-        sizes = self.memory.private(4, np.int32)
-        for entries in sizes.arrays:
-            entries[:] = rows, 0, columns, columns if forward else rows
-        letters = np.frombuffer((b"T" if forward else b"N") * 4 + b"NNNN", np.uint8)
-        gemm = "dgemm" if dtype == np.float64 else "sgemm"
-        address = get_cython_function_address("scipy.linalg.cython_blas", gemm)
-        arguments = [source, target, address, weights, sizes, letters, np.array([1, adds], dtype)]
-        return Invocation(matrices.blas_product, arguments, when)
+        calls = [call(source, total, False, ALWAYS if "all" in targets else IF_OBSERVED)]
+        if len(targets) > ("all" in targets):
+            sizes = memory.scratch(depth)
+            calls += [
+                Invocation(copies.sizes, [sizes, source, depth], IF_OBSERVED),
+                call(sizes, positive, True, IF_OBSERVED),
+                Invocation(copies.halves, [positive, negative, total, size], IF_OBSERVED),
+            ]
+        return calls
 
     def _convolution(
         self, sign: int, source: Rows, target: Rows, adds: bool, when: int
