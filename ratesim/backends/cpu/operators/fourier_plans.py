@@ -169,7 +169,7 @@ def fourier_call(
 
 
 def _spectra(geometry: Geometry, kernel: np.ndarray, dtype: np.dtype) -> list[np.ndarray]:
-    """And two facts: the rounding error as a share of the largest sum, and the weights' one sign."""
+    """And the rounding error as a share of the largest sum, and the weights' one sign."""
     taps = [axis.taps for axis in geometry.lines]
     folded = _folded(kernel.reshape(*kernel.shape[:2], *taps), geometry.lengths)
     spectra = scipy.fft.fftn(folded, axes=range(2, folded.ndim), norm="forward")

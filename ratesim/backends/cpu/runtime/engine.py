@@ -47,7 +47,7 @@ class CompiledEngine:
         }
         self.write({slot: values[slot] for slot in plan.carried if slot in values})
         self._prepared: dict[Any, Any] = {}
-        self._transforms: dict[Stage, Transform] = {
+        self._transforms: dict[Products, Transform] = {
             stage: found
             for stage in self._kernel.positions
             if isinstance(stage, Products)
@@ -163,7 +163,9 @@ class CompiledEngine:
 
     def _bind(self) -> None:
         kernel = self._kernel
-        costs = {stage: geometry.cost for stage, (geometry, _) in self._transforms.items()}
+        costs: dict[Stage, float] = {
+            stage: geometry.cost for stage, (geometry, _) in self._transforms.items()
+        }
         sizes = self._batch, self._dtype.itemsize, available_threads()
         self._division = division = divide(kernel.schedule, *sizes, costs)
         self.draws_noise = division.workers > 1  # one thread leaves it to all, ahead of the chunk
