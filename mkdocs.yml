@@ -69,6 +69,9 @@ nav:
           - gallery/jansen-rit.md
           - gallery/chaos.md
           - gallery/ring.md
+          - gallery/travelling-bump.md
+          - gallery/low-rank.md
+          - gallery/convolutional-prednet.md
           - gallery/oja.md
           - gallery/inhibitory-plasticity.md
           - gallery/connectome.md
