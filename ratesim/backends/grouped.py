@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
-from ratesim.backends.protocol import Advance, Chunk, Engine, Feed, Mode, Values
+from ratesim.backends.protocol import Advance, Chunk, Engine, Feed, Mode, Shortcuts, Values
 from ratesim.plan.program import Plan, Slot
 
 
@@ -49,7 +48,7 @@ class GroupedEngine:
             whole[rows] = part
         return whole
 
-    def shortcuts(self) -> dict[Any, Any]:
+    def shortcuts(self) -> Shortcuts:
         return {}  # each engine's would hold for its own plan only
 
     def release(self, slot: Slot) -> np.ndarray:

@@ -6,7 +6,7 @@ from typing import Any
 import xarray as xr
 
 from ratesim.description.connection import Site, refuse_repeats
-from ratesim.description.layout import Layout
+from ratesim.description.layout import Layout, is_labelled_sparse
 from ratesim.units import Table
 
 _DIMS = ("post", "pre")
@@ -44,6 +44,8 @@ def order_of(w: Any, site: Site) -> dict[str, Any]:
 
 
 def ordered(value: Any, site: Site, order: Mapping[str, Any], what: str, may_repeat: bool) -> Any:
+    if is_labelled_sparse(value):
+        return matrix_layout(site, order).labelled(value, what)
     if not may_repeat:
         refuse_repeats(value, what)
     if not isinstance(value, xr.DataArray | Table):

@@ -2,14 +2,14 @@
 
 import copy
 import weakref
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Literal, Self
 
 import numpy as np
-import scipy.sparse
 
+from ratesim.description.admission import admitted, checked_delay, target_problem
 from ratesim.description.clock import Clock
 from ratesim.description.component import (
     UNBOUNDED,
@@ -29,15 +29,10 @@ from ratesim.description.connection import (
 )
 from ratesim.description.constraints import (
     NORM_ORDERS,
-    check_bounds,
-    check_options_fit,
-    check_signs,
-    normalised,
-    weight_signs,
 )
 from ratesim.description.correlation import correlate
 from ratesim.description.layout import Layout
-from ratesim.description.masks import masked, read_mask
+from ratesim.description.masks import read_mask
 from ratesim.description.pair_labels import matrix_layout, order_of, ordered
 from ratesim.description.population import Population, as_subgroup
 from ratesim.description.signs import Signs, ask_for_effect
@@ -47,8 +42,8 @@ from ratesim.description.wiring import KERNEL_DIMS, Convolution, Implicit, Spars
 from ratesim.equations.expression import Name, call, factors, names, nodes
 from ratesim.equations.parser import Equation, Kind, parse_equations
 from ratesim.equations.signs.cell import Cell
-from ratesim.errors import RatesimError, line_error, suggest
-from ratesim.units import ONE, Unit, as_numbers, magnitude_in, second, split_unit, with_unit
+from ratesim.errors import RatesimError, line_error
+from ratesim.units import ONE, Unit, magnitude_in, second, with_unit
 
 SPLITS = ("exc", "inh", "exc_sent", "inh_sent")
 End = Literal["pre", "post"]
@@ -211,7 +206,7 @@ class Synapses(Component):
         """The wiring and weights. For a transpose these are its owner's, not transposed."""
         if self.tied_to is not None:
             return self.tied_to.seeded(self._seed).connection
-        return self._weights.connection(self.site, self._seed, self._admit)
+        return self._weights.connection(self.site, self._seed, partial(admitted, self))
 
     def split_name(self, name: str) -> tuple[End, str] | None:
         """('pre', 'r') for 'r_pre'. As in Brian, `i` and `j` number the units at the two ends."""
@@ -323,7 +318,7 @@ class Synapses(Component):
             connection = value.wire(self.site, np.random.default_rng(0))
         else:
             connection = value if isinstance(value, Connection) else self._connect(value)
-        return self._weights.replace(self._admit(connection))
+        return self._weights.replace(admitted(self, connection))
 
     def correlate(self, pre: Any, post: Any) -> Any:
         """The Hebbian term ``post * pre`` at each synapse, averaged over the batch.
@@ -377,7 +372,7 @@ class Synapses(Component):
         return own
 
     def _line_problem(self, equation: Equation, post: Population) -> str | None:
-        name, target = equation.name, equation.name.removesuffix("_post")
+        name = equation.name
         if "summed" not in equation.flags:
             if name.endswith(("_pre", "_post")):
                 return "Only a line that ends in (summed) may set a variable of a population."
@@ -386,29 +381,13 @@ class Synapses(Component):
             return f"'{name}' is recorded for all synapses. Rename it." if name in SPLITS else None
         if self.summed is not None:
             return "Synapses have one (summed) line. Put this one in a second Synapses."
-        if name == target:
-            return f"A (summed) line sets a variable of '{post.name}', written as 'x_post'."
-        if target not in post.declared:
-            hint = suggest(target, post.declared)
-            return f"'{post.name}' has no line '{target} : unit' to sum into. Add one. {hint}"
-        declaration = post.declared[target]
-        if declaration.kind is not Kind.PARAMETER or declaration.flags:
-            return (
-                f"Only a plain parameter can be summed into, but '{post.name}' has: "
-                f"{declaration.line}"
-            )
-        return None
+        return target_problem(name, post)
 
     def _check_delay(self, delay: Any) -> Any:
         if delay is None:
             return None
         what = f"The delay of '{self.name}'"
-        magnitude, unit = split_unit(self._ordered(delay, what))
-        numbers = self._fit(as_numbers(magnitude, what), what).copy()
-        stored = numbers.tocoo().data if scipy.sparse.issparse(numbers) else numbers
-        if not np.all((stored >= 0) & (stored < np.inf)):
-            raise RatesimError(f"{what} must be finite and not negative.")
-        return with_unit(numbers if numbers.ndim else float(numbers), unit or ONE)
+        return checked_delay(self._ordered(delay, what), self.site, what)
 
     def _check_tie(self, owner: "Synapses") -> None:
         site, other = self.site, owner.site
@@ -444,25 +423,6 @@ class Synapses(Component):
         wiring = self.connection.wiring if is_wired else self.allowed_pairs
         return refilled(wiring, numbers, self.site)
 
-    def _admit(self, connection: Connection) -> Connection:
-        if self.allowed_pairs:
-            connection = masked(connection, self.allowed_pairs, self.site)
-        check_options_fit(connection.wiring, self)
-        check_bounds(connection.weights, self)
-        if self.obeys_dale and not self.saved_polarity:  # the network checks what is open here
-            signs = self._lone_signs()
-            positive, negative = (signs.polarity(self, w, connected=False) or 0 for w in (1, -1))
-            is_plain = positive == -negative
-            if factor := is_plain and positive * (signs.certain_effect(self) or 0):
-                wiring = connection.wiring
-                check_signs(connection.weights, weight_signs(self, wiring, factor), self, wiring)
-        if self.normalize is None:
-            return connection
-        order = NORM_ORDERS[self.normalize]
-        return Connection(
-            connection.wiring, normalised(connection.weights, connection.wiring, order)
-        )
-
     def _ordered(self, value: Any, what: str, may_repeat: bool = False) -> Any:
         return ordered(value, self.site, self._order, what, may_repeat)
 
@@ -489,16 +449,3 @@ class Synapses(Component):
             own = Connection(self.connection.wiring, self.connection.weights.copy())
             twin._define(_weights=Weights.given(own))
         return twin
-
-
-def check_weights_are_read(projections: Collection[Synapses], given: Collection[str] = ()) -> None:
-    """Weights that no equation reads may only be ones. `given` are the keys of the inputs."""
-    read = {(s.tied_to or s).name for s in projections if s.uses_weights}
-    for own in (s for s in projections if s.name not in read and s.tied_to is None):
-        matters = "w" in own.trainable or (own.connection.weights != 1).any()
-        if f"{own.name}.w" in given or (matters and "w" not in own.excused):
-            raise RatesimError(
-                f"No equation of '{own.name}' reads w, so its weights would have no effect. "
-                "Multiply by it, as in 'I_post = w * r_pre (summed)'. To say only which synapses "
-                "exist, give fixed ones: w=1, a rule without weight=, or a sparse matrix of ones."
-            )

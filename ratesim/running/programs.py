@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
+from ratesim.description.admission import check_weights_are_read
 from ratesim.description.model import Model
 from ratesim.description.signs import Signs
-from ratesim.description.synapses import Synapses, check_weights_are_read
+from ratesim.description.synapses import Synapses
 from ratesim.description.variables import Variable, find_variable
 from ratesim.equations.expression import Call
 from ratesim.plan.build import build_plan

@@ -69,7 +69,7 @@ def check_step(network: Network, duration: Any, **options: Any) -> xr.Dataset:
     clock, count = network.clock, network.clock.count(duration, "The duration")
     options = {"record": None, "progress": True, **options}
     coarse = Binding(network.copy(method=network.method), count, Options(**options))
-    for memory in coarse.plan.memories:
+    for memory in coarse.program.system.memories:
         raise RatesimError(f"'{memory.name}' counts steps, so half the step is another model.")
     given = labelled_inputs(network, options.get("inputs") or {})
     inputs = {key: with_times(value, clock) for key, value in given.items()}
