@@ -34,7 +34,9 @@ def measure(name, pythons, rounds, cached):
         contestants = {"ratesim": Contestant(sys.executable, f"{family}_ratesim", name, **cache)}
         for peer, python in pythons.items():
             contestants[NAMES[peer]] = Contestant(python, f"{family}_{peer}", name)
-        return race(contestants, 0.05 if name.startswith(NOISY) else 1e-4, rounds)
+        # Each draws its own noise, or its own first direction for a Lyapunov exponent.
+        tolerance = 0.05 if name.startswith(NOISY) else 0.2 if "adaptation" in name else 1e-4
+        return race(contestants, tolerance, rounds)
 
 
 def main():

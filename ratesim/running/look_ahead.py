@@ -1,5 +1,6 @@
 """Follow some batch elements ahead of a run, without noise and with their inputs held."""
 
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -9,7 +10,8 @@ from ratesim.backends.numpy_arrays import NumpyArrays
 from ratesim.backends.protocol import Engine, Values
 from ratesim.plan.integrators import Method
 from ratesim.plan.ordering import needed
-from ratesim.plan.program import Slot
+from ratesim.plan.passes.products import with_products
+from ratesim.plan.program import Assign, Operations, Slot
 from ratesim.running.bind import Binding
 
 
@@ -43,7 +45,16 @@ class Flow:
         self._machine = machine_at(binding, carried, elements, now, np.dtype(np.float64))
         self._machine.shortcuts = engine.shortcuts()
         self._rates = [plan.rates[slot] for slot in states]
-        self._operations = needed((*plan.evaluate, *plan.derive), self._rates)
+        moving = self._moving(needed((*plan.evaluate, *plan.derive), self._rates))
+        self._within_cells = tuple(operation for operation in moving if operation.is_local)
+        # Plastic weights hold still here, so their sums are products too.
+        steps = tuple(Assign(state, state) for state in states)
+        held = replace(
+            plan, setup=(), evaluate=moving, observe=(), close=(), derive=(), advance=steps
+        )
+        held = with_products(held, [slot for slot, x in self._machine.values.items() if len(x) > 1])
+        self._machine.run((*held.setup, *held.opening))
+        self._operations = self._moving(held.evaluate)
         self._sizes = [slot.space.size for slot in states]
         ends = np.cumsum(self._sizes)
         self._firsts = ends - self._sizes
@@ -52,11 +63,22 @@ class Flow:
         for slot, part in zip(states, self._parts, strict=True):
             self.start[:, part] = carried[slot]
 
+    def _moving(self, operations: Operations) -> Operations:
+        """Those that depend on the state. The others are run now, once."""
+        moved, kept = set(self._states), []
+        for operation in operations:
+            if moved.isdisjoint(operation.reads()):
+                self._machine.run([operation])
+            else:
+                moved.add(operation.target)
+                kept.append(operation)
+        return tuple(kept)
+
     def change(self, state: np.ndarray, within_cells: bool = False) -> np.ndarray:
         """Euler's step. `within_cells` keeps the synaptic sums of the last call."""
-        machine, slope, operations = self._machine, np.empty_like(state), self._operations
+        machine, slope = self._machine, np.empty_like(state)
         machine.values.update(zip(self._states, (state[:, p] for p in self._parts), strict=True))
-        machine.run(tuple(op for op in operations if op.is_local) if within_cells else operations)
+        machine.run(self._within_cells if within_cells else self._operations)
         for rate, part in zip(self._rates, self._parts, strict=True):
             slope[:, part] = machine.values[rate]
         slope *= self._dt
