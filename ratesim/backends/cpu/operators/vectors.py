@@ -233,12 +233,12 @@ def transpose_block(
             return vector_at(builder, start, builder.mul(stride, stride.type(number)), kind)
 
         rows = [builder.load(row(values[2], values[3], n), align=4) for n in range(8)]
-        weaves = [
-            ir.VectorType(index, 8)([n + k // 2 + 8 * (k % 2) for k in range(8)]) for n in (0, 4)
-        ]
-        for _ in range(3):
+        for span in (1, 2, 4):  # exchange single numbers, pairs and halves: one instruction each
+            low = [8 + k - span if k & span else k for k in range(8)]
+            masks = [ir.VectorType(index, 8)([k + shift for k in low]) for shift in (0, span)]
             rows = [
-                builder.shuffle_vector(rows[n], rows[n + 4], w) for n in range(4) for w in weaves
+                builder.shuffle_vector(rows[n & ~span], rows[n | span], masks[bool(n & span)])
+                for n in range(8)
             ]
         for n in range(8):
             builder.store(rows[n], row(values[0], values[1], n), align=4)
