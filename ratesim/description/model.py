@@ -186,7 +186,7 @@ class Model:
         twin[owner.name]._define(_imposed={**owner._imposed, name: held}, _cells={})
         return twin
 
-    def interventions(self) -> list[xr.DataArray]:
+    def _interventions(self) -> list[xr.DataArray]:
         """The arrays of all lesions and clamps."""
         clamps = (array for own in self.clamps.values() for clamp in own for array in clamp)
         return [*(mask for masks in self.lesions.values() for mask in masks), *clamps]

@@ -334,6 +334,6 @@ def labelled_inputs(model: Model, inputs: Mapping[str, Any]) -> dict[str, Any]:
 
 def _steps_allowed(model: Model, inputs: Mapping[str, Any]) -> int:
     """An array with no time coordinate has one sample for each step."""
-    arrays = [*inputs.values(), *model.interventions()]
+    arrays = [*inputs.values(), *model._interventions()]
     timed = (array for array in arrays if "time" in getattr(array, "dims", ()))
     return max((a.sizes["time"] for a in timed if "time" not in a.coords), default=ENDLESS)

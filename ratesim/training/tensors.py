@@ -156,7 +156,7 @@ def lesion_masks(
     model: Model, arrays: TorchArrays, span: range, first: int | None
 ) -> dict[str, Tensor]:
     batch, masks = Batch(), {}
-    horizon = _horizon(model.interventions(), span, first)
+    horizon = _horizon(model._interventions(), span, first)
     for name, signal in intervention_signals(model, batch, horizon).items():
         if set(batch.dims) - {"trial"}:
             raise RatesimError(

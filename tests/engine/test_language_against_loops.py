@@ -184,7 +184,9 @@ def test_units_and_a_shared_reset():
 
 def test_a_threshold_sees_held_values_as_they_were():
     lines = "dx/dt = 1 \n held = x (constant over dt) \n old = prev(x) \n a : 1 \n b : 1 \n c : 1"
-    cells = rs.Population(1, lines, name="P", threshold="True", reset="a = held; b = old; c = prev(x)")
+    cells = rs.Population(
+        1, lines, name="P", threshold="True", reset="a = held; b = old; c = prev(x)"
+    )
     end = rs.Network(cells, dt=1, method="rk4").run(5, record=[])["final/P"]
     assert [end[name].item() for name in "xabc"] == pytest.approx([5, 4, 3, 4])
 
