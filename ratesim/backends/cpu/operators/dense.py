@@ -4,7 +4,7 @@ The right-hand matrix is packed in panels, as (panel, depth, lane). A block of r
 stays in registers while the depth runs, so each sum has one order however the rows are grouped.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from numba import int32, types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from ratesim.backends.buffers import allocate
 from ratesim.backends.cpu.operators.copies import copy_strided
 from ratesim.backends.cpu.operators.vectors import (
     PANEL,
@@ -27,7 +28,7 @@ from ratesim.backends.cpu.operators.vectors import (
     zero_register,
     zeros_of,
 )
-from ratesim.backends.cpu.runtime.cache import callable_at, operator_address
+from ratesim.backends.cpu.runtime.openmp import in_team
 from ratesim.backends.cpu.runtime.primitives import (
     ELEMENTS,
     STEP,
@@ -76,16 +77,35 @@ def packed(matrix: np.ndarray, registers: int, dtype: np.dtype) -> np.ndarray:
     return panels
 
 
-def packer(panels: np.ndarray, size: int, by_rows: bool) -> Callable[[np.ndarray], None]:
+def packer(
+    panels: np.ndarray, size: int, by_rows: bool, threads: int = 1
+) -> Callable[[np.ndarray], None]:
     """Fills the panels from contiguous weights of their dtype, whose rows may be the targets."""
-    call = callable_at(operator_address(pack, panels.dtype))
     arguments = np.array([0, panels.ctypes.data, size, *panels.shape[1:], by_rows], np.int64)
+    call = in_team(pack, panels.dtype, arguments, threads)
 
     def fill(weights: np.ndarray) -> None:
         arguments[0] = weights.ctypes.data
-        call(arguments.ctypes.data, 0)
+        call()
 
     return fill
+
+
+def collector(
+    totals: Sequence[np.ndarray], shape: tuple[int, int], stride: int, threads: int
+) -> Callable[[], np.ndarray]:
+    """Gives the sum of what `outer` has gathered in the totals, and clears them."""
+    addresses = [total.ctypes.data for total in totals]
+    arguments = np.array([0, *shape, stride, len(totals), *addresses], np.int64)
+    call = in_team(collect, totals[0].dtype, arguments, threads)
+
+    def take() -> np.ndarray:
+        matrix = allocate(shape, totals[0].dtype)
+        arguments[0] = matrix.ctypes.data
+        call()
+        return matrix
+
+    return take
 
 
 def _multiplier(registers: int, adds: bool = False, is_packed: bool = False) -> Any:
@@ -275,7 +295,8 @@ def pack(a: Any, run: Any, zero: Any) -> None:
     """matrix, panels, size of the target, depth, lanes in a panel, whether targets are its rows"""
     matrix, size, depth, width = pointer(a[0], zero), a[2], a[3], a[4]
     across, down = (depth, 1) if a[5] else (1, size)
-    for first in range(0, size, width):
+    start, stop = share((size + width - 1) // width, run)
+    for first in range(start * width, min(size, stop * width), width):
         panel, count = shifted(pointer(a[1], zero), first * depth), min(width, size - first)
         source, done = shifted(matrix, first * across), 0
         if a[5] and count % 8 == 0:
@@ -286,3 +307,19 @@ def pack(a: Any, run: Any, zero: Any) -> None:
                     transpose_block(shifted(panel, k * width + lane), width, corner, depth)
         for k in range(done, depth):
             copy_strided(shifted(panel, k * width), shifted(source, k * down), count, across)
+
+
+@compiled
+def collect(a: Any, run: Any, zero: Any) -> None:
+    """matrix, its rows and columns, the length of a total's row, the number of totals, and those"""
+    for row in range(*share(a[1], run)):
+        target = shifted(pointer(a[0], zero), row * a[2])
+        for n in range(a[4]):
+            _move(target, shifted(pointer(a[5 + n], zero), row * a[3]), a[2], n > 0)
+
+
+@compiled
+def _move(target: Any, source: Any, count: int, adds: bool) -> None:
+    arrays_are_distinct()
+    for k in range(count):
+        target[k], source[k] = target[k] + source[k] if adds else source[k], 0

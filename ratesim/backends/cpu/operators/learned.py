@@ -2,7 +2,7 @@
 rests on the wiring alone, and each call lays them out again in the same memory.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from math import prod
 from typing import Any
@@ -19,15 +19,16 @@ from ratesim.backends.synapse_views import sending_units
 from ratesim.description.wiring import Convolution, Dense, Sparse, Wiring
 from ratesim.plan.program import DelayedProduct, History, Outer, Product, Side, Slot, Spread
 
+_FEWEST_SHARED = 1 << 16  # weights for whose copies threads pay
 _MOST_PICKED = 1 << 13  # weights that NumPy lays out sooner than a compiled call begins
 
 
 @dataclass(frozen=True)
 class Total:
-    """Where each team gathers a gradient, and the way from their sum to the constant's order."""
+    """Where each team gathers a gradient. `take` gives it in the weights' order, and clears it."""
 
-    arrays: Any
-    flat: Callable[[np.ndarray], np.ndarray]
+    arrays: Sequence[np.ndarray]
+    take: Callable[[], np.ndarray]
 
 
 @dataclass
@@ -100,9 +101,18 @@ class WeightOperators:
         self._on_fill(weight, lambda weights: weights.take(listed, out=picked, mode="clip"))
         return picked
 
-    def _total(self, op: Outer, size: int, flat: Callable[[np.ndarray], np.ndarray]) -> Private:
+    def _total(
+        self, op: Outer, size: int, flat: Callable[[np.ndarray], np.ndarray], shape: Any = None
+    ) -> Private:
+        """`flat` takes the sum as a matrix of `shape`, which leaves out the padding of its rows."""
         if op.target not in self.totals:
-            self.totals[op.target] = Total(self.memory.shared_scratch(size).arrays, flat)
+            arrays, (rows, columns, stride) = (
+                self.memory.shared_scratch(size).arrays,
+                shape or (1, size, 0),
+            )
+            threads = self.memory.workers if size > _FEWEST_SHARED else 1
+            take = dense.collector(arrays, (rows, columns), stride, threads)
+            self.totals[op.target] = Total(arrays, lambda: flat(take()))
         return Private(self.totals[op.target].arrays)
 
     def _panels(self, weight: Slot, into: Side, registers: int) -> np.ndarray:
@@ -120,7 +130,8 @@ class WeightOperators:
             places = target * depth + source if into == "row" else source * size + target
             return self._picked(weight, places)
         else:
-            self._on_fill(weight, dense.packer(panels, size, into == "row"))
+            threads = self.memory.workers if wiring.size > _FEWEST_SHARED else 1
+            self._on_fill(weight, dense.packer(panels, size, into == "row", threads))
         return panels
 
     def _lists(self, weight: Slot, into: Side, history: History | None) -> list[np.ndarray]:
@@ -167,11 +178,10 @@ class WeightOperators:
         left, right = (op.operand, op.rows) if is_turned else (op.rows, op.operand)
         sizes = left.space.size, right.space.size
 
-        def flat(gathered: np.ndarray) -> np.ndarray:
-            matrix = gathered.reshape(padded(*sizes))[: sizes[0], : sizes[1]]
+        def flat(matrix: np.ndarray) -> np.ndarray:
             return wiring.flatten(matrix.T if is_turned else matrix)
 
-        total = self._total(op, prod(padded(*sizes)), flat)
+        total = self._total(op, prod(padded(*sizes)), flat, (*sizes, padded(*sizes)[1]))
         lengths = padded(*sizes)[0] * rows + 8, width * rows
         scratch = (memory.passing_private(n, side) for side, n in enumerate(lengths))
         return Invocation(dense.outer, [memory[left], memory[right], *sizes, total, *scratch])
@@ -189,9 +199,7 @@ class WeightOperators:
             np.pad(offsets, (0, -len(offsets) % width)),
         )
         atoms, area, entries = wiring.shape[0], len(places[1]), len(places[2])
-        total = self._total(
-            op, atoms * entries, lambda sums: sums.reshape(atoms, -1)[:, : len(offsets)].ravel()
-        )
+        total = self._total(op, atoms * entries, np.ravel, (atoms, len(offsets), entries))
         scratch = memory.private(padded.size, memory.dtype), memory.passing_private(area * width, 0)
         sizes = atoms, area, entries, wiring.columns
         ends = memory[op.rows], memory[op.operand]

@@ -13,7 +13,9 @@ from functools import cache
 import numpy as np
 
 from ratesim.backends import IMPORTED_BY
-from ratesim.backends.cpu.runtime.cache import compile_source
+from ratesim.backends.cpu.runtime.cache import callable_at, compile_source, operator_address
+from ratesim.backends.cpu.runtime.primitives import RUN_SIZE, THREAD, THREADS
+from ratesim.backends.cpu.runtime.table import aligned_zeros
 
 _SOURCE = """\
 from ratesim.backends.cpu.operators.scans import work_on_tiles
@@ -29,6 +31,31 @@ def main(jobs):
 def pool() -> Callable[[np.ndarray, int], None] | None:
     """A function of `work_on_tiles`' table and a thread count. A fork's copy of a pool is dead."""
     return _pool() if os.getpid() == IMPORTED_BY else None
+
+
+def in_team(
+    operator: Callable[..., None], dtype: np.dtype, arguments: np.ndarray, threads: int
+) -> Callable[[], None]:
+    """A function that runs an operator that has no barriers, in a team if there is a pool."""
+    address, runs = (
+        operator_address(operator, dtype),
+        aligned_zeros((threads + 1, RUN_SIZE), np.int64),
+    )
+    runs[:-1, THREAD], runs[:, THREADS] = range(threads), 1
+    listed = [
+        n
+        for thread in range(threads)
+        for n in (thread, arguments.ctypes.data, runs[thread].ctypes.data)
+    ]
+    jobs, alone = np.array([0, 0, address, True, 5 + len(listed), *listed]), callable_at(address)
+
+    def call() -> None:
+        if threads > 1 and (start := pool()):
+            start(jobs, threads)
+        else:
+            alone(arguments.ctypes.data, runs[-1].ctypes.data)
+
+    return call
 
 
 @cache

@@ -8,6 +8,7 @@ from collections.abc import Collection
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import lru_cache, partial, reduce
+from itertools import chain
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from ratesim.backends.cpu.codegen.fusion import Products, Schedule, Stage, Store
 from ratesim.backends.cpu.codegen.source import LISTED, write_scan
 from ratesim.backends.cpu.operators import draws, scans, series, sparse
 from ratesim.backends.cpu.operators.convolution_plans import fourier_geometry
-from ratesim.backends.cpu.operators.learned import WeightOperators
+from ratesim.backends.cpu.operators.learned import Total, WeightOperators
 from ratesim.backends.cpu.runtime import openmp, primitives
 from ratesim.backends.cpu.runtime.cache import callable_at, compile_source, operator_address
 from ratesim.backends.cpu.runtime.entries import loop_entries, plain_call
@@ -103,6 +104,7 @@ class BoundScan:
         self._clock = np.array([plan.clock.dt, *plan.clock.ratio, 0])
         self._ports: dict[Slot, np.ndarray] = {}
         self._keys: dict[Slot, np.ndarray] = {}
+        self._untaken: dict[Slot, Total] = {}  # after an interruption
         self._filled: dict[Slot, np.ndarray] = {}
         self._table = self._bind()
         self._address = operator_address(scans.drive, np.dtype("f4"))
@@ -130,9 +132,9 @@ class BoundScan:
             memory.lasting[slot][...] = values.get(slot, 0)
         for history in self._scan.plan.histories:
             self._write_past(history, values)
-        for teams in (*memory.totals.values(), *(t.arrays for t in self._weights.totals.values())):
-            for total in teams:
-                total.fill(0)
+        for total in chain(*memory.totals.values(), *(t.arrays for t in self._untaken.values())):
+            total.fill(0)
+        self._untaken = dict(self._weights.totals)
         for slot, keys in self._keys.items():
             keys[...] = arrays[slot]
         for slot, port in self._ports.items():
@@ -157,9 +159,10 @@ class BoundScan:
 
     def total(self, slot: Slot) -> np.ndarray:
         """(batch, size) for a constant that differs between trials, and (1, size) for another."""
-        if gathered := self._weights.totals.get(slot):
-            first, *others = gathered.arrays
-            return gathered.flat(reduce(np.add, others, first) if others else first.copy())[None]
+        if slot in self._weights.totals:
+            gradient = self._untaken[slot].take()[None]
+            del self._untaken[slot]
+            return gradient
         teams = self._memory.totals[slot]
         if slot in self._scan.per_trial:
             return teams[0].copy()
