@@ -59,4 +59,4 @@ def _labelled(value: Any, layout: Layout, what: str) -> xr.DataArray:
     if isinstance(value, xr.DataArray) and not set(_DIMS) & set(value.dims):
         axes = [value.get_index(dim).rename(dim) for dim in value.dims]
         return layout.oriented(value, axes, what) if value.ndim == 2 else value
-    return layout.labelled(value, what)
+    return layout.labelled(value, what) if isinstance(value, Table) else value
