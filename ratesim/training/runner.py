@@ -37,6 +37,10 @@ class Runner:
         plain = NumpyArrays(arrays.numpy_dtype)
         known, self._setup = Interpreter(plan, {}, plain), []
         known.bind(fixed)
+        # A definition's stored value is only the first of its prev().
+        defined = {operation.target for operation in stepped.setup}
+        unset = known.values.keys() & defined
+        self._first = {slot: arrays.convert(known.values.pop(slot), slot.wide) for slot in unset}
         with plain.simulating():
             for operation in stepped.setup:
                 if all(slot in known.values for slot in operation.reads()):
@@ -44,6 +48,7 @@ class Runner:
                 else:
                     self._setup.append(operation)
         self._fixed = {slot: arrays.convert(v, slot.wide) for slot, v in known.values.items()}
+        self._fixed_definitions = {slot: self._fixed[slot] for slot in defined & self._fixed.keys()}
         self._shaped = set[Slot]()
         self._steps: Callable[[Tensors, Stretch], Sequence[Tensor]]
         if self._is_compiled:
@@ -115,13 +120,15 @@ class Runner:
         if not (given or plan.prime or self._setup):
             return dict(self._fixed)
         arrays = self._arrays.following((*given.values(), *inputs.values()))
-        machine = Interpreter(plan, self._fixed, arrays)
+        machine = Interpreter(plan, self._fixed | self._first, arrays)
         machine.bind(given)
         machine.step = stretch.span.start
         if any(isinstance(operation, Load) for operation in plan.prime):
             inputs = inputs | drawn(plan, stretch.noise, stretch.span[:1], self._arrays)
         machine.load = lambda slot: inputs[slot][:, 0]
-        machine.run((*plan.prime, *self._setup))
+        machine.run(plan.prime)
+        machine.values |= self._fixed_definitions
+        machine.run(self._setup)
         return machine.values
 
     def _longest(self, stretch: Stretch) -> int:

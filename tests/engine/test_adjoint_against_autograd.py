@@ -219,6 +219,21 @@ def test_a_state_that_float32_holds_in_two_precisions():
     assert_agree(*both_ways(network, 30, {}, ["P.r", "P.x", "final"], "float32"), tolerance=1e-4)
 
 
+@pytest.mark.parametrize("backend", ["numba", "torch"])
+def test_definitions_that_never_change_against_a_run_and_differences(backend):
+    lines = "a = 2 * k \n b = exp(a) \n c = 3 * q \n dx/dt = b + prev(a) + prev(c) + c - x"
+    cells = rs.Population(2, lines, name="P", params={"k": 0.3, "q": 0.5}, trainable=["k"])
+    network = rs.Network(cells, dt=0.1, method="euler")
+
+    def total(k):
+        return network.run(0.5, inputs={"P.k": k, "P.c": 7.0}, backend="numpy")["P"].x.sum().item()
+
+    module = network.to_torch(backend=backend)
+    (found := module(5, {"P.c": 7.0}, ["P.x"])["P.x"].sum()).backward()
+    assert found.item() == pytest.approx(total(0.3), rel=1e-12)
+    assert module["P.k"].grad.item() == pytest.approx((total(0.300001) - total(0.299999)) / 2e-6)
+
+
 def test_second_batched_and_forward_derivatives():
     network, results = layered(6, weights(6)), []
     for backend in (None, "torch"):

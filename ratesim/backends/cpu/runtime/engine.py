@@ -166,7 +166,8 @@ class CompiledEngine:
         costs = {stage: geometry.cost for stage, (geometry, _) in self._transforms.items()}
         sizes = self._batch, self._dtype.itemsize, available_threads()
         self._division = division = divide(kernel.schedule, *sizes, costs)
-        self.draws_noise = division.workers > 1  # one thread leaves it to all, ahead of the chunk
+        # Where one thread takes the steps, all draw ahead of it.
+        self.draws_noise = division.workers > 1 and division.nanoseconds * self._batch > 1000
         products = [stage for stage in kernel.positions if isinstance(stage, Products)]
         self._memory = memory = Memory(
             self._lasting, self._constants, {stage.operand for stage in products}, division.tile,
