@@ -7,12 +7,24 @@ import scipy.sparse
 
 from ratesim.description.connection import per_synapse
 from ratesim.description.synapses import DEGREES, ENDS, End, Synapses
-from ratesim.description.wiring import Convolution, degrees
+from ratesim.description.wiring import Convolution, Implicit, degrees
 from ratesim.equations.expression import Call, Expression, Name, call, names, nodes
 from ratesim.equations.functions import DRAWS, REDUCTIONS, is_noise
 from ratesim.equations.parser import Kind
 from ratesim.errors import RatesimError
-from ratesim.plan.program import SCALAR, At, Delayed, History, Recall, Side, Slot, Space, Window
+from ratesim.plan.program import (
+    SCALAR,
+    At,
+    Delayed,
+    Gather,
+    History,
+    Picks,
+    Recall,
+    Side,
+    Slot,
+    Space,
+    Window,
+)
 from ratesim.plan.scope import PopulationScope, Scope, silenced
 from ratesim.plan.system import System, memory_name
 from ratesim.units import magnitude_in
@@ -33,7 +45,8 @@ class SynapseScope(Scope):
         lesions: int,
     ) -> None:
         self.wiring = synapses.connection.wiring
-        space = tied_to.space if tied_to else Space(synapses.name, self.wiring.size, self.wiring)
+        known = None if isinstance(self.wiring, Implicit) else self.wiring
+        space = tied_to.space if tied_to else Space(synapses.name, self.wiring.size, known)
         super().__init__(system, synapses, space)
         self.groups = {"pre": synapses.site.pre, "post": synapses.site.post}
         self.scopes = {end: populations[self.groups[end].name] for end in ENDS}
@@ -164,10 +177,15 @@ class SynapseScope(Scope):
             return expression
         inner = self.system.array(self.key(f"({name} in group)"), self.spaces[end], expression)
         outer = self.system.slot(self.key(f"({name} in population)"), self.scopes[end].space)
-        return self.system.add(Window(outer, inner, -group.span.start))
+        if isinstance(group.span, slice):
+            return self.system.add(Window(outer, inner, -group.span.start))
+        places = np.full(group.population.size, -1)
+        places[group.span] = np.arange(group.size)
+        return self.system.add(Gather(outer, inner, Picks.single(places)))
 
     def counter(self, name: str) -> Slot:
-        return self.system.constant(self.key(name), SCALAR, self.wiring.size)
+        count = self.wiring.synapse_count if isinstance(self.wiring, Implicit) else self.wiring.size
+        return self.system.constant(self.key(name), SCALAR, count)
 
     def _space_of(self, end: End) -> Space:
         group = self.groups[end]
@@ -180,8 +198,8 @@ class SynapseScope(Scope):
         return self.declare(name, self.space)
 
     def _refuse_on_shared_weights(self, what: str) -> None:
-        if self.tied_to or isinstance(self.wiring, Convolution):
-            kind = "a transpose" if self.tied_to else "convolutional"
+        if self.tied_to or isinstance(self.wiring, Convolution | Implicit):
+            kind = "a transpose" if self.tied_to else getattr(self.wiring, "kind", "convolutional")
             raise RatesimError(
                 f"'{self.owner.name}' is {kind}, and cannot have {what}. Use one value for all: a "
                 "number in params= or delay=, or a line flagged (shared)."
@@ -247,7 +265,9 @@ class SynapseScope(Scope):
         if group.is_whole:
             return slot
         part = self.system.slot(self.key(f"({slot.name} of {end})"), self.spaces[end])
-        return self.system.add(Window(part, slot, group.span.start))
+        if isinstance(group.span, slice):
+            return self.system.add(Window(part, slot, group.span.start))
+        return self.system.add(Gather(part, slot, Picks.single(group.span)))
 
     def _history(self, expression: Expression, source: Slot) -> History:
         name = names(expression)[0]
