@@ -114,7 +114,7 @@ class Network(Model):
         backend, device, dtype
             "numba", "torch" or "numpy"; a torch device; "float64" or "float32".
         compile
-            On torch, run blocks of steps through `torch.compile`, as CUDA graphs on a GPU.
+            On torch, run the steps in fused kernels on a GPU, or else through `torch.compile`.
         plastic
             False freezes the weights.
         start
@@ -197,6 +197,7 @@ class Network(Model):
         backend: str = "numba",
         device: Any = None,
         dtype: Any = "float64",
+        compile: bool = False,
         progress: bool = True,
     ) -> xr.DataTree:
         """Run each batch element to a steady state, and return the final datasets.
@@ -223,7 +224,7 @@ class Network(Model):
         """
         options = Options(
             inputs, record=record, start=start, plastic=plastic, backend=backend, device=device,
-            dtype=dtype, strict=strict, progress=progress,
+            dtype=dtype, compile=compile, strict=strict, progress=progress,
         )  # fmt: skip
         return settle(self, options, tol, max_steps, residual, check_every)
 
@@ -285,8 +286,8 @@ class Network(Model):
     ) -> "NetworkModule":
         """A `torch.nn.Module` whose parameters are the trainable weights and parameters.
 
-        On a CPU it runs compiled, forwards and backwards. ``backend="torch"`` is the interpreter,
-        which other devices use, and which `compile` hands to `torch.compile`.
+        On a CPU it runs compiled, forwards and backwards. ``backend="torch"`` is the interpreter.
+        `compile` asks for fused kernels on a GPU, or else for `torch.compile`.
         """
         from ratesim.training.module import NetworkModule
 

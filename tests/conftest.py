@@ -1,9 +1,12 @@
 """Every test starts from the same process state, however the suite was started."""
 
 import os
+import shutil
 import signal
+from importlib.util import find_spec
 
 _SETTINGS = ("NUMBA_", "OMP_", "KMP_", "HDF5_", "DASK_", "TQDM_", "TORCHELASTIC_", "PYTHONWARNINGS")
+_SETTINGS += ("TRITON_INTERPRET",)
 for name in [name for name in os.environ if name.startswith(_SETTINGS)]:
     del os.environ[name]
 # Parallel test workers already fill the cores. Tests of threading choose their own thread counts.
@@ -13,9 +16,15 @@ if "PYTEST_XDIST_WORKER" in os.environ:
 import matplotlib  # noqa: E402
 import pytest  # noqa: E402
 
-import ratesim  # noqa: E402, F401  (before any library that would write to the environment)
+import ratesim  # noqa: E402  (before any library that would write to the environment)
 
 matplotlib.use("Agg")
+
+# Triton chooses between a GPU and its interpreter when it is imported, which torch may do.
+if find_spec("triton") and not shutil.which("nvidia-smi"):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TRITON_INTERPRET", "1")
+        import ratesim.backends.triton.maths  # noqa: F401
 
 
 @pytest.fixture(autouse=True)

@@ -74,6 +74,7 @@ def reconstruct(
     image_shape: Sequence[int],
     *,
     backend: str = "numba",
+    device: Any = None,
 ) -> xr.DataArray:
     """The image that a layer's activity stands for: its synthesis through the dictionaries below.
 
@@ -109,13 +110,16 @@ def reconstruct(
         inputs={f"level{len(layers)}.drive": maps},
         record=[],
         backend=backend,
+        device=device,
         dtype="float32" if maps.dtype == np.float32 else "float64",
         progress=False,
     )
     return rec["final/level0"].g.rename("image")
 
 
-def receptive_fields(layers: Sequence[Layer], *, backend: str = "numba") -> xr.DataArray:
+def receptive_fields(
+    layers: Sequence[Layer], *, backend: str = "numba", device: Any = None
+) -> xr.DataArray:
     """The image of each single unit of the last of `layers`, as (atom, channel, y, x)."""
     size = np.ones(2, dtype=int)
     for layer in reversed(layers):
@@ -125,7 +129,7 @@ def receptive_fields(layers: Sequence[Layer], *, backend: str = "numba") -> xr.D
         np.eye(count)[:, :, None, None], dims=("atom", *MAP_DIMS), coords={"atom": range(count)}
     )
     image_shape = (layers[0].atoms.shape[1], *size.tolist())
-    return reconstruct(layers, single_units, image_shape, backend=backend)
+    return reconstruct(layers, single_units, image_shape, backend=backend, device=device)
 
 
 def _labelled(maps: ArrayLike) -> xr.DataArray:

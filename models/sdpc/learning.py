@@ -38,6 +38,7 @@ def learn(
     seed: int = 0,
     checkpoint: str | os.PathLike[str] | None = None,
     backend: str = "numba",
+    device: Any = None,
     progress: bool = True,
 ) -> tuple[list[Layer], xr.Dataset]:
     """Learn the atoms of all `layers` together.
@@ -64,6 +65,8 @@ def learn(
     checkpoint
         A file that holds the progress. If it exists, learning resumes from it, with the same
         result as if never interrupted. One from other images or settings is an error.
+    backend, device
+        Where the activity is inferred, as in `Network.run`.
 
     Returns
     -------
@@ -117,6 +120,7 @@ def learn(
             inputs={"error1.target": xr.DataArray(batch, dims=("trial", *MAP_DIMS))},
             record=[],
             backend=backend,
+            device=device,
             dtype="float32",
             progress=False,
         )

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ratesim.backends.protocol import Engine, Values
+from ratesim.backends.protocol import Draw, Engine, Values
 from ratesim.errors import RatesimError, suggest
 from ratesim.plan.program import Plan
 
@@ -72,6 +72,15 @@ def _collector_paused() -> Iterator[None]:
             gc.enable()
 
 
+def device_draws(backend: str, dtype: np.dtype, device: Any) -> Draw | None:
+    """How a run makes its noise, unless that is on the host."""
+    if backend != "torch":
+        return None
+    from ratesim.backends.torch.arrays import TorchArrays
+
+    return TorchArrays(dtype, device).draw
+
+
 def start_engine(
     backend: str,
     plan: Plan,
@@ -87,16 +96,12 @@ def start_engine(
             from ratesim.backends.cpu.runtime.engine import CompiledEngine
 
             return CompiledEngine(plan, values, batch, dtype)
-    from ratesim.backends.interpreter import InterpretedEngine
-
     if backend == "torch":
         from ratesim.backends.torch.arrays import TorchArrays
+        from ratesim.backends.torch.engine import torch_engine
 
-        if compile:
-            from ratesim.backends.torch.blocks import BlockEngine
-
-            return BlockEngine(plan, values, TorchArrays(dtype, device))
-        return InterpretedEngine(plan, values, TorchArrays(dtype, device))
+        return torch_engine(plan, values, TorchArrays(dtype, device), compile)
+    from ratesim.backends.interpreter import InterpretedEngine
     from ratesim.backends.numpy_arrays import NumpyArrays
 
     return InterpretedEngine(plan, values, NumpyArrays(dtype))

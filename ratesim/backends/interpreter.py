@@ -1,6 +1,7 @@
 """Run a plan one whole-array operation at a time, on NumPy or on torch."""
 
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -18,12 +19,15 @@ Leaf = Callable[[Expression], Array]
 class Interpreter:
     """Holds each slot's array. Arrays are replaced and never changed, except for history rings."""
 
-    def __init__(self, plan: Plan, values: Mapping[Slot, Array], arrays: Arrays) -> None:
+    def __init__(
+        self, plan: Plan, values: Mapping[Slot, Array], arrays: Arrays, cache: dict | None = None
+    ) -> None:
+        """Interpreters with the same constants may share a `cache`."""
         self.plan, self.arrays = plan, arrays
         self.values = dict(values)
         self.step = 0
         self.load: Callable[[Slot], Array] = self.values.__getitem__
-        self._cache: dict[Any, Any] = {}
+        self.cache: dict[Any, Any] = {} if cache is None else cache
 
     def bind(self, values: Mapping[Slot, Any]) -> None:
         """Take values in any precision, for their slots and for those slots' twins."""
@@ -70,9 +74,9 @@ class Interpreter:
         return self.arrays.broadcast(values, (len(values), slot.space.size))
 
     def _cached(self, key: Any, make: Callable[[], Any]) -> Any:
-        if key not in self._cache:
-            self._cache[key] = make()
-        return self._cache[key]
+        if key not in self.cache:
+            self.cache[key] = make()
+        return self.cache[key]
 
     def _compute(self, operation: Operation) -> Array:
         match operation:
@@ -239,6 +243,7 @@ class InterpretedEngine:
     """The numpy and torch backends."""
 
     works_in_place = False
+    kernels: str | None = None  # what `compile=True` has led to
 
     def __init__(self, plan: Plan, values: Values, arrays: Arrays) -> None:
         self._arrays = arrays
@@ -262,7 +267,7 @@ class InterpretedEngine:
                 return machine.run(
                     machine.plan.evaluate + machine.plan.observe + machine.plan.close
                 )
-            self._take_steps(chunk, buffers, mode == Mode.LAST)
+            self._take_steps(replace(chunk, feeds=feeds), buffers, mode == Mode.LAST)
         for slot, buffer in buffers.items():
             chunk.out[slot][...] = arrays.to_numpy(buffer)
 

@@ -6,9 +6,11 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from ratesim.plan.program import Slot
+from ratesim.plan.program import Noise, Slot
 
 Values = Mapping[Slot, np.ndarray]  # each (batch or 1, size or 1)
+# Makes (trial, step, unit) draws on a device, from each trial's key.
+Draw = Callable[[Noise, np.ndarray, range], Any]
 
 
 @dataclass(frozen=True)
@@ -23,7 +25,8 @@ class Feed:
         """A lone sample is copied, since its owner may write the next value into it."""
         samples = self.samples[steps]
         data = self.data[:, samples[0] : samples[-1] + 1]
-        return Feed(data.copy() if data.shape[1] == 1 else data, self.rows, samples - samples[0])
+        is_lone = data.shape[1] == 1 and isinstance(data, np.ndarray)
+        return Feed(data.copy() if is_lone else data, self.rows, samples - samples[0])
 
 
 @dataclass(frozen=True)
@@ -36,12 +39,12 @@ class Chunk:
     out: Mapping[Slot, np.ndarray]  # (batch, recorded steps, size) for each sampled slot
 
     def part(self, first: int, count: int) -> "Chunk":
-        done, before = first - self.steps.start, self._samples_before
+        done, before = first - self.steps.start, self.samples_before
         feeds = {s: f.part(slice(done, done + count)) for s, f in self.feeds.items()}
         out = {s: array[:, before(first) : before(first + count)] for s, array in self.out.items()}
         return Chunk(range(first, first + count), feeds, self.every, out)
 
-    def _samples_before(self, step: int) -> int:
+    def samples_before(self, step: int) -> int:
         return -(-step // self.every) + self.steps.start // -self.every
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from ratesim.backends.interpreter import Interpreter
 from ratesim.backends.numpy_arrays import NumpyArrays
-from ratesim.backends.protocol import Feed, Values
+from ratesim.backends.protocol import Draw, Feed, Values
 from ratesim.description.lesions import lesion_layout
 from ratesim.description.model import Model, check_seed
 from ratesim.description.variables import Variable, check_can_be_given, find_variable
@@ -32,6 +32,8 @@ class Binding:
     `count` is the number of steps. With None, they last as long as the inputs allow.
     `batch` may already have some dimensions. `changing` names values that the caller will replace.
     """
+
+    kernels: str | None = None  # what `compile=True` has led to, once there is an engine
 
     def __init__(
         self,
@@ -157,14 +159,17 @@ class Binding:
         }
         return self._continued(values, checkpoint, self.program.twins)
 
-    def feeds(self, steps: range, slots: Sequence[Slot] | None = None) -> dict[Slot, Feed]:
+    def feeds(
+        self, steps: range, slots: Sequence[Slot] | None = None, draw: Draw | None = None
+    ) -> dict[Slot, Feed]:
         feeds = {}
         for slot in self.plan.loaded if slots is None else slots:
             if slot in self._timed:
                 signal, rows = self._timed[slot]
                 feeds[slot] = signal.feed(steps, rows, self.dtype)
             else:
-                feeds[slot] = self.noise.feed(self.program.system.noises[slot], steps, self.dtype)
+                noise = self.program.system.noises[slot]
+                feeds[slot] = self.noise.feed(noise, steps, self.dtype, draw)
         return feeds
 
     def fed_bytes_per_step(self) -> int:

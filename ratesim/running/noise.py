@@ -2,7 +2,7 @@
 
 Nothing is drawn in sequence, so no backend, thread count or cut into chunks can change a value.
 Each level of the key is passed through the SplitMix64 finaliser. One compiled loop makes the draws
-for every backend.
+for every backend on the CPU, and an accelerator makes the same ones itself.
 """
 
 import hashlib
@@ -13,19 +13,18 @@ import numpy as np
 import pandas as pd
 
 from ratesim.backends import for_each
-from ratesim.backends.protocol import Feed
+from ratesim.backends.hashing import GOLDEN, ROUNDS
+from ratesim.backends.protocol import Draw, Feed
 from ratesim.plan.program import Noise
 
-_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _PIECE = 1 << 17  # draws that are worth handing to a thread
 
 
 def _mixed(keys: np.ndarray, counters: np.ndarray) -> np.ndarray:
-    bits = keys[..., None] + (counters.astype(np.uint64) + np.uint64(1)) * _GOLDEN
-    for shift, multiplier in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+    bits = keys[..., None] + (counters.astype(np.uint64) + np.uint64(1)) * np.uint64(GOLDEN)
+    for shift, multiplier in ROUNDS:
         bits ^= bits >> np.uint64(shift)
         bits *= np.uint64(multiplier)
-    bits ^= bits >> np.uint64(31)
     return bits
 
 
@@ -46,8 +45,11 @@ class NoiseSource:
     def count(self) -> int:
         return len(self._distinct[0])
 
-    def feed(self, noise: Noise, steps: range, dtype: np.dtype) -> Feed:
+    def feed(self, noise: Noise, steps: range, dtype: np.dtype, draw: Draw | None = None) -> Feed:
         (distinct, rows), order = self._distinct, np.arange(len(steps))
+        chosen = rows if len(distinct) > 1 else None
+        if draw and not self.is_halved:
+            return Feed(draw(noise, _keys(noise, self.seed, distinct), steps), chosen, order)
         if not self.is_halved:
             data = _draws(noise, self.seed, distinct, steps, dtype)
         else:
@@ -58,7 +60,7 @@ class NoiseSource:
             )
             if noise.is_white:  # any other draw holds for both halves
                 data = (data + (1 - 2 * (numbers % 2))[:, None] * bridge) / np.sqrt(2)
-        return Feed(np.ascontiguousarray(data, dtype), rows if len(distinct) > 1 else None, order)
+        return Feed(np.ascontiguousarray(data, dtype), chosen, order)
 
     def keys(self, noise: Noise) -> np.ndarray:
         """For each batch element, from which a kernel makes `feed`'s draws itself."""

@@ -189,7 +189,7 @@ class Labeller:
             "plastic": int(binding.options.plastic),
             "backend": binding.options.backend,
             "precision": binding.dtype.name,
-        }
+        } | ({"kernels": binding.kernels} if binding.kernels else {})
 
     def _unflatten(
         self, variable: Variable, flat: np.ndarray, middle: tuple[int, ...]

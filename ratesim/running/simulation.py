@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from tqdm.auto import tqdm
 
-from ratesim.backends import start_engine
+from ratesim.backends import device_draws, start_engine
 from ratesim.backends.buffers import allocate
 from ratesim.backends.protocol import Advance, Chunk, Mode, Values
 from ratesim.errors import DivergenceError
@@ -48,6 +48,8 @@ class Simulation:
             options.backend, binding.plan, values, binding.batch.size, binding.dtype,
             options.device, options.compile,
         )  # fmt: skip
+        binding.kernels = getattr(self.engine, "kernels", None)
+        self._draw = device_draws(options.backend, binding.dtype, options.device)
         self._watched = watched(binding.plan) if options.strict else []
         self._before: dict[Slot, np.ndarray] = {}  # the state at the start of the last chunk
 
@@ -89,7 +91,8 @@ class Simulation:
         steps, every = range(self.now, self.now + count), self.binding.every
         samples = len(self.sampled_steps(steps.start, steps.stop))
         out = {slot: array[:, :samples] for slot, array in out.items()}
-        return self.engine.prepare(Chunk(steps, self.binding.feeds(steps), every, out))
+        feeds = self.binding.feeds(steps, draw=self._draw)
+        return self.engine.prepare(Chunk(steps, feeds, every, out))
 
     def advance(self, count: int, out: Buffers) -> None:
         started = time.perf_counter()

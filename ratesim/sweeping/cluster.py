@@ -66,19 +66,23 @@ def count_cores(client: Any, workers: int | None) -> int:
 class _LocalWorker(threading.Thread):
     """One single-threaded worker process, which is replaced up to `lives` times."""
 
-    def __init__(self, client: Client, scheduler: str, folder: str, lives: int) -> None:
+    def __init__(
+        self, client: Client, scheduler: str, folder: str, lives: int, number: int
+    ) -> None:
         super().__init__(daemon=True)
         paths = json.dumps([os.path.abspath(path) for path in sys.path])
         self._command = [sys.executable, "-P", "-c", _WORKER, paths, scheduler, folder]
         self._client, self.leave = client, threading.Event()
-        self._lives, self.has_failed = lives, False
+        self._lives, self._number, self.has_failed = lives, number, False
 
     def run(self) -> None:
         env = os.environ | {f"{library}_NUM_THREADS": "1" for library in _THREAD_VARIABLES}
-        for _ in range(self._lives):
+        for life in range(self._lives):
+            # The scheduler may still know the last one's name.
+            command = [*self._command, f"{life}-{self._number}"]
             # In a session of its own, so that Ctrl-C reaches only the caller, which then stops it.
             with subprocess.Popen(
-                self._command, stdin=subprocess.PIPE, env=env, start_new_session=True
+                command, stdin=subprocess.PIPE, env=env, start_new_session=True
             ) as process:
                 while process.poll() is None and not self.leave.wait(0.1):
                     pass
@@ -109,7 +113,7 @@ def _local_client(count: int, parts: int) -> Iterator[Client]:
     ):
         lives = 4 * parts + 10  # Dask gives a part up when it has been on four workers that died
         workers = [
-            _LocalWorker(client, cluster.scheduler_address, folder, lives) for _ in range(count)
+            _LocalWorker(client, cluster.scheduler_address, folder, lives, n) for n in range(count)
         ]
         try:
             for worker in workers:

@@ -58,6 +58,7 @@ class Experiment:
         stored: Sequence[Path] = (),
     ) -> None:
         self.reduce, self._vectorized, self.backend = reduce, vectorized, options.backend
+        self.device = options.device
         labels = None if seeds is None else _seed_labels(seeds)
         self._build = None if isinstance(network, Network) else network
         if not isinstance(network, Network):

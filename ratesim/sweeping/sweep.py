@@ -47,6 +47,7 @@ def sweep(
     backend: str = "numba",
     device: Any = None,
     dtype: Any = "float64",
+    compile: bool = False,
     plastic: bool = True,
     start: xr.DataTree | None = None,
     progress: bool = True,
@@ -72,6 +73,7 @@ def sweep(
         milliseconds a point.
     client, workers
         A `distributed.Client`; or else the number of processes here, by default one for each core.
+        With ``device="cuda"`` it is one for each GPU, and each worker takes its own.
     part_size
         The points in one task. It changes the result only by rounding.
     to, overwrite
@@ -94,15 +96,17 @@ def sweep(
     if importlib.util.find_spec("distributed") is None:
         raise RatesimError("sweep needs Dask. Install it with: pip install 'dask[distributed]'")
     from ratesim.sweeping.cluster import compute, count_cores
+    from ratesim.sweeping.worker import count_gpus
 
     options = Options(
-        inputs, trials, seed, shared_noise, record, every, start, plastic, backend, device, dtype
-    )
+        inputs, trials, seed, shared_noise, record, every, start, plastic, backend, device, dtype,
+        compile,
+    )  # fmt: skip
     experiment = Experiment(
         network, duration, options, seeds=seeds, reduce=reduce, together=whole,
         vectorized=vectorized, stored=() if to is None or overwrite else stored_files(to),
     )  # fmt: skip
-    grid, cores = experiment.grid, count_cores(client, workers)
+    grid, cores = experiment.grid, count_cores(client, workers or count_gpus(options.device))
     point_bytes = experiment.bytes_per_point()
     store = None
     if to is not None:

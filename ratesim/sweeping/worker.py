@@ -2,10 +2,12 @@
 
 import asyncio
 import os
+import re
 import sys
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from typing import Any
 
 from ratesim.backends import thread_limit
 from ratesim.backends.blas import one_blas_thread
@@ -23,12 +25,30 @@ def run_part(experiment: Experiment, start: int, stop: int, version: str) -> Res
         import torch
 
         torch.set_num_threads(1)  # for good, since the worker's other tasks share it
+    if gpus := count_gpus(experiment.device):
+        from distributed import get_worker
+
+        torch.cuda.set_device(own_gpu(get_worker().name, gpus))
     token = thread_limit.set(1)
     try:
         with one_blas_thread():
             return experiment.run(range(start, stop))
     finally:
         thread_limit.reset(token)
+
+
+def count_gpus(device: Any) -> int:
+    """Those that workers divide among themselves. "cuda:1" names one for all."""
+    if str(device) != "cuda":
+        return 0
+    import torch
+
+    return torch.cuda.device_count()
+
+
+def own_gpu(worker: Any, gpus: int) -> int:
+    """Dask's clusters end a worker's name with its number."""
+    return int((re.findall(r"\d+", str(worker)) or [0])[-1]) % gpus
 
 
 @contextmanager
@@ -40,7 +60,7 @@ def limits_restored() -> Iterator[None]:
         yield
 
 
-def serve(scheduler: str, folder: str) -> None:
+def serve(scheduler: str, folder: str, name: str) -> None:
     """Be a worker of this machine's own cluster, until the process that started it is gone."""
     from distributed import Worker
 
@@ -49,7 +69,7 @@ def serve(scheduler: str, folder: str) -> None:
         os._exit(0)
 
     async def work() -> None:
-        options = {"nthreads": 1, "memory_limit": 0, "local_directory": folder}
+        options = {"nthreads": 1, "memory_limit": 0, "local_directory": folder, "name": name}
         async with Worker(scheduler, host="127.0.0.1", dashboard=False, **options) as worker:  # type: ignore[arg-type]
             await worker.finished()
 

@@ -23,6 +23,10 @@ class Compiled:
     The `shaped` ones come in their own shape, which spares autograd a node for each.
     """
 
+    # Between autograd's tensors and the arrays that `_function` works on.
+    to_array: Any = staticmethod(partial(Tensor.numpy, force=True))
+    to_tensor: Any = staticmethod(torch.from_numpy)
+
     def __init__(
         self,
         plan: Plan,
@@ -54,7 +58,7 @@ class Compiled:
                 if not _is_transformed(tensors):
                     raise
         elif not _is_transformed(tensors):
-            return _outputs(call.forward(tensors))
+            return call.outputs(call.forward(tensors))
         return self.interpret(tensors, stretch)
 
     def interpret(self, tensors: Sequence[Tensor], stretch: Stretch) -> list[Tensor]:
@@ -65,7 +69,10 @@ class Compiled:
 
     def _differentiate(self, wanted: Sequence[bool], per_trial: Sequence[bool]) -> Differentiated:
         moving, own = (frozenset(compress(self.slots, flags)) for flags in (wanted, per_trial))
-        return Differentiated(self.plan, moving, own, self.arrays.numpy_dtype)
+        return self._function(moving, own)
+
+    def _function(self, wanted: frozenset[Slot], per_trial: frozenset[Slot]) -> Differentiated:
+        return Differentiated(self.plan, wanted, per_trial, self.arrays.numpy_dtype)
 
 
 @dataclass
@@ -81,10 +88,14 @@ class _Call:
         sizes = stretch.span, stretch.trials, torch.get_num_threads()
         return self.function.forward(values, *sizes, stretch.with_final)
 
+    def outputs(self, made: Forward) -> tuple[Tensor, ...]:
+        return tuple(map(self.owner.to_tensor, (*made.samples, *made.final)))
+
     def values(self, tensors: Sequence[Tensor]) -> dict[Slot, np.ndarray]:
         owner, values = self.owner, dict(self.owner.fixed)
         for slot, tensor, is_shaped in zip(owner.slots, tensors, owner.are_shaped, strict=True):
-            values[slot] = _array(tensor).reshape(1, -1) if is_shaped else _array(tensor)
+            array = owner.to_array(tensor)
+            values[slot] = array.reshape(1, -1) if is_shaped else array
         return values
 
     def by_autograd(self, tensors: Sequence[Tensor], gradients: Sequence[Any]) -> list[Any]:
@@ -110,9 +121,9 @@ class _Node(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, call: _Call, *tensors: Tensor) -> tuple[Tensor, ...]:
         made, plan = call.forward(tensors), call.owner.plan
-        outputs = _outputs(made)
+        outputs = call.outputs(made)
         context.call, context.extent = call, made.extent
-        context.save_for_backward(*tensors, *map(torch.from_numpy, made.tape))
+        context.save_for_backward(*tensors, *map(call.owner.to_tensor, made.tape))
         context.set_materialize_grads(False)
         pairs = zip((*plan.sampled, *plan.carried), outputs, strict=False)
         context.mark_non_differentiable(
@@ -124,11 +135,12 @@ class _Node(torch.autograd.Function):
     def backward(context: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
         call, saved = context.call, context.saved_tensors
         slots, plan = call.owner.slots, call.owner.plan
-        tensors, tape = saved[: len(slots)], [tensor.numpy() for tensor in saved[len(slots) :]]
+        to_array, to_tensor = call.owner.to_array, call.owner.to_tensor
+        tensors, tape = saved[: len(slots)], [to_array(tensor) for tensor in saved[len(slots) :]]
         if torch.is_grad_enabled() or not all(g is None or _has_memory(g) for g in gradients):
             return None, *call.by_autograd(tensors, gradients)
         by_samples, by_final = (
-            {slot: _array(g) for slot, g in zip(own, given, strict=False) if g is not None}
+            {slot: to_array(g) for slot, g in zip(own, given, strict=False) if g is not None}
             for own, given in (
                 (plan.sampled, gradients),
                 (plan.carried, gradients[len(plan.sampled) :]),
@@ -141,14 +153,7 @@ class _Node(torch.autograd.Function):
             if is_shaped and slot in found:
                 fits = found[slot].size == tensor.numel()
                 found[slot] = (found[slot] if fits else found[slot].sum(1)).reshape(tensor.shape)
-        return None, *[torch.from_numpy(found[slot]) if slot in found else None for slot in slots]
-
-
-def _outputs(made: Forward) -> tuple[Tensor, ...]:
-    return tuple(map(torch.from_numpy, (*made.samples, *made.final)))
-
-
-_array = partial(Tensor.numpy, force=True)
+        return None, *[to_tensor(found[slot]) if slot in found else None for slot in slots]
 
 
 def _has_memory(tensor: Tensor) -> bool:

@@ -87,7 +87,7 @@ def train(
         Your own random generators, to keep in the checkpoint beside the global ones and a
         DataLoader's. Without this, resuming brings them back by drawing the earlier batches again.
     compile
-        Run blocks of steps through `torch.compile`, as CUDA graphs on a GPU.
+        Run the steps in fused kernels on a GPU, or else through `torch.compile`.
     seed
         Fixes the noise, which is drawn afresh for each batch. By default the network's.
 
@@ -120,7 +120,8 @@ def train(
     training = Training(stepper, batches, steps, validate, generators, store, CHECKPOINT_SECONDS)
     with stepper.learner.in_mode(training=True):
         history = training.run(factors, exact, progress)
-    return stepper.module.to_network(), history.to_dataset()
+    ran = {"kernels": stepper.module.kernels} if stepper.module.kernels else {}
+    return stepper.module.to_network(), history.to_dataset().assign_attrs(ran)
 
 
 def _check_arguments(

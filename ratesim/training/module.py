@@ -39,10 +39,12 @@ class NetworkModule(torch.nn.Module):
     """Runs a copy of a network differentiably. Made by `Network.to_torch`.
 
     ``module["E_to_E.w"]`` is a parameter. Each call first moves the parameters back within their
-    bounds, signs and norms, so these hold under any optimiser.
+    bounds, signs and norms, so these hold under any optimiser. With `compile`, ``module.kernels``
+    says what ran the last call.
     """
 
     _like: Tensor
+    kernels: str | None = None
 
     def __init__(
         self,
@@ -66,7 +68,7 @@ class NetworkModule(torch.nn.Module):
         self._masks: tuple[Any, dict[str, Tensor]] = None, {}  # the last call's lesions
         self._decided: dict[Any, Program] = {}
         self._runners: dict[tuple, Runner] = {}
-        self._calls, self._way = 0, "blocks" if compile else backend or "numba"
+        self._calls, self._way = 0, "compile" if compile else backend or "numba"
         # Follows module.to(), even if nothing is trainable.
         self.register_buffer("_like", arrays.full((), 0.0), persistent=False)
         for key, trainable in self._trainables.items():
@@ -160,13 +162,14 @@ class NetworkModule(torch.nn.Module):
         noise = NoiseSource(check_seed(seed), np.arange(first_trial, first_trial + trials))
 
         slots = program.system.slots
-        samples, final = self._runner(program, given).run(
+        samples, final = (runner := self._runner(program, given)).run(
             {slots[key]: value for key, value in learned.items()},
             carried,
             {slots[key]: value for key, value in given.items()},
             Stretch(span, trials, noise, with_final),
             recompute,
         )
+        self.kernels = runner.kernels
         outputs: dict[str, Any] = {
             variable.key: shaped_output(flat, variable, trials)
             for variable, flat in zip(program.recorded, samples, strict=True)
@@ -284,7 +287,7 @@ class NetworkModule(torch.nn.Module):
             slots, stored = program.system.slots, self._stored[program]
             fixed = {slots[name]: value for name, value in stored.items() if name not in live}
             learned = [slots[name] for name in self._trainables if name not in given]
-            way = "torch" if self._way == "numba" and arrays.device.type != "cpu" else self._way
+            way = "eager" if self._way == "numba" and arrays.is_accelerated else self._way
             self._runners[key] = Runner(program.plan, fixed, learned, arrays, way)
         return self._runners[key]
 

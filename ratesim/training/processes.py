@@ -25,6 +25,7 @@ class Processes:
         is_launched = "TORCHELASTIC_RUN_ID" in os.environ
         if is_launched and str(device) == "cuda" and torch.cuda.is_available():
             device = f"cuda:{os.environ['LOCAL_RANK']}"
+            torch.cuda.set_device(device)  # for NCCL, and for a loss that says "cuda"
         if is_launched and not distributed.is_initialized():
             on_cuda = str(device).startswith("cuda") and distributed.is_nccl_available()
             distributed.init_process_group("nccl" if on_cuda else "gloo")

@@ -11,15 +11,18 @@ from torch import Tensor
 from ratesim.backends.interpreter import Interpreter
 from ratesim.backends.numpy_arrays import NumpyArrays
 from ratesim.backends.torch.arrays import TorchArrays
+from ratesim.backends.torch.scan import Tensors, joined
 from ratesim.plan.passes.straighten import straightened
 from ratesim.plan.program import Load, Plan, Slot
-from ratesim.training.stretch import Interpreted, Stretch, Tensors, drawn, joined
+from ratesim.training.stretch import Interpreted, Stretch, drawn
 
 _MOST_LIFTED = 1 << 24  # values in an array over time, where no gradient needs them all
 
 
 class Runner:
-    """`fixed` holds the values that no call changes. `way` is "numba", "torch" or "blocks"."""
+    """`fixed` holds the values that no call changes. `way` is "numba" for the CPU's compiled code,
+    "torch" for the interpreter, "eager" for an accelerator, or "compile".
+    """
 
     def __init__(
         self,
@@ -30,7 +33,7 @@ class Runner:
         way: str,
     ) -> None:
         self._plan, self._arrays, self._is_compiled = plan, arrays, way == "numba"
-        stepped = straightened(plan) if self._is_compiled else plan
+        stepped = straightened(plan) if way != "torch" else plan
         plain = NumpyArrays(arrays.numpy_dtype)
         known, self._setup = Interpreter(plan, {}, plain), []
         known.bind(fixed)
@@ -49,8 +52,16 @@ class Runner:
             read = (slot for operation in (*plan.prime, *self._setup) for slot in operation.reads())
             self._shaped = set(learned).difference(read, plan.varying, plan.twinned, plan.recorded)
             self._steps = Compiled(stepped, known.values, self._shaped, arrays)
+        elif way == "torch":
+            self._steps = Interpreted(plan, arrays)
         else:
-            self._steps = Interpreted(plan, arrays, compile=way == "blocks")
+            from ratesim.training.scanned import Scanned
+
+            self._steps = Scanned(stepped, self._fixed, arrays, compile=way == "compile")
+
+    @property
+    def kernels(self) -> str | None:
+        return getattr(self._steps, "kernels", None)
 
     def run(
         self,
@@ -97,7 +108,7 @@ class Runner:
             values |= final
         series = dict(zip(plan.sampled, zip(*samples, strict=True), strict=True))
         return [
-            joined(series[slot], torch.cat) if slot in series
+            joined(series[slot]) if slot in series
             else values[slot][:, None].expand(-1, len(span), slot.space.size).contiguous()
             for slot in plan.recorded
         ], final  # fmt: skip

@@ -2,21 +2,19 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-import torch
 from torch import Tensor
 
 from ratesim.backends.interpreter import Interpreter
 from ratesim.backends.torch.arrays import TorchArrays
+from ratesim.backends.torch.scan import Tensors, for_all_steps, joined
 from ratesim.plan.passes.lift import Lifted, lifted
-from ratesim.plan.program import Load, Operations, Plan, Slot
+from ratesim.plan.program import Plan, Slot
 from ratesim.running.noise import NoiseSource
 
 if TYPE_CHECKING:
     from ratesim.backends.torch.blocks import Blocks
-
-Tensors = dict[Slot, Tensor]
 
 
 @dataclass(frozen=True)
@@ -42,7 +40,7 @@ class Interpreted:
         parts, blocks = self._parts(frozenset(s for s, v in constants.items() if len(v) > 1))
         series = drawn(plan, stretch.noise, span, arrays)
         series |= {slot: values[slot] for slot in plan.loaded if slot not in series}
-        _for_all_steps(parts.before, Interpreter(plan, constants, arrays), series, len(span))
+        for_all_steps(parts.before, Interpreter(plan, constants, arrays), series, len(span))
 
         state = {slot: values[slot] for slot in plan.carried}
         machine = Interpreter(parts.loop, constants | state, arrays)
@@ -53,7 +51,7 @@ class Interpreted:
         if parts.loop.step:
             series |= zip(parts.loop.recorded, _take_steps(machine, len(span), blocks), strict=True)
 
-        _for_all_steps(parts.after, Interpreter(plan, constants, arrays), series, len(span))
+        for_all_steps(parts.after, Interpreter(plan, constants, arrays), series, len(span))
         final = [machine.whole(slot) for slot in plan.carried] if stretch.with_final else []
         return [series[slot].expand(-1, -1, slot.space.size) for slot in plan.sampled] + final
 
@@ -68,27 +66,15 @@ class Interpreted:
         return self._made[per_trial]
 
 
-def _for_all_steps(
-    operations: Operations, machine: Interpreter, series: Tensors, steps: int
-) -> None:
-    for operation in (op for op in operations if not isinstance(op, Load)):
-        read = {slot: series[slot] for slot in operation.reads() if slot in series}
-        trials = max(map(len, read.values()), default=1)
-        machine.values |= {s: v.expand(trials, -1, -1).flatten(0, 1) for s, v in read.items()}
-        machine.run([operation])
-        rows = machine.values[operation.target].expand(trials * steps, -1)
-        series[operation.target] = rows.unflatten(0, (trials, steps))
-
-
 def drawn(plan: Plan, source: NoiseSource, span: range, arrays: TorchArrays) -> Tensors:
-    feeds = {noise.slot: source.feed(noise, span, arrays.numpy_dtype) for noise in plan.noises}
-    return {slot: arrays.convert(feed.data) for slot, feed in feeds.items()}
+    feeds = (source.feed(noise, span, arrays.numpy_dtype, arrays.draw) for noise in plan.noises)
+    return {n.slot: arrays.convert(f.data) for n, f in zip(plan.noises, feeds, strict=True)}
 
 
 def _take_steps(machine: Interpreter, count: int, blocks: "Blocks | None") -> list[Tensor]:
     if blocks:
         parts = [blocks.take(machine, n, machine.plan.recorded) for n in blocks.lengths(count)]
-        return [joined(taken, torch.cat) for taken in zip(*parts, strict=True)]
+        return [joined(taken) for taken in zip(*parts, strict=True)]
     samples: dict[Slot, list[Tensor]] = {slot: [] for slot in machine.plan.recorded}
 
     def record() -> None:
@@ -97,12 +83,4 @@ def _take_steps(machine: Interpreter, count: int, blocks: "Blocks | None") -> li
 
     for _ in range(count):
         machine.take_step(record, is_last=False)
-    return [joined(taken, torch.stack) for taken in samples.values()]
-
-
-def joined(parts: Any, join: Any) -> Tensor:
-    """Join along time. Early steps may not differ across the batch yet."""
-    if len(parts) == 1 and join is torch.cat:
-        return parts[0]
-    batch = max(len(part) for part in parts)
-    return join([p if len(p) == batch else p.expand(batch, *p.shape[1:]) for p in parts], dim=1)
+    return [joined(taken, stack=True) for taken in samples.values()]

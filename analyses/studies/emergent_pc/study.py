@@ -39,7 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="networks to train at once (default: %(default)s)",
     )
-    add("--device", help="where torch trains, such as cuda (default: the CPU)")
+    add("--device", help="where the networks train and run, such as cuda (default: the CPU)")
 
 
 def reproduce(
@@ -87,7 +87,7 @@ def reproduce(
     short, thesis = (replace(recipe, epochs=epochs, folder=folder) for recipe in (SHORT, THESIS))
     recipe = thesis if full else short
     report = Report(out, "emergent-pc", "Predictive coding emerges from minimising activity")
-    trials = Trials(*recipe.load())
+    trials = Trials(*recipe.load(), device)
     if pretrained and trials.shape != (28, 28):
         raise RatesimError(f"The pretrained networks take 28 x 28 images, not {trials.shape}.")
 
@@ -111,7 +111,7 @@ def reproduce(
         claims += compare(report, networks, trials, 0 if pretrained else seed)
     claims += examine(report, networks["bathtub"].net, trials, full)
     if beyond:
-        sample = Trials(*short.load()) if full else trials
+        sample = Trials(*short.load(), device) if full else trials
         claims += go_beyond(report, {job: trained[job] for job in further}, sample)
     report.finish(claims)
     return claims

@@ -4,6 +4,7 @@ import numpy as np
 import xarray as xr
 
 import ratesim as rs
+from ratesim.analyses.studies.devices import running_on
 from ratesim.analyses.studies.emergent_pc.jobs import LENGTH, MODELS
 from ratesim.data import LabelledImages, image_sequences
 
@@ -29,7 +30,10 @@ class Trials:
         Per pixel, over the training set: the median, that of each ``label``, and the sum.
     """
 
-    def __init__(self, train: LabelledImages, test: LabelledImages) -> None:
+    def __init__(
+        self, train: LabelledImages, test: LabelledImages, device: str | None = None
+    ) -> None:
+        self._on = running_on(device)
         classes = np.unique(train.labels)
         self.shape = train.images.shape[1:]
         if test.images.shape[1:] != self.shape or set(test.labels) != set(classes):
@@ -65,7 +69,7 @@ class Trials:
         """Show every sequence to a network, and record everything."""
         population = MODELS[model].population
         inputs = {f"{population}.x": self.images(net[population].size)}
-        return net.run(LENGTH, inputs=inputs, dtype="float32", progress=False)
+        return net.run(LENGTH, inputs=inputs, dtype="float32", progress=False, **self._on)
 
     def baselines(self, units: int) -> xr.DataArray:
         """The activity (model, trial, time) of `units` units under three fixed predictions."""

@@ -1,6 +1,7 @@
 """The report's sections. Each takes its measurements, adds its figures, and returns its claims."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -37,12 +38,15 @@ def dictionaries(
     raw: np.ndarray,
     history: xr.Dataset | None,
     tol: float,
+    **on: Any,
 ) -> None:
     """What the layers have learnt."""
     report.section(f"Dictionaries for {TITLES[name]}")
     images = preprocess(raw[:3])
-    result = sdpc.infer(sdpc.network(layers, images.shape[1:]), images, tol=tol, progress=False)
-    restored = measuring.layer_images(layers, result, images.shape[1:])
+    result = sdpc.infer(
+        sdpc.network(layers, images.shape[1:]), images, tol=tol, progress=False, **on
+    )
+    restored = measuring.layer_images(layers, result, images.shape[1:], **on)
     caption = "Preprocessed test images, receptive fields, and each layer's image at k = 1."
     report.figure(f"dictionaries-{name}", figures.dictionaries(layers, images, restored), caption)
     if history is not None:
@@ -52,7 +56,12 @@ def dictionaries(
 
 
 def association_fields(
-    report: Report, layers: Sequence[sdpc.Layer], raw: np.ndarray, tol: float, rechecked: int
+    report: Report,
+    layers: Sequence[sdpc.Layer],
+    raw: np.ndarray,
+    tol: float,
+    rechecked: int,
+    **on: Any,
 ) -> list[Claim]:
     """Interaction maps at each feedback strength, their inputs, and the lesion."""
     gabors = analyses.fit_gabors(layers[0].atoms)
@@ -62,7 +71,7 @@ def association_fields(
             "Train for more steps, or on other images."
         )
     orientations = gabors.orientation.where(gabors.oriented)
-    measured = measuring.measure_maps(report, layers, raw, orientations, tol, rechecked)
+    measured = measuring.measure_maps(report, layers, raw, orientations, tol, rechecked, **on)
     maps = findings.pooled(measured, "clear", "barred")
     ratios = findings.ratios(maps)
     summary = analyses.summarize_ratios(ratios)
@@ -123,10 +132,10 @@ def _zone_inputs(report: Report, measured: xr.Dataset) -> None:
 
 
 def denoising(
-    report: Report, name: str, layers: Sequence[sdpc.Layer], raw: np.ndarray, tol: float
+    report: Report, name: str, layers: Sequence[sdpc.Layer], raw: np.ndarray, tol: float, **on: Any
 ) -> list[Claim]:
     """Each layer's image of noisy input."""
-    scores = measuring.measure_denoising(report, name, layers, raw, tol)
+    scores = measuring.measure_denoising(report, name, layers, raw, tol, **on)
     report.recording(f"denoising-{name}", scores)
     report.section(f"Denoising {TITLES[name]}")
     caption = f"A: one image. B, C: similarity to the clean image, over a sample of {len(raw):,}."

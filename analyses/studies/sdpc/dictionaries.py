@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from importlib.resources import as_file, files
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -56,7 +57,7 @@ def pretrained(name: str = "natural") -> list[sdpc.Layer]:
 
 
 def train(
-    report: Report, name: str, images: np.ndarray, steps: int, seed: int
+    report: Report, name: str, images: np.ndarray, steps: int, seed: int, **on: Any
 ) -> tuple[list[sdpc.Layer], xr.Dataset]:
     """Learn layer 1 alone and then both layers, for `steps` batches each, or resume doing so."""
     design = ARCHITECTURES[name]
@@ -69,6 +70,7 @@ def train(
         turn=(0.2, 0.01),
         seed=2 * seed,
         checkpoint=checkpoint_path(report, name + "-{}-layer1.npz", images, steps, seed),
+        **on,
     )
     layers, together = sdpc.learn(
         [first, second],
@@ -79,6 +81,7 @@ def train(
         turn=[(0.02, 0.005), (0.2, 0.03)],
         seed=2 * seed + 1,
         checkpoint=checkpoint_path(report, name + "-{}-both.npz", images, steps, seed),
+        **on,
     )
     # The study goes on from the file, so that its results are those of what can be shipped.
     path = report.path(f"dictionaries/{name}.npz")

@@ -1,6 +1,10 @@
-"""The study's simulations: interaction maps and denoising, at each feedback strength."""
+"""The study's simulations: interaction maps and denoising, at each feedback strength.
+
+`on` holds the backend and the device.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -28,6 +32,7 @@ def measure_maps(
     orientations: xr.DataArray,
     tol: float,
     rechecked: int,
+    **on: Any,
 ) -> xr.Dataset:
     """Interaction maps for each ``condition``: a feedback strength, or ``"lesion"``.
 
@@ -41,13 +46,13 @@ def measure_maps(
         images, barred = preprocess(raw[which]), has_black_bars(raw[which])
         again = np.arange(which.start, which.stop) < rechecked
         conditions, at_one = {}, xr.Dataset()
-        for condition, net, reached, result in _conditions(layers, images, tol):
+        for condition, net, reached, result in _conditions(layers, images, tol, **on):
             activity = result["layer1"].g.values
             subsets = {"clear": activity[~barred], "barred": activity[barred]}
             subsets["loose"] = subsets["tight"] = activity[again]
             if again.any():
                 start = result.isel(trial=np.flatnonzero(again))
-                subsets["tight"] = _infer(net, images[again], reached / 10, start)[
+                subsets["tight"] = _infer(net, images[again], reached / 10, start, **on)[
                     "layer1"
                 ].g.values
             # A blank image adds nothing to a map, and stands in for an empty subset.
@@ -74,7 +79,7 @@ def measure_maps(
 
 
 def measure_denoising(
-    report: Report, name: str, layers: Sequence[sdpc.Layer], raw: np.ndarray, tol: float
+    report: Report, name: str, layers: Sequence[sdpc.Layer], raw: np.ndarray, tol: float, **on: Any
 ) -> xr.Dataset:
     """The SSIM of each noisy image and of each layer's image of it, and the first as an example."""
 
@@ -82,15 +87,17 @@ def measure_denoising(
         clean = preprocess(raw[which])
         noisy = analyses.add_noise(clean, DEVIATIONS, seed=which.start)
         shape = clean.shape[1:]
-        result = _infer(sdpc.network(layers[:1], shape), noisy, tol)
+        result = _infer(sdpc.network(layers[:1], shape), noisy, tol, **on)
         pictures, steps = [], []
         for k in STRENGTHS:
             net = sdpc.network(layers, shape, feedback=k)
-            result = _infer(net, noisy, tol, result)
+            result = _infer(net, noisy, tol, result, **on)
             if k == 1:
                 lesioned = net.lesion(PATHWAYS["feedback"])
-                alone = layer_images(layers[:1], _infer(lesioned, noisy, tol, result), shape)
-            pictures.append(layer_images(layers, result, shape))
+                alone = layer_images(
+                    layers[:1], _infer(lesioned, noisy, tol, result, **on), shape, **on
+                )
+            pictures.append(layer_images(layers, result, shape, **on))
             steps.append(result.dataset["steps"])
         restored = xr.concat(pictures, "k").assign_coords(k=list(STRENGTHS))
         scores = {
@@ -109,30 +116,30 @@ def measure_denoising(
 
 
 def layer_images(
-    layers: Sequence[sdpc.Layer], result: xr.DataTree, shape: Sequence[int]
+    layers: Sequence[sdpc.Layer], result: xr.DataTree, shape: Sequence[int], **on: Any
 ) -> xr.DataArray:
     """The image of each layer's activity, along ``layer``."""
     numbers = list(range(1, len(layers) + 1))
     activities = (result[f"layer{n}"].g.reset_coords(drop=True) for n in numbers)
-    images = [sdpc.reconstruct(layers[:n], g, shape) for n, g in enumerate(activities, 1)]
+    images = [sdpc.reconstruct(layers[:n], g, shape, **on) for n, g in enumerate(activities, 1)]
     return xr.concat(images, "layer").assign_coords(layer=numbers)
 
 
 def _conditions(
-    layers: Sequence[sdpc.Layer], images: np.ndarray, tol: float
+    layers: Sequence[sdpc.Layer], images: np.ndarray, tol: float, **on: Any
 ) -> Iterator[tuple[str, rs.Network, float, xr.DataTree]]:
     # Without feedback, layer 1 has no need of layer 2. It also lacks the cost k/2 |g|^2, so its
     # optimum is flat, and the same accuracy takes a smaller residual.
     net = sdpc.network(layers[:1], images.shape[1:])
-    result = _infer(net, images, tol / 10)
+    result = _infer(net, images, tol / 10, **on)
     yield "0", net, tol / 10, result
     for k in STRENGTHS[1:]:
         net = sdpc.network(layers, images.shape[1:], feedback=k)
-        result = _infer(net, images, tol, result, record=PATHWAYS.values() if k == 1 else ())
+        result = _infer(net, images, tol, result, record=PATHWAYS.values() if k == 1 else (), **on)
         yield str(k), net, tol, result
         if k == 1:
             lesioned = net.lesion(PATHWAYS["feedback"])
-            yield "lesion", lesioned, tol, _infer(lesioned, images, tol, result)
+            yield "lesion", lesioned, tol, _infer(lesioned, images, tol, result, **on)
 
 
 def _infer(
@@ -141,8 +148,9 @@ def _infer(
     tol: float,
     start: xr.DataTree | None = None,
     record: Iterable[str] = (),
+    **on: Any,
 ) -> xr.DataTree:
-    return sdpc.infer(net, images, tol=tol, start=start, record=list(record), progress=False)
+    return sdpc.infer(net, images, tol=tol, start=start, record=list(record), progress=False, **on)
 
 
 def _use_and_input(result: xr.DataTree, orientations: xr.DataArray) -> xr.Dataset:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from ratesim import RatesimError
 from ratesim.analyses.studies.claims import Claim
+from ratesim.analyses.studies.devices import running_on
 from ratesim.analyses.studies.report import Report
 from ratesim.analyses.studies.sdpc import dictionaries, sources
 from ratesim.data import download_stl10
@@ -40,6 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     about_steps = "batches in each of training's two phases" + default
     add("--steps", type=int, default=dictionaries.STEPS, metavar="N", help=about_steps)
     add("--seed", type=int, default=0, metavar="N", help="of training" + default)
+    add("--device", help="where the networks run, such as cuda (default: the CPU)")
 
 
 def reproduce(
@@ -55,6 +57,7 @@ def reproduce(
     tol: float = TOLERANCE,
     steps: int = dictionaries.STEPS,
     seed: int = 0,
+    device: str | None = None,
 ) -> list[Claim]:
     """Train if asked to, measure, and write the report.
 
@@ -76,6 +79,8 @@ def reproduce(
         Of the optimality residual.
     steps, seed
         Of training.
+    device
+        Where the networks run, such as "cuda".
 
     Returns
     -------
@@ -97,6 +102,7 @@ def reproduce(
     if not train and (steps, seed) != (dictionaries.STEPS, 0):
         raise RatesimError("--steps and --seed apply to training only. Add --train, or omit them.")
 
+    on = running_on(device)
     report = Report(out, "sdpc", "Sparse Deep Predictive Coding and association fields")
     sets = _image_sets(data, faces, full, train, most=max(images, noisy, 3))
     layers, histories = {}, {}
@@ -106,7 +112,7 @@ def reproduce(
         else:
             _say(f"Training on {source.title}")
             layers[name], histories[name] = dictionaries.train(
-                report, name, source.train, steps, seed
+                report, name, source.train, steps, seed, **on
             )
 
     # Imported late, so that `pretrained` and --help do without matplotlib.
@@ -115,14 +121,16 @@ def reproduce(
     report.summary = _summary(sets, tol)
     chapters.model(report)
     for name, source in sets.items():
-        chapters.dictionaries(report, name, layers[name], source.test, histories.get(name), tol)
+        chapters.dictionaries(
+            report, name, layers[name], source.test, histories.get(name), tol, **on
+        )
     mapped = sets["natural"].test[:images]
     _say(f"Interaction maps of {len(mapped):,} images")
     rechecked = min(rechecked, len(mapped))
-    claims = chapters.association_fields(report, layers["natural"], mapped, tol, rechecked)
+    claims = chapters.association_fields(report, layers["natural"], mapped, tol, rechecked, **on)
     for name, source in sets.items():
         _say(f"Denoising {len(source.test[:noisy]):,} of the {chapters.TITLES[name]}")
-        claims += chapters.denoising(report, name, layers[name], source.test[:noisy], tol)
+        claims += chapters.denoising(report, name, layers[name], source.test[:noisy], tol, **on)
     report.finish(claims)
     return claims
 

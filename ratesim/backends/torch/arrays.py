@@ -4,7 +4,7 @@ import copy
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,8 @@ import torch
 from torch import Tensor
 
 from ratesim.backends.arrays import Multiplier
+from ratesim.backends.protocol import Draw
+from ratesim.backends.torch.draws import draw
 from ratesim.backends.torch.functions import Functions
 from ratesim.backends.torch.products import convolution, dense_product, sparse_product
 from ratesim.description.wiring import Convolution, Sparse, Wiring
@@ -33,6 +35,8 @@ def find_device(device: Any) -> torch.device:
             f"device={device!r} was asked for, but {reason}. Use device='cpu', or a CUDA build of "
             "torch on a machine with a GPU."
         )
+    if found.type == "cuda" and found.index is None:  # a worker may have been given its own
+        return torch.device("cuda", torch.cuda.current_device())
     return found
 
 
@@ -65,6 +69,17 @@ class TorchArrays:
     @property
     def functions(self) -> Mapping[str, Callable[..., Tensor]]:
         return self._maths.by_name
+
+    @property
+    def is_accelerated(self) -> bool:
+        """Whether launching an operation, or waiting for one, costs more than a small one does."""
+        return self.device.type != "cpu"
+
+    @property
+    def draw(self) -> Draw | None:
+        if not self.is_accelerated or self.device.type == "mps":  # the quantile needs float64
+            return None
+        return partial(draw, dtype=self.dtype, device=self.device)
 
     def for_tracing(self) -> "TorchArrays":
         """A version whose choices depend on no tensor's values, and that uses plain operations."""
@@ -103,6 +118,9 @@ class TorchArrays:
         value = value if abs(value) <= limit else value * torch.inf
         filled = torch.full(shape, value, dtype=self._dtype(wide), device=self.device)
         return filled if shape == (1, 1) else self._writable(filled)
+
+    def empty(self, shape: tuple[int, ...], wide: bool = False) -> Tensor:
+        return torch.empty(shape, dtype=self._dtype(wide), device=self.device)
 
     def broadcast(self, values: Tensor, shape: tuple[int, ...]) -> Tensor:
         return values.expand(shape)

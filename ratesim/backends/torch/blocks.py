@@ -14,6 +14,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from ratesim.backends.interpreter import InterpretedEngine, Interpreter
 from ratesim.backends.protocol import Chunk, Values
 from ratesim.backends.torch.arrays import TorchArrays
+from ratesim.backends.torch.precision import without_tf32
 from ratesim.errors import RatesimError
 from ratesim.plan.program import Plan, Slot
 
@@ -87,7 +88,7 @@ class Blocks:
             self._compiled[key] = self._trace(arguments, count, recorded, closes, batch, arrays)
         try:
             # A CUDA graph's outputs are overwritten by its next replay.
-            results = [result.clone() for result in self._compiled[key](*arguments)]
+            results = [result.clone() for result in without_tf32(self._compiled[key], *arguments)]
         except torch._dynamo.exc.BackendCompilerFailed as error:
             raise RatesimError(
                 f"torch.compile failed, so run without compile=True: {error}"

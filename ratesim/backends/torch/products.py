@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from ratesim.backends.arrays import Multiplier
+from ratesim.backends.torch.precision import without_tf32
 from ratesim.description.wiring import Convolution, Sparse
 from ratesim.plan.program import Side
 
@@ -18,13 +19,14 @@ def convolution(wiring: Convolution, weights: Tensor) -> Multiplier:
     spare = [
         (wiring.source[1 + n] + 2 * padding[n] - wiring.shape[2 + n]) % stride[n] for n in range(2)
     ]
+    geometry = kernel, None, stride, padding
 
     def multiply(values: Tensor, into: Side) -> Tensor:
         if into == "row":
             maps = values.reshape(-1, *wiring.source)
-            return functional.conv2d(maps, kernel, None, stride, padding).flatten(1)
+            return without_tf32(functional.conv2d, maps, *geometry).flatten(1)
         maps = values.reshape(-1, *wiring.target)
-        return functional.conv_transpose2d(maps, kernel, None, stride, padding, spare).flatten(1)
+        return without_tf32(functional.conv_transpose2d, maps, *geometry, spare).flatten(1)
 
     return multiply
 

@@ -1,0 +1,111 @@
+"""A plan and its adjoint as two scans on a device."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from functools import cache
+from typing import Any, NamedTuple
+
+from torch import Tensor
+
+from ratesim.backends.interpreter import Interpreter
+from ratesim.backends.torch.arrays import TorchArrays
+from ratesim.backends.torch.draws import draw
+from ratesim.backends.torch.scan import Loop, Scan, Tensors
+from ratesim.description.wiring import Dense, Sparse
+from ratesim.plan.passes.adjoint import adjoint, gradient, moving_slots, seed
+from ratesim.plan.program import Outer, Plan, Slot
+
+
+class Taken(NamedTuple):
+    samples: list[Tensor]  # (batch, steps, size) for each sampled slot
+    final: list[Tensor]  # for each carried slot, if they were asked for
+    tape: list[Tensor]  # what `backward` needs
+    extent: int  # the batch
+
+
+def past(ring: Slot) -> Slot:
+    """Where a loop leaves all that a ring has held, if it can take the steps back."""
+    return ring.derived("past")
+
+
+def has_eager_adjoint(plan: Plan) -> bool:
+    """Delays and convolutions are left to autograd."""
+    wirings = (slot.space.wiring for op in plan.step for slot in (op.target, *op.reads()))
+    return not plan.histories and all(isinstance(w, Dense | Sparse | None) for w in wirings)
+
+
+class Scans:
+    """`plan` is straightened. Gradients are taken by the `wanted` constants, inputs and states."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        wanted: frozenset[Slot],
+        per_trial: frozenset[Slot],
+        arrays: TorchArrays,
+        loop: type[Loop],
+    ) -> None:
+        self._plan, self._wanted, self._per_trial = plan, wanted, per_trial
+        self._arrays, self._loop, self.moving = arrays, loop, moving_slots(plan, wanted)
+        seeded = tuple(slot for slot in plan.sampled if slot in self.moving)
+        whole = adjoint(plan, self.moving, seeded, arrays.numpy_dtype)
+        self._tape = whole.tape
+        self._pasts = [past(h.ring) for h in plan.histories if h in whole.plan.histories]
+        self._forward = Scan(replace(plan, recorded=(*plan.sampled, *self._tape)), per_trial, loop)
+        self._backward = cache(self._make_backward)
+        self._backward(seeded)  # a loop that refuses it must do so before the forward pass
+
+    def forward(
+        self, values: Mapping[Slot, Any], span: range, batch: int, threads: int, with_final: bool
+    ) -> Taken:
+        """`values` holds the constants, the first state, each input over time and noise's keys."""
+        plan, arrays = self._plan, self._arrays
+        series = {slot: values[slot] for slot in plan.loaded}
+        for noise in plan.noises:
+            keys = values[noise.slot]
+            series[noise.slot] = draw(noise, keys, span, dtype=arrays.dtype, device=arrays.device)
+        machine = Interpreter(plan, {s: x for s, x in values.items() if s not in series}, arrays)
+        made = self._forward.run(machine, series, span, batch)
+        samples = [made[s].expand(batch, -1, s.space.size).contiguous() for s in plan.sampled]
+        final = [machine.whole(s).expand(batch, -1).clone() for s in plan.carried if with_final]
+        tape = [*(made[s] for s in self._tape), *(machine.values[s] for s in self._pasts)]
+        return Taken(samples, final, tape, batch)
+
+    def backward(
+        self,
+        values: Mapping[Slot, Any],
+        span: range,
+        batch: int,
+        tape: list[Tensor],
+        by_samples: Tensors,
+        by_final: Tensors,
+    ) -> Tensors:
+        """The gradient by each wanted slot that has one, not yet summed to that slot's shape."""
+        (scan, totals), plan = self._backward(tuple(by_samples)), self._plan
+        series = dict(zip(self._tape, tape, strict=False))
+        series |= {seed(slot): tensor for slot, tensor in by_samples.items()}
+        given = {slot: tensor for slot, tensor in values.items() if slot not in plan.varying}
+        given |= zip(self._pasts, tape[len(self._tape) :], strict=True)
+        shared = {op.target for op in scan.plan.step if isinstance(op, Outer)}
+        for slot in (*scan.plan.carried, *totals):
+            shape = 1 if slot in shared else batch, slot.space.size
+            given[slot] = self._arrays.full(shape, 0.0, slot.wide)
+        given |= {gradient(slot): tensor for slot, tensor in by_final.items()}
+        machine = Interpreter(scan.plan, given, self._arrays)
+        made = scan.run(machine, series, span, batch)
+        found = {
+            slot: made[gradient(slot)].expand(batch, -1, slot.space.size)
+            for slot in self._wanted.intersection(plan.loaded)
+        }
+        for slot in self._wanted.intersection(plan.carried):
+            found[slot] = machine.whole(gradient(slot)).expand(batch, -1)
+        for total, slot in totals.items():
+            part = machine.values[total]
+            part = part if slot in self._per_trial else part.sum(0, keepdim=True)
+            part = part if part.shape[1] == slot.space.size else part.sum(1, keepdim=True)
+            found[slot] = found[slot] + part if slot in found else part
+        return found
+
+    def _make_backward(self, seeded: Collection[Slot]) -> tuple[Scan, dict[Slot, Slot]]:
+        back = adjoint(self._plan, self.moving, seeded, self._arrays.numpy_dtype, self._tape)
+        return Scan(back.plan, self._per_trial, self._loop, backwards=True), back.totals

@@ -1,0 +1,170 @@
+"""A straightened plan, or its adjoint, over a stretch of steps on a device.
+
+What can leave the time loop serves all steps at once. The loop itself is either interpreted with
+few launches, or one fused kernel. Nothing here takes part in autograd.
+"""
+
+import operator
+from collections.abc import Collection
+from typing import Protocol
+
+import torch
+from torch import Tensor
+
+from ratesim.backends.interpreter import Interpreter, Leaf
+from ratesim.description.wiring import Dense, Sparse
+from ratesim.equations.expression import Call, Expression
+from ratesim.equations.functions import COMPARISONS
+from ratesim.plan import program as ops
+from ratesim.plan.passes.lift import lifted
+from ratesim.plan.program import Operation, Operations, Plan, Slot
+
+Tensors = dict[Slot, Tensor]
+
+_MOST_HELD = 1 << 26  # values in the arrays over time, where no gradient needs them all
+
+
+class Loop(Protocol):
+    def __init__(self, plan: Plan, per_trial: Collection[Slot], backwards: bool) -> None: ...
+
+    @staticmethod
+    def leaves_out(operation: Operation) -> bool:
+        """Whether it is better done for all steps at once."""
+
+    def run(
+        self, machine: Interpreter, series: Tensors, span: range, batch: int, every: int
+    ) -> Tensors:
+        """Advance the machine's values, and return the recorded ones over time."""
+
+
+class Scan:
+    def __init__(
+        self, plan: Plan, per_trial: Collection[Slot], loop: type[Loop], backwards: bool = False
+    ) -> None:
+        self.plan, self._parts = plan, lifted(plan, per_trial, loop.leaves_out)
+        self.loop = loop(self._parts.loop, per_trial, backwards)
+
+    def longest(self, batch: int, every: int) -> int:
+        """The steps that one call should take at most."""
+        parts = self._parts
+        each = [*(op.target for op in parts.before), *(h.source for h in self.plan.histories)]
+        kept = [*parts.loop.recorded, *(op.target for op in parts.after)]
+        size = sum(s.space.size for s in each) + sum(s.space.size for s in kept) / every
+        return max(1, int(_MOST_HELD / max(1, size * batch)))
+
+    def run(
+        self, machine: Interpreter, series: Tensors, span: range, batch: int, every: int = 1
+    ) -> Tensors:
+        """From loaded slots as (batch, time, size) to recorded ones, at the steps that `every`
+        divides. The machine is left with the last state, and with an adjoint's totals.
+        """
+        parts, series = self._parts, dict(series)
+        for_all_steps(parts.before, _Lean.like(machine), series, len(span))
+        inner = _Lean.like(machine)
+        made = self.loop.run(inner, series, span, batch, every) if parts.loop.step else {}
+        sampled = slice(-span.start % every, None, every)
+        series = {slot: values[:, sampled] for slot, values in series.items()} | made
+        if count := len(span[sampled]):
+            rules = tuple(op for op in parts.after if not isinstance(op, ops.Outer))
+            for_all_steps(rules, _Lean.like(machine), series, count)
+        for op in parts.after:
+            if isinstance(op, ops.Outer):
+                ends = (series[s] if s in series else inner.values[s][:, None] for s in op.reads())
+                total = _outer(op, *(x.expand(batch, count, -1) for x in ends), machine)
+                inner.values[op.target] = inner.values[op.target] + total
+        machine.values = inner.values
+        return {slot: series[slot] for slot in self.plan.recorded if count and slot in series}
+
+
+def for_all_steps(
+    operations: Operations, machine: Interpreter, series: Tensors, steps: int
+) -> None:
+    """Add each operation's target to `series`, with steps and trials as one long batch."""
+    for operation in (op for op in operations if not isinstance(op, ops.Load)):
+        read = {slot: series[slot] for slot in operation.reads() if slot in series}
+        trials = max(map(len, read.values()), default=1)
+        machine.values |= {s: v.expand(trials, -1, -1).flatten(0, 1) for s, v in read.items()}
+        machine.run([operation])
+        rows = machine.values[operation.target].expand(trials * steps, -1)
+        series[operation.target] = rows.unflatten(0, (trials, steps))
+
+
+def joined(parts: Collection[Tensor], stack: bool = False) -> Tensor:
+    """Join along time. Early steps may not differ across the batch yet."""
+    if len(parts) == 1 and not stack:
+        return next(iter(parts))
+    batch = max(len(part) for part in parts)
+    whole = [p if len(p) == batch else p.expand(batch, *p.shape[1:]) for p in parts]
+    return torch.stack(whole, 1) if stack else torch.cat(whole, 1)
+
+
+def _outer(outer: ops.Outer, columns: Tensor, rows: Tensor, machine: Interpreter) -> Tensor:
+    wiring = outer.target.space.wiring
+    assert isinstance(wiring, Dense | Sparse)
+    rows = rows.flatten(0, 1).expand(-1, wiring.rows)
+    columns = columns.flatten(0, 1).expand(-1, wiring.columns)
+    if isinstance(wiring, Dense):
+        return (rows.T @ columns).reshape(1, -1)
+    row_of, column_of = map(machine.arrays.indices, (wiring.row_of, wiring.column_of))
+    if wiring.is_crowded:
+        return (rows.T @ columns)[None, row_of, column_of]
+    return (rows[:, row_of] * columns[:, column_of]).sum(0, keepdim=True)
+
+
+class EagerLoop:
+    """One torch operation at a time."""
+
+    def __init__(self, plan: Plan, per_trial: Collection[Slot], backwards: bool) -> None:
+        self._plan, self._backwards = plan, backwards
+
+    @staticmethod
+    def leaves_out(operation: Operation) -> bool:
+        return True
+
+    def run(
+        self, machine: Interpreter, series: Tensors, span: range, batch: int, every: int
+    ) -> Tensors:
+        plan, order = self._plan, slice(None, None, -1 if self._backwards else 1)
+        machine.plan, machine.load = plan, lambda slot: series[slot][:, machine.step - span.start]
+        machine.own_rings()
+        samples: dict[Slot, list[Tensor]] = {slot: [] for slot in plan.recorded}
+
+        def record() -> None:
+            for slot, taken in samples.items():
+                taken.append(machine.whole(slot))
+
+        for machine.step in span[order]:
+            machine.take_step(None if machine.step % every else record, is_last=False)
+        return {slot: joined(x[order], stack=True) for slot, x in samples.items() if x}
+
+
+class _Lean(Interpreter):
+    """Joins operations for which torch has one kernel, and guards no gradient."""
+
+    @classmethod
+    def like(cls, machine: Interpreter) -> "_Lean":
+        return cls(machine.plan, machine.values, machine.arrays, machine.cache)
+
+    def _compute(self, operation: Operation) -> Tensor:
+        if not isinstance(operation, ops.Accumulate):
+            return super()._compute(operation)
+        if operation.over.wiring is None:
+            return self._evaluate(Call("add", (operation.target, operation.operand)), self._leaf)
+        (view,) = self._views(operation.over)
+        terms = self._on_synapses(operation.operand, view, operation.over)
+        return self.values[operation.target] + terms.flatten(1)
+
+    def _evaluate(self, expression: Expression, leaf: Leaf) -> Tensor:
+        def of(*parts: Expression) -> list[Tensor]:
+            return [self._evaluate(part, leaf) for part in parts]
+
+        match expression:
+            case Call("add", (a, Call("neg", (b,)))) | Call("add", (Call("neg", (b,)), a)):
+                return self._evaluate(Call("sub", (a, b)), leaf)
+            case Call("add", (a, Call("mul", (b, c)))) | Call("add", (Call("mul", (b, c)), a)):
+                return torch.addcmul(*of(a, b, c))
+            case Call("sub", (a, Call("mul", (b, c)))):
+                return torch.addcmul(*of(a, b, c), value=-1)
+            case Call("where", (Call(test, sides), yes, no)) if test in COMPARISONS:
+                return torch.where(getattr(operator, test)(*of(*sides)), *of(yes, no))
+        return super()._evaluate(expression, leaf)

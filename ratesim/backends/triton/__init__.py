@@ -1,0 +1,33 @@
+"""A plan's whole time loop as one Triton kernel. Triton is imported only when one is launched."""
+
+import os
+from dataclasses import replace
+from importlib.util import find_spec
+
+from ratesim.backends.torch.arrays import TorchArrays
+from ratesim.backends.torch.scan import Loop
+from ratesim.backends.triton.loop import FusedLoop
+from ratesim.backends.triton.source import DoesNotFit
+from ratesim.plan.program import DelayedProduct, Operations, Plan
+
+
+def fused_loop(arrays: TorchArrays) -> type[Loop]:
+    if arrays.device.type != "cuda" and os.environ.get("TRITON_INTERPRET") != "1":
+        raise DoesNotFit(f"the device is {arrays.device.type}")
+    if find_spec("triton") is None:
+        raise DoesNotFit("Triton is not installed")
+    return FusedLoop
+
+
+def in_graphs(arrays: TorchArrays, refusal: DoesNotFit) -> str:
+    """What a result says of a model that got no fused kernel."""
+    return f"{'cuda graphs' if arrays.device.type == 'cuda' else 'torch.compile'}, since {refusal}"
+
+
+def with_plain_delays(plan: Plan) -> Plan:
+    """A kernel gathers delayed values synapse by synapse anyway, so it needs no form of its own."""
+
+    def plain(part: Operations) -> Operations:
+        return tuple(op.as_loop() if isinstance(op, DelayedProduct) else op for op in part)
+
+    return replace(plan, evaluate=plain(plan.evaluate), observe=plain(plan.observe))

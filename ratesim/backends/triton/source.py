@@ -1,0 +1,384 @@
+"""Triton source for the loop of a straightened plan, or of its adjoint.
+
+A program takes a tile of batch elements through all steps. It holds units as (tile, units), and
+synapses as (tile, rows, columns), padded to powers of two. A matrix that is too large for the
+registers is read again at each step, in strips. Delays read a past that is laid out over time.
+"""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+from ratesim.backends.cpu.codegen.expressions import Names, Printer, comment
+from ratesim.description.wiring import Dense, Sparse
+from ratesim.equations.expression import Call, Expression, Number, call
+from ratesim.plan import program as ops
+from ratesim.plan.program import At, Operation, Plan, Slot, Space
+
+MOST_UNITS = 1024
+MOST_PAIRS = 1 << 19  # in all matrices together: one multiprocessor reads them at every step
+HELD = 1 << 12  # values in an array of a program that takes part in any arithmetic
+_HELD_WEIGHT_BYTES = 1 << 16  # of plain products, which is a quarter of the registers
+_NATIVE = ("abs", "ceil", "cos", "erf", "exp", "floor", "log", "sin", "sqrt")
+_FUNCTIONS = """arccos arcsin arctan arctan2 clip cosh expm1 exprel integer_power log10 log1p
+    maximum minimum power reciprocal relu remainder sigmoid sign sinh softplus tan tanh trunc where
+    within_turn"""
+SIZES = ("batch", "first", "steps", "every", "skipped")
+
+
+class DoesNotFit(Exception):
+    """The plan has no fused kernel, for the reason given."""
+
+
+class Argument(NamedTuple):
+    """A (batch, time, size) tensor, which the kernel takes as its address and three strides."""
+
+    role: Literal["value", "series", "sample", "final", "total", "past", "lags", "places"]
+    of: Any  # a slot, or for the last two a history and a wiring
+
+
+def padded(size: int) -> int:
+    return 1 << max(0, size - 1).bit_length()
+
+
+def extent(space: Space) -> tuple[int, ...]:
+    if (wiring := space.wiring) is None:
+        return (space.size,)
+    if type(wiring) not in (Dense, Sparse):
+        raise DoesNotFit(f"'{space.name}' is no dense or sparse matrix")
+    return wiring.shape
+
+
+@dataclass
+class _Frame:
+    """The entries of a space that are worked on at once: all of them, or a strip."""
+
+    space: Space
+    shape: tuple[int, ...]
+    lines: list[str]  # where what is fixed within the frame is computed
+    element: str  # the batch element, broadcast like the frame's values
+    units: list[str] = field(default_factory=list)  # along each axis
+    place: str = ""  # in the space's flat order
+    exists: str = ""
+    strip: int | None = None  # the axis that is cut
+    known: dict[Any, str] = field(default_factory=dict)
+
+
+class _Printer(Printer):
+    def __init__(self, number: Callable[[float], str]) -> None:
+        super().__init__()
+        self._number = number
+
+    def source(
+        self, expression: Expression, leaf: Callable[[Expression], str], outer: int = 0
+    ) -> str:
+        match expression:
+            case Number(value):  # a bare literal would be rounded to float32
+                return self._number(value)
+            case Call(function, (x,)) if function in _NATIVE:
+                return f"tl.{function}({self.source(x, leaf)})"
+            case Call("mod", arguments):  # Triton's has the dividend's sign
+                expression = Call("remainder", arguments)
+            case Call("reciprocal", (divisor, _)):
+                expression = call("reciprocal", divisor)
+        return super().source(expression, leaf, outer)
+
+
+class Source:
+    """`text` defines `kernel`, which takes `SIZES` and then `arguments`."""
+
+    def __init__(
+        self, plan: Plan, per_trial: Collection[Slot], backwards: bool, tile: int, bits: int
+    ) -> None:
+        self._plan, self._per_trial, self._tile, self._bits = plan, per_trial, tile, bits
+        self.arguments: dict[Argument, str] = {}
+        self._names, self._printer = Names(set()), _Printer(self._number)
+        self._start: list[str] = []
+        self._step: list[str] = []
+        self._frames: dict[Any, _Frame] = {}
+        self._numbers: dict[tuple[str, bool], str] = {}
+        self._backwards, self._weight_bytes, self._count = backwards, 0, 0
+        self._rings = {history.ring for history in plan.histories}
+        self._check_sizes()
+
+        states = [slot for slot in plan.carried if slot not in self._rings]
+        for slot in states:
+            first = self._load(Argument("value", slot), self._frame(slot.space))
+            self._start.append(f"{self._name(slot)} = {first}")
+        for operation in (*plan.evaluate, *plan.observe):
+            self._add(operation)
+        for slot in plan.recorded:
+            row = "(first + k) // every - skipped"
+            store = self._store(Argument("sample", slot), self._name(slot), row)
+            self._step += ["if (first + k) % every == 0:", f"    {store}"]
+        for operation in plan.advance:
+            self._add(operation)
+        if self._rings:  # other threads read what this step wrote
+            self._step.append("tl.debug_barrier()")
+        ends = [self._store(Argument("final", slot), self._name(slot)) for slot in states]
+        if unknown := self._printer.functions.difference(_FUNCTIONS.split()):
+            raise DoesNotFit(f"Triton has no {min(unknown)}() here")
+
+        parameters = (f"{a}, {a}_b, {a}_t, {a}_u" for a in self.arguments.values())
+        body = [
+            f"b = tl.program_id(0).to(tl.int64) * {tile} + tl.arange(0, {tile})",
+            *self._start,
+            "for taken in range(steps):",
+            f"    k = tl.cast({'steps - 1 - taken' if backwards else 'taken'}, tl.int64)",
+            *(f"    {line}" for line in self._step),
+            *ends,
+        ]
+        imported = sorted({*self._printer.functions, "float64", "largest"})
+        self.text = "\n".join([
+            "import triton",
+            "import triton.language as tl",
+            f"from ratesim.backends.triton.maths import {', '.join(imported)}",
+            f"from ratesim.backends.triton.maths import float{bits} as real",
+            f"@triton.jit(do_not_specialize={SIZES})",
+            f"def kernel({', '.join((*SIZES, *parameters))}):",
+            *(f"    {line}" for line in body),
+            "",
+        ])  # fmt: skip
+
+    def _check_sizes(self) -> None:
+        slots = {slot for op in self._plan.step for slot in (op.target, *op.reads())}
+        spaces = {slot.space for slot in slots - self._rings}
+        spaces |= {op.over for op in self._plan.step if isinstance(op, ops.SynapseSum)}
+        # For each batch element: the most values in one array, and the most units.
+        self.widest, self.longest, pairs = 1, 1, 0
+        for space in sorted(spaces, key=lambda space: space.name):
+            sizes = extent(space)
+            if not space.size:
+                raise DoesNotFit(f"'{space.name}' is empty")
+            if max(sizes) > MOST_UNITS:
+                raise DoesNotFit(f"'{space.name}' spans more than {MOST_UNITS:,} units")
+            values = padded(sizes[0]) * padded(sizes[-1] if space.wiring else 1)
+            self.widest, pairs = max(self.widest, values), pairs + values * bool(space.wiring)
+            self.longest = max(self.longest, *map(padded, sizes))
+        if pairs > MOST_PAIRS:
+            raise DoesNotFit(f"its matrices have more than {MOST_PAIRS:,} entries when padded")
+
+    def _add(self, operation: Operation) -> None:
+        target, kind = operation.target, type(operation)
+        if operation.line:
+            self._step.append(comment(operation.line))
+        match operation:  # by exact type where a subclass could mean something else
+            case ops.Assign(_, expression) if kind is ops.Assign:
+                self._set(target, self._value(expression, self._frame(target.space)))
+            case ops.Load() if kind is ops.Load:
+                frame = self._frame(target.space)
+                self._set(target, self._load(Argument("series", target), frame, "k"))
+            case ops.Product(_, operand, weight, into, "all") if kind is ops.Product:
+                term = call("mul", weight, At(operand, "column" if into == "row" else "row"))
+                self._sum(target, term, weight.space, into, is_product=True)
+            case ops.SynapseSum(_, expression, over, into) if kind is ops.SynapseSum:
+                self._sum(target, expression, over, into)
+            case ops.Reduce(_, source, "sum" | "mean" | "max" as function):
+                self._reduce(target, source, function)
+            case ops.Window(_, source, offset) if kind is ops.Window:
+                frame = self._frame(target.space)
+                unit = f"({frame.place} + {offset})"
+                inside = f"({unit} >= 0) & ({unit} < {source.space.size})"
+                moved = self._gather(source, f"tl.where({inside}, {unit}, 0)", frame.shape[1])
+                self._set(target, f"tl.where({inside}, {moved}, 0.0)")
+            case ops.Recall() if len(operation.history.lag) == 1:
+                frame = self._frame(target.space)
+                self._set(target, self._value(ops.Delayed(operation.history), frame))
+            case ops.Push(_, source, history, False):
+                frame, row = self._frame(source.space), f"k + {history.depth}"
+                value = self._value(source, frame)
+                self._step.append(self._store(Argument("past", target), value, row, frame))
+            case ops.Accumulate(_, expression, over, history):
+                self._accumulate(target, expression, over, history)
+            case _:
+                raise DoesNotFit(f"Triton has no form for the {kind.__name__} of '{target.name}'")
+
+    def _set(self, target: Slot, value: str) -> None:
+        shape, dtype = self._frame(target.space).shape, self._dtype(target.wide)
+        self._step.append(f"{self._name(target)} = tl.broadcast_to({value}, {shape}).to({dtype})")
+
+    def _sum(
+        self, target: Slot, term: Expression, over: Space, into: ops.Side, is_product: bool = False
+    ) -> None:
+        axis, total = 2 if into == "row" else 1, self._fresh("sum")
+        shape = self._frame(target.space).shape
+        self._step.append(f"{total} = tl.zeros({shape}, {self._dtype(target.wide)})")
+        frame = self._strips(over, axis, is_product)
+        terms = f"tl.broadcast_to({self._value(term, frame)}, {frame.shape})"
+        summed = f"tl.sum(tl.where({frame.exists}, {terms}, 0.0), {axis})"
+        self._finish(frame, f"{total} += {summed}.to({total}.dtype)")
+        self._set(target, total)
+
+    def _reduce(self, target: Slot, source: Slot, function: str) -> None:
+        frame = self._frame(source.space)
+        neutral = self._number(-float("inf") if function == "max" else 0.0)
+        value = f"tl.broadcast_to({self._value(source, frame)}, {frame.shape})"
+        value = f"tl.where({frame.exists}, {value}, {neutral})"
+        for _ in frame.units:
+            value = f"{'largest' if function == 'max' else 'tl.sum'}({value}, 1)"
+        divisor = f" / {self._number(source.space.size)}" if function == "mean" else ""
+        self._set(target, f"{value}[:, None]{divisor}")
+
+    def _accumulate(
+        self, target: Slot, term: Expression, over: Space, history: ops.History | None
+    ) -> None:
+        frame = self._strips(over, 1) if over.wiring else self._frame(over)
+        if history:
+            address = self._delayed(history, frame)
+        else:
+            address = self._address(Argument("total", target), frame)
+        value = f"tl.broadcast_to({self._value(term, frame)}, {frame.shape})"
+        address = f"tl.broadcast_to({address}, {frame.shape})"
+        value += f".to({self._dtype(target.wide)})"
+        self._finish(frame, f"tl.atomic_add({address}, {value}, {self._mask(frame)}, 'relaxed')")
+
+    def _frame(self, space: Space) -> _Frame:
+        if space not in self._frames:
+            frame = self._new_frame(space, self._start)
+            if space.wiring and frame.shape[1] * frame.shape[2] > HELD:
+                raise DoesNotFit(f"'{space.name}' changes over {HELD:,} synapses when padded")
+            self._frames[space] = frame
+        return self._frames[space]
+
+    def _strips(self, space: Space, axis: int, is_product: bool = False) -> _Frame:
+        """A frame for one operation on synapses, which `_finish` ends."""
+        sizes = extent(space)
+        if (values := padded(sizes[0]) * padded(sizes[1])) <= HELD:
+            return self._frame(space)
+        size = values * self._bits // 8
+        if is_product and type(space.wiring) is Dense:
+            if (key := (space, axis)) not in self._frames:
+                self._weight_bytes += size
+            if self._weight_bytes <= _HELD_WEIGHT_BYTES:
+                return self._frames.setdefault(key, self._new_frame(space, self._start))
+        return self._new_frame(space, [], axis)
+
+    def _finish(self, frame: _Frame, line: str) -> None:
+        if frame.strip is None:
+            return self._step.append(line)
+        size, width = extent(frame.space)[frame.strip - 1], frame.shape[frame.strip]
+        self._step.append(f"for corner in range(0, {size}, {width}):")
+        return self._step.extend(f"    {own}" for own in (*frame.lines, line))
+
+    def _new_frame(self, space: Space, lines: list[str], strip: int | None = None) -> _Frame:
+        sizes = extent(space)
+        shape = [self._tile, *map(padded, sizes)]
+        if strip:
+            shape[strip] = min(shape[strip], HELD // shape[3 - strip])
+        frame = _Frame(space, tuple(shape), lines, f"b[:{', None' * len(sizes)}]", strip=strip)
+        for axis in range(1, len(shape)):
+            spread = ", ".join(":" if n == axis else "None" for n in range(len(shape)))
+            units = f"{'corner + ' * (axis == strip)}tl.arange(0, {shape[axis]})[{spread}]"
+            frame.units.append(self._let(frame, "unit", units))
+        inside = " & ".join(f"({u} < {n})" for u, n in zip(frame.units, sizes, strict=True))
+        frame.exists = self._let(frame, "exists", inside)
+        frame.place = self._let(frame, "place", f" * {sizes[-1]} + ".join(frame.units))
+        if isinstance(space.wiring, Sparse):
+            places = self._argument(Argument("places", space.wiring))
+            listed = f"tl.load({places} + {frame.place}, {frame.exists}, -1)"
+            frame.place = self._let(frame, "place", listed)
+            frame.exists = self._let(frame, "exists", f"{frame.place} >= 0")
+        return frame
+
+    def _value(self, expression: Expression, frame: _Frame) -> str:
+        return self._printer.source(expression, lambda leaf: self._leaf(leaf, frame))
+
+    def _leaf(self, leaf: Expression, frame: _Frame) -> str:
+        node, wide = (leaf.leaf, True) if isinstance(leaf, ops.Exact) else (leaf, False)
+        match node:
+            case Slot() if node.space.wiring is None and frame.space.wiring:
+                return f"{self._leaf(node, self._frame(node.space))}[:, :, None]"
+            case Slot() if node in self._plan.varying:
+                if node.space.wiring and node.space.wiring is not frame.space.wiring:
+                    raise DoesNotFit(f"'{node.name}' is read outside its own synapses")
+                return self._name(node)
+            case Slot():
+                own = frame if node.space.size > 1 else self._frame(ops.SCALAR)
+                if node not in own.known:
+                    value = self._load(Argument("value", node), own, shared=True)
+                    own.known[node] = self._let(own, node.name, value)
+                return own.known[node] + "[:, :, None]" * (len(own.shape) < len(frame.shape))
+            case At(slot, side):
+                axis, whole = 1 if side == "row" else 2, self._frame(slot.space)
+                value = self._leaf(slot, whole)
+                if axis == frame.strip and slot.space.size > 1:
+                    width = frame.shape[axis]
+                    value = self._gather(slot, f"corner + tl.arange(0, {width})[None, :]", width)
+                return value + ("[:, :, None]" if side == "row" else "[:, None, :]")
+            case ops.Delayed(history):
+                address = f"tl.broadcast_to({self._delayed(history, frame)}, {frame.shape})"
+                # Atomic sums pass the first-level cache by.
+                is_summed = self._backwards and history.ring in self._plan.varying
+                return f"tl.load({address}, {self._mask(frame)}, 0.0, volatile={is_summed})"
+            case ops.Time(fraction):
+                above, below = (self._number(x, True) for x in self._plan.clock.ratio)
+                steps = f"(first + k).to(tl.float64) + {self._number(fraction, True)}"
+                return f"(({steps}) * {above} / {below}).to({self._dtype(wide)})"
+            case Number(value):
+                return self._number(value, wide)
+            case ops.StepSize():
+                return self._number(self._plan.clock.dt, wide)
+        raise DoesNotFit(f"Triton has no form for {type(node).__name__}")
+
+    def _gather(self, slot: Slot, units: str, width: int) -> str:
+        frame = self._frame(slot.space)
+        whole = f"tl.broadcast_to({self._leaf(slot, frame)}, {frame.shape})"
+        return f"tl.gather({whole}, tl.broadcast_to({units}, {(self._tile, width)}), 1)"
+
+    def _delayed(self, history: ops.History, frame: _Frame) -> str:
+        """The address of what was sent a lag ago. The past begins a ring's depth before step 0."""
+        if history not in frame.known:
+            lag = str(history.lag[0])
+            if len(history.lag) > 1:
+                lags = self._argument(Argument("lags", history))
+                lag = f"tl.load({lags} + {frame.place}, {frame.exists}, 0)"
+            offset = f"({history.depth} - {lag}) * {history.source.space.size} + {frame.units[-1]}"
+            frame.known[history] = self._let(frame, "offset", offset)
+        past = self._argument(Argument("past", history.ring))
+        return f"{past} + ({frame.element} * {past}_b + k * {past}_t) + {frame.known[history]}"
+
+    def _address(self, argument: Argument, frame: _Frame, time: str = "0") -> str:
+        name = self._argument(argument)
+        row = f"{frame.element} * {name}_b + ({time}) * {name}_t"
+        return f"{name} + ({row}) + {frame.place} * {name}_u"
+
+    def _mask(self, frame: _Frame) -> str:
+        return f"({frame.element} < batch) & {frame.exists}"
+
+    def _load(
+        self, argument: Argument, frame: _Frame, time: str = "0", shared: bool = False
+    ) -> str:
+        if shared and argument.of not in self._per_trial:
+            name = self._argument(argument)
+            return f"tl.load({name} + {frame.place} * {name}_u, {frame.exists}, 0.0)"
+        return f"tl.load({self._address(argument, frame, time)}, {self._mask(frame)}, 0.0)"
+
+    def _store(
+        self, argument: Argument, value: str, time: str = "0", frame: _Frame | None = None
+    ) -> str:
+        frame = frame or self._frame(argument.of.space)
+        address = self._address(argument, frame, time)
+        return f"tl.store({address}, {value}, {self._mask(frame)})"
+
+    def _argument(self, argument: Argument) -> str:
+        return self.arguments.setdefault(argument, f"{argument.role}{len(self.arguments)}")
+
+    def _number(self, value: float, wide: bool = False) -> str:
+        if (key := (repr(float(value)), wide)) not in self._numbers:
+            self._numbers[key] = name = self._fresh("number")
+            self._start.append(f"{name} = tl.full((), float({key[0]!r}), {self._dtype(wide)})")
+        return self._numbers[key]
+
+    def _let(self, frame: _Frame, wish: str, value: str) -> str:
+        frame.lines.append(f"{(name := self._fresh(wish))} = {value}")
+        return name
+
+    def _fresh(self, wish: str) -> str:
+        self._count += 1
+        return self._names.of(self._count, f"c {wish}")
+
+    def _name(self, slot: Slot) -> str:
+        return self._names.of(slot, f"v {slot.name}")
+
+    def _dtype(self, wide: bool) -> str:
+        return f"tl.float{64 if wide else self._bits}"
