@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ratesim.backends.protocol import Draw, Engine, Values
+from ratesim.backends.protocol import Engine, Values
 from ratesim.errors import RatesimError, suggest
 from ratesim.plan.program import Plan
 
@@ -70,15 +70,6 @@ def _collector_paused() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
-
-
-def device_draws(backend: str, dtype: np.dtype, device: Any) -> Draw | None:
-    """How a run makes its noise, unless that is on the host."""
-    if backend != "torch":
-        return None
-    from ratesim.backends.torch.arrays import TorchArrays
-
-    return TorchArrays(dtype, device).draw
 
 
 def start_engine(

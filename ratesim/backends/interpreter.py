@@ -246,13 +246,20 @@ class InterpretedEngine:
     kernels: str | None = None  # what `compile=True` has led to
 
     def __init__(self, plan: Plan, values: Values, arrays: Arrays) -> None:
-        self._arrays = arrays
+        self._arrays, self.draws_noise = arrays, arrays.draw is not None
         self._machine = Interpreter(plan, {}, arrays)
         self.write(values)
         with arrays.simulating():
             self._machine.run(plan.setup)
 
     def prepare(self, chunk: Chunk) -> Advance:
+        if draw := self._arrays.draw:
+            feeds, order = dict(chunk.feeds), np.arange(len(chunk.steps))
+            for noise in (noise for noise in self._machine.plan.noises if noise.slot in chunk.keys):
+                keys, rows = np.unique(chunk.keys[noise.slot], return_inverse=True)
+                data = draw(noise, keys, chunk.steps)
+                feeds[noise.slot] = Feed(data, rows if len(keys) > 1 else None, order)
+            chunk = replace(chunk, feeds=feeds)
         return lambda first, count, mode: self._advance(chunk.part(first, count), mode)
 
     def _advance(self, chunk: Chunk, mode: int) -> None:

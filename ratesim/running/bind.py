@@ -9,7 +9,7 @@ import numpy as np
 
 from ratesim.backends.interpreter import Interpreter
 from ratesim.backends.numpy_arrays import NumpyArrays
-from ratesim.backends.protocol import Draw, Feed, Values
+from ratesim.backends.protocol import Feed, Values
 from ratesim.description.lesions import lesion_layout
 from ratesim.description.model import Model, check_seed
 from ratesim.description.variables import Variable, check_can_be_given, find_variable
@@ -159,18 +159,23 @@ class Binding:
         }
         return self._continued(values, checkpoint, self.program.twins)
 
-    def feeds(
-        self, steps: range, slots: Sequence[Slot] | None = None, draw: Draw | None = None
-    ) -> dict[Slot, Feed]:
+    def feeds(self, steps: range, slots: Sequence[Slot] | None = None) -> dict[Slot, Feed]:
         feeds = {}
         for slot in self.plan.loaded if slots is None else slots:
             if slot in self._timed:
                 signal, rows = self._timed[slot]
                 feeds[slot] = signal.feed(steps, rows, self.dtype)
             else:
-                noise = self.program.system.noises[slot]
-                feeds[slot] = self.noise.feed(noise, steps, self.dtype, draw)
+                feeds[slot] = self.noise.feed(self.program.system.noises[slot], steps, self.dtype)
         return feeds
+
+    def keys_for_noise(self) -> dict[Slot, np.ndarray]:
+        """None where a feed is the better way, as when many elements share their draws on a CPU."""
+        if not self.plan.noises or self.noise.is_halved:
+            return {}
+        if self.options.backend == "numba" and 2 * self.noise.count < self.batch.size:
+            return {}
+        return {noise.slot: self.noise.keys(noise) for noise in self.plan.noises}
 
     def fed_bytes_per_step(self) -> int:
         total = 0

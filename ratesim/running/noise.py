@@ -14,7 +14,7 @@ import pandas as pd
 
 from ratesim.backends import for_each
 from ratesim.backends.hashing import GOLDEN, ROUNDS
-from ratesim.backends.protocol import Draw, Feed
+from ratesim.backends.protocol import Feed
 from ratesim.plan.program import Noise
 
 _PIECE = 1 << 17  # draws that are worth handing to a thread
@@ -45,11 +45,8 @@ class NoiseSource:
     def count(self) -> int:
         return len(self._distinct[0])
 
-    def feed(self, noise: Noise, steps: range, dtype: np.dtype, draw: Draw | None = None) -> Feed:
+    def feed(self, noise: Noise, steps: range, dtype: np.dtype) -> Feed:
         (distinct, rows), order = self._distinct, np.arange(len(steps))
-        chosen = rows if len(distinct) > 1 else None
-        if draw and not self.is_halved:
-            return Feed(draw(noise, _keys(noise, self.seed, distinct), steps), chosen, order)
         if not self.is_halved:
             data = _draws(noise, self.seed, distinct, steps, dtype)
         else:
@@ -60,7 +57,7 @@ class NoiseSource:
             )
             if noise.is_white:  # any other draw holds for both halves
                 data = (data + (1 - 2 * (numbers % 2))[:, None] * bridge) / np.sqrt(2)
-        return Feed(np.ascontiguousarray(data, dtype), chosen, order)
+        return Feed(np.ascontiguousarray(data, dtype), rows if len(distinct) > 1 else None, order)
 
     def keys(self, noise: Noise) -> np.ndarray:
         """For each batch element, from which a kernel makes `feed`'s draws itself."""

@@ -67,8 +67,10 @@ class Interpreted:
 
 
 def drawn(plan: Plan, source: NoiseSource, span: range, arrays: TorchArrays) -> Tensors:
-    feeds = (source.feed(noise, span, arrays.numpy_dtype, arrays.draw) for noise in plan.noises)
-    return {n.slot: arrays.convert(f.data) for n, f in zip(plan.noises, feeds, strict=True)}
+    if draw := arrays.draw:
+        return {noise.slot: draw(noise, source.keys(noise), span) for noise in plan.noises}
+    feeds = {noise.slot: source.feed(noise, span, arrays.numpy_dtype) for noise in plan.noises}
+    return {slot: arrays.convert(feed.data) for slot, feed in feeds.items()}
 
 
 def _take_steps(machine: Interpreter, count: int, blocks: "Blocks | None") -> list[Tensor]:

@@ -11,8 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ratesim.backends.arrays import Multiplier
-from ratesim.backends.protocol import Draw
+from ratesim.backends.arrays import Draw, Multiplier
 from ratesim.backends.torch.draws import draw
 from ratesim.backends.torch.functions import Functions
 from ratesim.backends.torch.products import convolution, dense_product, sparse_product

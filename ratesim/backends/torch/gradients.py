@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import cache
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
 from ratesim.backends.interpreter import Interpreter
@@ -61,9 +62,10 @@ class Scans:
         """`values` holds the constants, the first state, each input over time and noise's keys."""
         plan, arrays = self._plan, self._arrays
         series = {slot: values[slot] for slot in plan.loaded}
+        device = arrays.device if arrays.draw else torch.device("cpu")
         for noise in plan.noises:
-            keys = values[noise.slot]
-            series[noise.slot] = draw(noise, keys, span, dtype=arrays.dtype, device=arrays.device)
+            drawn = draw(noise, values[noise.slot], span, dtype=arrays.dtype, device=device)
+            series[noise.slot] = arrays.convert(drawn)
         machine = Interpreter(plan, {s: x for s, x in values.items() if s not in series}, arrays)
         made = self._forward.run(machine, series, span, batch)
         samples = [made[s].expand(batch, -1, s.space.size).contiguous() for s in plan.sampled]
