@@ -25,8 +25,8 @@ bench: .venv/ready $(PEERS)/ready
 	OMP_NUM_THREADS=1 $(BIN)/python benchmarks/dynamics.py
 
 bench-gpu: .venv/ready
-	$(BIN)/pytest tests/engine/test_cuda.py
-	$(BIN)/python benchmarks/gpu.py
+	timeout 180 $(BIN)/pytest -n 4 tests/engine/test_cuda.py tests/engine/test_triton.py; \
+	tests=$$?; $(BIN)/python benchmarks/gpu.py && exit $$tests
 
 .venv/ready: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -1,83 +1,102 @@
-"""Simulation, Bathtub training and SDPC on a GPU, against hand-written eager torch.
+"""Training, a sweep, a whole-brain fit and sparse coding on a GPU, beside torch by hand.
 
-python benchmarks/gpu.py [--device cuda]
+python benchmarks/gpu.py [--device cuda] [--only NAME] [--tiny]
+
+Every answer is checked against eager torch's. The exit status is 1 if one is wrong or missing.
 """
 
 import argparse
+import signal
+import sys
 import time
+import traceback
 from functools import partial
 
+import gpu_workloads as workloads
 import numpy as np
-import sdpc as sdpc_benchmark
-import torch
-import training
 
-import ratesim as rs
-from ratesim.analyses.studies.sdpc import pretrained
+TOLERANCE = 2e-3  # of float32 after hundreds of steps
+SECONDS = 270  # for everything. A contestant that is still compiling by then is cut off.
 
 
-def simulation(device, size=200, steps=2000):
-    rng = np.random.default_rng(0)
-    w, drive = rng.normal(0, 0.8 / size**0.5, (size, size)), rng.normal(size=size)
-    cells = rs.Population(size, "dr/dt = (tanh(u + I) - r) / 10 \n u \n I", name="P")
-    cells.I = drive
-    net = rs.Network(cells, rs.Synapses(cells, cells, "u_post = w * r_pre (summed)", w=w), dt=0.1)
-
-    def by_hand():
-        weights, bias = (torch.tensor(a, dtype=torch.float32, device=device) for a in (w, drive))
-        r = torch.zeros_like(bias)
-        for _ in range(steps):
-            r += 0.01 * (torch.tanh(weights @ r + bias) - r)
-        return r.cpu().numpy()
-
-    def with_ratesim(**options):
-        options |= {"backend": "torch", "device": device, "dtype": "float32", "progress": False}
-        return net.run(steps / 10, record=[], **options)["final/P"].r.values
-
-    return by_hand, with_ratesim
+class OutOfTime(BaseException):
+    pass
 
 
-def sparse_coding(device, iterations=49):
-    layers = pretrained()
-    images = rs.data.preprocess(np.resize(rs.data.sample_photographs(), (4, 3, 96, 96)))
-    by_hand = partial(
-        sdpc_benchmark.with_torch, layers, images, torch.contiguous_format, iterations, device
-    )
-    return by_hand, partial(
-        sdpc_benchmark.with_ratesim(layers, images), iterations, backend="torch", device=device
-    )
+def tasks(tiny):
+    if tiny:
+        return {
+            "rnn": partial(workloads.training, size=4, batch=2, steps=3),
+            "sweep": partial(workloads.sweep, points=2, size=3, steps=3),
+            "brain": partial(workloads.brain, size=3, batch=1, steps=4, depth=2),
+            "sdpc": partial(workloads.sparse_coding, images=1, side=24, steps=2),
+        }
+    return {
+        **{f"rnn{size}": partial(workloads.training, size=size) for size in (32, 128, 256)},
+        "sweep": workloads.sweep,
+        "brain": workloads.brain,
+        "sdpc": workloads.sparse_coding,
+    }
 
 
-def main():
+def measure(run, repeats):
+    """The best time, and the answer. Each run ends by copying its answer to the host."""
+    seconds = []
+    for _ in range(repeats):
+        started, answer = time.perf_counter(), run()
+        seconds.append(time.perf_counter() - started)
+    return min(seconds), *answer
+
+
+def compare(task, contestants, repeats):
+    """Print a line for each contestant, and return the number that failed."""
+    baseline, failures = None, 0
+    for name, run in contestants.items():
+        try:
+            seconds, answer, kernels = measure(run, repeats)
+        except Exception:  # the others' times are still worth having
+            traceback.print_exc()
+            print(f"{task:7} {name:22} FAILED", flush=True)
+            failures += 1
+            continue
+        baseline = baseline or (seconds, answer)
+        error = np.linalg.norm(answer - baseline[1]) / np.linalg.norm(baseline[1])
+        failures += not error <= TOLERANCE
+        print(
+            f"{task:7} {name:22} {seconds:8.4f} s {baseline[0] / seconds:7.2f} times as fast, "
+            f"{'right' if error <= TOLERANCE else 'WRONG'} ({error:.0e}) {kernels or ''}",
+            flush=True,
+        )
+    return failures
+
+
+def out_of_time(*_):
+    raise OutOfTime
+
+
+def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cuda")
-    parser.add_argument("--only", choices=["simulation", "training", "sdpc"])
-    arguments = parser.parse_args()
-    tasks = {
-        "simulation": simulation,
-        "training": lambda d: training.runners(d).values(),
-        "sdpc": sparse_coding,
-    }
-    for task in [arguments.only] if arguments.only else tasks:
-        by_hand, ours = tasks[task](arguments.device)
-        baseline = None
-        for name, run in (
-            ("hand-written", by_hand),
-            ("ratesim", ours),
-            ("compile=True", partial(ours, compile=True)),
-        ):
-            seconds = []
-            for _ in range(3):  # each ends by copying its result to the host
-                started, result = time.perf_counter(), run()
-                seconds.append(time.perf_counter() - started)
-            baseline = baseline or (min(seconds), result)
-            error = np.linalg.norm(result - baseline[1]) / np.linalg.norm(baseline[1])
-            print(
-                f"{task:10} {name:12} {min(seconds):7.3f} s, "
-                f"{baseline[0] / min(seconds):5.2f} times as fast, differs by {error:.0e}",
-                flush=True,
-            )
+    parser.add_argument("--only", choices=[*tasks(tiny=False)])
+    parser.add_argument("--tiny", action="store_true", help="only check that the script works")
+    options = parser.parse_args(arguments)
+    if options.tiny and options.only:
+        parser.error("--tiny runs every task")
+    print(workloads.describe(options.device))
+    before, failures = signal.signal(signal.SIGALRM, out_of_time), 0
+    signal.alarm(SECONDS)
+    try:
+        for task, make in tasks(options.tiny).items():
+            if options.only in (None, task):
+                failures += compare(task, make(options.device), 1 if options.tiny else 4)
+    except OutOfTime:
+        print(f"Out of time in {task}. Measure what is left with --only.")
+        failures += 1
+    finally:
+        signal.alarm(0)
+        signal.signal(signal.SIGALRM, before)
+    return int(failures > 0)
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

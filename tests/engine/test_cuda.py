@@ -2,10 +2,14 @@ import numpy as np
 import pytest
 import torch
 from engine.random_networks import random_network
+from engine.test_adjoint_against_autograd import assert_agree, random_case
 from engine.test_convolution_against_torch import CASES, activity, layers
-from support import assert_trees_close, recurrent, sweep
+from engine.test_device_without_a_gpu import differentiated
+from support import CELL, CURRENT, assert_trees_close, recurrent, sweep
 
 import ratesim as rs
+from ratesim.backends.torch import blocks
+from ratesim.backends.triton import source
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 ON_GPU = {"backend": "torch", "device": "cuda"}
@@ -64,14 +68,45 @@ def test_the_time_loop_never_waits_for_the_device():
     assert synchronisations(30) == synchronisations(10)
 
 
-@pytest.mark.parametrize("seed", [0, 1, 2])
-def test_cuda_graphs_agree_with_numpy(seed):
-    network, _ = random_network(seed)
+@pytest.fixture
+def no_fused_kernels(monkeypatch):
+    monkeypatch.setattr(source, "MOST_UNITS", 0)
+    monkeypatch.setattr(blocks, "LONGEST_BLOCK", 4)
+
+
+def test_cuda_graphs_agree_with_numpy(no_fused_kernels):
+    network, _ = random_network(0)
     graphed = network.run(20, trials=2, compile=True, **ON_GPU)
+    assert graphed.attrs["kernels"].startswith("cuda graphs")
     assert_trees_close(graphed, network.run(20, trials=2, backend="numpy"), 1e-8)
 
 
-def test_training_with_cuda_graphs_gives_the_same_weights():
+@pytest.mark.parametrize("seed", range(8))
+def test_gradients_agree_with_the_cpu(seed):
+    network, arrays, record = random_case(seed)
+    found = differentiated(network, 12, arrays, record, device="cuda")
+    assert_agree(found, differentiated(network, 12, arrays, record, backend="torch"))
+
+
+def test_float32_convolutions_keep_their_digits():
+    rng = np.random.default_rng(0)
+    cells = rs.Population((32, 16, 16), "r \n I", name="P")
+    cells.r, kernel = rng.normal(size=(32, 16, 16)), rng.normal(size=(32, 32, 3, 3)) / 17
+    wiring = rs.connect.conv2d(kernel, padding=1)
+    network = rs.Network(cells, rs.Synapses(cells, cells, CURRENT, w=wiring), dt=1)
+    single = network.run(1, record=["P.I"], dtype="float32", **ON_GPU)
+    assert_trees_close(single, network.run(1, record=["P.I"], backend="numpy"), 5e-5)
+
+
+@pytest.mark.parametrize("compile", [False, True])
+def test_joined_runs_agree_to_rounding(compile):
+    network = recurrent(40, cell=CELL.replace("/ tau", "/ tau + xi"), delay=0.3)
+    options = {"trials": 3, "compile": compile, **ON_GPU}
+    second = network.run(1.7, start=network.run(1.3, **options), **options)
+    assert_trees_close(second["final"], network.run(3, **options)["final"], 1e-12)
+
+
+def test_training_with_cuda_graphs_gives_the_same_weights(no_fused_kernels):
     batches = [{"P.drive": np.random.default_rng(0).normal(size=(4, 40, 5))}] * 5
     options = {"loss": lambda out: out["P.r"].square().mean(), "dtype": "float64", "device": "cuda"}
     eager, graphed = (

@@ -205,14 +205,20 @@ def test_vectorised_functions_against_numpy_in_units_of_the_last_place(dtype):
     x, y = np.hstack([wide, whole, np.reshape(np.meshgrid(odd, odd), (2, -1))]).astype(dtype)
     texts = {"a": "log(x)", "b": "log1p(x)", "c": "x**y", "d": "sin(x)", "e": "cos(x)"}
     cells = rs.Population(len(x), "\n".join(["x \n y", *map(" = ".join, texts.items())]), name="P")
-    inputs = {f"P.{k}": xr.DataArray(v[None], dims=("time", "unit")) for k, v in (("x", x), ("y", y))}
+    inputs = {
+        f"P.{k}": xr.DataArray(v[None], dims=("time", "unit")) for k, v in (("x", x), ("y", y))
+    }
     found = rs.Network(cells, dt=1).run(1, inputs=inputs, dtype=dtype, strict=False)["P"]
     with np.errstate(all="ignore"):
         for name, text in texts.items():
-            expected = eval(text, vars(np) | {"x": x.astype("f8"), "y": y.astype("f8")}).astype(dtype)
+            expected = eval(text, vars(np) | {"x": x.astype("f8"), "y": y.astype("f8")}).astype(
+                dtype
+            )
             kept = ~((abs(x) > 1e15) & np.isfinite(x)) if name in "de" else slice(None)
             info, ours = np.finfo(dtype), found[name].values[0]
-            np.testing.assert_allclose(ours[kept], expected[kept], 3 * info.eps, info.tiny, err_msg=text)
+            np.testing.assert_allclose(
+                ours[kept], expected[kept], 3 * info.eps, info.tiny, err_msg=text
+            )
             if name == "c":
                 is_exact = slice(4000, 4200), whole[1] >= 0
                 assert (ours[is_exact[0]] == expected[is_exact[0]])[is_exact[1]].all()

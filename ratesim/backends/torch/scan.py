@@ -5,7 +5,7 @@ few launches, or one fused kernel. Nothing here takes part in autograd.
 """
 
 import operator
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import Protocol
 
 import torch
@@ -139,28 +139,41 @@ class EagerLoop:
 
 
 class _Lean(Interpreter):
-    """Joins operations for which torch has one kernel, and guards no gradient."""
+    """Joins operations for which torch has one kernel, and computes no expression twice."""
+
+    _known: dict[Expression, Tensor]
 
     @classmethod
     def like(cls, machine: Interpreter) -> "_Lean":
         return cls(machine.plan, machine.values, machine.arrays, machine.cache)
 
+    def run(self, operations: Iterable[Operation]) -> None:
+        self._known = {}  # within these, only a total is written after it was read
+        super().run(operations)
+
     def _compute(self, operation: Operation) -> Tensor:
         if not isinstance(operation, ops.Accumulate):
             return super()._compute(operation)
         if operation.over.wiring is None:
-            return self._evaluate(Call("add", (operation.target, operation.operand)), self._leaf)
+            return self._joined(Call("add", (operation.target, operation.operand)), self._leaf)
         (view,) = self._views(operation.over)
         terms = self._on_synapses(operation.operand, view, operation.over)
         return self.values[operation.target] + terms.flatten(1)
 
     def _evaluate(self, expression: Expression, leaf: Leaf) -> Tensor:
+        if not isinstance(expression, Call) or leaf != self._leaf:
+            return self._joined(expression, leaf)
+        if (known := self._known.get(expression)) is None:
+            known = self._known[expression] = self._joined(expression, leaf)
+        return known
+
+    def _joined(self, expression: Expression, leaf: Leaf) -> Tensor:
         def of(*parts: Expression) -> list[Tensor]:
             return [self._evaluate(part, leaf) for part in parts]
 
         match expression:
             case Call("add", (a, Call("neg", (b,)))) | Call("add", (Call("neg", (b,)), a)):
-                return self._evaluate(Call("sub", (a, b)), leaf)
+                return self._joined(Call("sub", (a, b)), leaf)
             case Call("add", (a, Call("mul", (b, c)))) | Call("add", (Call("mul", (b, c)), a)):
                 return torch.addcmul(*of(a, b, c))
             case Call("sub", (a, Call("mul", (b, c)))):

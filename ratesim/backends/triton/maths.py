@@ -87,7 +87,8 @@ def power(base: tensor, exponent: tensor) -> tensor:
     result = tl.where(
         base < 0, tl.where(tl.floor(exponent) == exponent, signed, float("nan")), size
     )
-    return tl.where((exponent == 0) | (base == 1), 1.0, result).to((base + exponent).dtype)
+    result = tl.where(base == 1, 1.0, result)
+    return tl.where(exponent == 0, 1.0, result).to((base + exponent).dtype)
 
 
 @triton.jit

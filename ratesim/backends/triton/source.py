@@ -17,6 +17,7 @@ from ratesim.plan.program import At, Operation, Plan, Slot, Space
 
 MOST_UNITS = 1024
 MOST_PAIRS = 1 << 19  # in all matrices together: one multiprocessor reads them at every step
+MOST_ARRAYS = 64  # that a kernel reads and writes. Triton's compiling time grows steeply with them.
 HELD = 1 << 12  # values in an array of a program that takes part in any arithmetic
 _HELD_WEIGHT_BYTES = 1 << 16  # of plain products, which is a quarter of the registers
 _NATIVE = ("abs", "ceil", "cos", "erf", "exp", "floor", "log", "sin", "sqrt")
@@ -118,6 +119,8 @@ class Source:
         ends = [self._store(Argument("final", slot), self._name(slot)) for slot in states]
         if unknown := self._printer.functions.difference(_FUNCTIONS.split()):
             raise DoesNotFit(f"Triton has no {min(unknown)}() here")
+        if len(self.arguments) > MOST_ARRAYS:
+            raise DoesNotFit(f"its steps read and write more than {MOST_ARRAYS} arrays")
 
         parameters = (f"{a}, {a}_b, {a}_t, {a}_u" for a in self.arguments.values())
         body = [

@@ -1,0 +1,172 @@
+"""Fused kernels against NumPy and autograd: on a GPU, or else in Triton's slow interpreter."""
+
+import json
+import os
+import subprocess
+import sys
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+import scipy.sparse
+import torch
+from engine.random_networks import random_network
+from engine.test_adjoint_against_autograd import KINKED, SMOOTH, assert_agree, random_case
+from engine.test_device_without_a_gpu import differentiated, rnn
+from support import assert_trees_close, recurrent, sweep, system
+
+import ratesim as rs
+from ratesim.backends.torch import blocks
+from ratesim.backends.triton import loop, source
+from ratesim.plan.passes.straighten import straightened
+from ratesim.plan.program import Assign
+from ratesim.running.bind import Binding
+from ratesim.running.options import Options
+
+pytest.importorskip("triton")
+HAS_GPU = torch.cuda.is_available()
+ON = {"device": "cuda" if HAS_GPU else "cpu", "compile": True}
+
+
+@pytest.fixture(autouse=True)
+def interpreted(monkeypatch):
+    if not HAS_GPU:
+        monkeypatch.setenv("TRITON_INTERPRET", "1")
+    monkeypatch.setattr(loop, "PROGRAMS", 1)  # so that a small batch makes tiles
+    monkeypatch.setattr(rs.running.simulation, "CHUNK_SECONDS", 1e3)
+
+
+def assert_runs_as_numpy(network, duration, tolerance=1e-10, **options):
+    found = network.run(duration, backend="torch", **ON, **options)
+    assert found.attrs["kernels"] == "triton"
+    assert_trees_close(found, network.run(duration, backend="numpy", **options), tolerance)
+    return found
+
+
+def assert_gradients_agree(*case, tolerance=1e-9, **options):
+    expected = differentiated(*case, backend="torch", **options)
+    assert_agree(differentiated(*case, **ON, **options), expected, tolerance)
+
+
+def every_function(size=None):
+    texts = [*SMOOTH.split(), *KINKED.split(), "ceil(x)", "x**-2", "(-y)**int(x)"]
+    terms = (f"where(k == {n}, {text}, 0)" for n, text in enumerate(texts))
+    x, y = np.meshgrid([-30, -2.5, -0.4, -1e-7, 0.3, 0.6, 4], [0.01, 1.2, 2.9])
+    initial = {"x": np.tile(x.ravel(), len(texts)), "y": np.tile(y.ravel(), len(texts))}
+    initial["k"] = np.repeat(np.arange(len(texts)), x.size)
+    # States, so that the functions can neither be hoisted nor leave the loop.
+    lines = f"df/dt = {' + '.join(terms)} \n dx/dt = 0 \n dy/dt = 0 \n k"
+    initial = {name: values[:size] for name, values in initial.items()}
+    return system(lines, dt=1, initial=initial, size=len(initial["k"]))
+
+
+def brain(size):
+    rng = np.random.default_rng(0)
+    delays = rng.integers(0, 4, (size, size)) * 0.5 * rs.ms
+    return rs.models.hopf_connectome(rng.random((size, size)), delays)
+
+
+@pytest.mark.parametrize("seed", [0, 1, 4, 5] if HAS_GPU else [1])
+def test_random_networks(seed):
+    network, options = random_network(seed)
+    assert_runs_as_numpy(network, 1.2, every=0.5, **options)
+    network, arrays, record = random_case(seed)
+    assert_gradients_agree(network, 3, arrays | {"P0.drive": arrays["P0.drive"][:, :3]}, record)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float64", 1e-13), ("float32", 1e-5)])
+def test_every_function(dtype, tolerance):
+    assert_runs_as_numpy(every_function(), 1, tolerance, dtype=dtype, record=[], strict=False)
+
+
+@pytest.mark.parametrize("size", [6, 70, 130])  # in a tile, in the registers, in strips
+def test_training_an_rnn(size):
+    inputs = {"X.r": np.random.default_rng(0).normal(size=(3 if size < 10 else 1, 3, 3))}
+    network = rnn(size, noise="+ 0.1 * xi")
+    assert_gradients_agree(network, 3, inputs, ["Y.I"], "float32", tolerance=1e-4)
+
+
+def test_delays_in_strips_across_stretches(monkeypatch):
+    monkeypatch.setattr(source, "HELD", 32)
+    rng = np.random.default_rng(0)
+    w = scipy.sparse.csr_array(rng.normal(size=(6, 6)) * (rng.random((6, 6)) < 0.7))
+    network = recurrent(6, w=w, delay=rng.integers(0, 4, (6, 6)) / 10, trainable=True)
+    start = assert_runs_as_numpy(network, 0.2)
+    assert_runs_as_numpy(network, 0.5, start=start, every=0.2)
+    arrays = {"P.r": rng.normal(size=(1, 6))}
+    assert_gradients_agree(network, 6, arrays, ["P.r", "final"], recompute=4)
+
+
+def test_plastic_weights_on_a_subgroup():
+    cells = rs.Population(5, "dr/dt = I - r + max(r) * sin(t) \n I", name="P")
+    cells.r, rule = np.arange(5) / 4, "I_post = w * r_pre (summed) \n dw/dt = r_pre * r_post - w"
+    synapses = rs.Synapses(cells[1:4], cells[3:], rule, w=0.3, normalize="l2", delay=0.1, name="S")
+    network = rs.Network(cells, synapses, dt=0.1, method="euler")
+    assert_runs_as_numpy(network, 0.3, record=["P", "S.w"])
+    assert_gradients_agree(network, 3, {"P.r": cells.r[None]}, ["P.r", "final"])
+
+
+def test_training_and_settling_say_what_ran():
+    batches = [{"P.drive": np.ones((2, 2, 5))}]
+    _, history = rs.train(recurrent(trainable=True), batches, lambda out: out["P.r"].sum(), **ON)
+    assert history.attrs["kernels"] == "triton"
+    network = system("dr/dt = I - r \n I", dt=0.9)
+    options = {"inputs": {"P.I": sweep("I_", [0.0, 1, 99])}, "tol": 1e-3, "max_steps": 9}
+    found = network.settle(check_every=2, backend="torch", **ON, **options)
+    assert found.attrs["kernels"] == "triton"
+    assert_trees_close(found, network.settle(check_every=2, backend="numpy", **options), 1e-12)
+
+
+def test_what_does_not_fit_runs_in_graphs(monkeypatch):
+    monkeypatch.setattr(blocks, "compile_graph", lambda graph, _: graph)
+    monkeypatch.setattr(blocks, "_graphs", {})
+    network = system("dr/dt = 1 - r", size=2000)
+    found, module = network.run(0.02, backend="torch", **ON), network.to_torch(**ON)
+    assert_trees_close(found, network.run(0.02, backend="numpy"), 1e-14)
+    np.testing.assert_allclose(module(2, record=["P.r"])["P.r"][0].cpu(), found["P"].r)
+    assert module.kernels == found.attrs["kernels"]
+    assert module.kernels.endswith(", since 'P' spans more than 1,024 units")
+
+
+def test_an_unknown_operation_is_refused():
+    @dataclass(frozen=True)
+    class Novel(Assign):
+        pass
+
+    plan = straightened(Binding(system("dr/dt = -r"), 1, Options()).plan)
+    novel = tuple(Novel(op.target, op.operand) for op in plan.evaluate)
+    with pytest.raises(source.DoesNotFit, match="Novel"):
+        loop.FusedLoop(replace(plan, evaluate=novel), (), backwards=False)
+
+
+def test_binaries_for_an_h100_fit_their_multiprocessor(monkeypatch, tmp_path):
+    launches = {}
+
+    def note(text, programs, warps, *arguments):
+        names = {torch.float32: "*fp32", torch.float64: "*fp64", torch.int32: "*i32"}
+        launches[text] = text, warps, [names.get(getattr(x, "dtype", None), x) for x in arguments]
+
+    monkeypatch.setattr(loop, "launch", note)
+    monkeypatch.setattr(loop, "PROGRAMS", 512)
+    for network, inputs, key in (
+        (rnn(128), {"X.r": torch.ones(2, 3, 3)}, "Y.I"),
+        (rnn(256), {"X.r": torch.ones(2, 3, 3)}, "Y.I"),
+        (brain(80), {"regions.a": torch.ones(2, 80, requires_grad=True)}, "regions.x"),
+    ):
+        network.to_torch("float32", **ON)(3, inputs, [key])[key].sum().backward()
+    options = {"backend": "torch", "dtype": "float32", "record": [], "strict": False, **ON}
+    recurrent(16).run(0.1, inputs={"P.tau": sweep("g", np.linspace(1, 2, 10**4))}, **options)
+    every_function(size=2).run(1, **options)
+
+    # Triton compiles nothing in a process that it interprets in.
+    env = os.environ | {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path)}
+    command = [sys.executable, "-P", Path(__file__).with_name("triton_binaries.py")]
+    given = json.dumps(list(launches.values()))
+    built = json.loads(subprocess.check_output(command, input=given, env=env, text=True))
+    assert len(built) == 8
+    for binary in built:
+        assert binary["registers"] <= 65_536
+        assert binary["spilled"] <= 128  # bytes for each thread
+        assert binary["shared"] <= 48 << 10
+        assert not binary["tf32"]
