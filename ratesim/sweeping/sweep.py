@@ -23,6 +23,7 @@ from ratesim.sweeping.table import Results, ResultTable, labelled
 
 PART_BYTES = 128 << 20  # of recording
 PART_POINTS = 1000
+GPU_PART_POINTS = 1 << 17  # a GPU needs many at once
 SHORT_WORK = 5e9  # values that are computed, which takes a few seconds
 FEWEST_PARTS = 32  # so that an interruption loses a small share of the work
 
@@ -125,7 +126,10 @@ def sweep(
         table.add(results)
         done.append(results.points)
     even_share = -(-grid.size // max(FEWEST_PARTS, 4 * cores))
-    largest = part_size or max(1, min(PART_POINTS, PART_BYTES // max(1, point_bytes)))
+    most_points = PART_POINTS
+    if str(device).startswith("cuda"):
+        even_share, most_points = -(-grid.size // cores), GPU_PART_POINTS
+    largest = part_size or max(1, min(most_points, PART_BYTES // max(1, point_bytes)))
     size = part_size or min(even_share, largest)
     if parts := parts_left(grid.size, done, size):
         if client is None:  # as many workers as there is memory for

@@ -14,7 +14,7 @@ import torch
 from engine.random_networks import random_network
 from engine.test_adjoint_against_autograd import KINKED, SMOOTH, assert_agree, random_case
 from engine.test_device_without_a_gpu import differentiated, rnn
-from support import assert_trees_close, recurrent, sweep, system
+from support import CURRENT, assert_trees_close, recurrent, sweep, system
 
 import ratesim as rs
 from ratesim.backends.torch import blocks
@@ -105,6 +105,17 @@ def test_plastic_weights_on_a_subgroup():
     network = rs.Network(cells, synapses, dt=0.1, method="euler")
     assert_runs_as_numpy(network, 0.3, record=["P", "S.w"])
     assert_gradients_agree(network, 3, {"P.r": cells.r[None]}, ["P.r", "final"])
+
+
+def test_a_convolution_outside_the_loop_is_trained_too():
+    rng = np.random.default_rng(0)
+    image = rs.Population((1, 4, 4), "r", name="X")
+    cells = rs.Population((2, 2, 2), "dr/dt = I - r**2 \n I", name="P")
+    kernel = rs.connect.conv2d(rng.normal(size=(2, 1, 3, 3)))
+    network = rs.Network(
+        image, cells, rs.Synapses(image, cells, CURRENT, w=kernel, trainable=True), dt=0.1
+    )
+    assert_gradients_agree(network, 3, {"X.r": rng.normal(size=(2, 3, 1, 4, 4))}, ["P.r"])
 
 
 def test_training_and_settling_say_what_ran():

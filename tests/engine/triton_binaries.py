@@ -11,7 +11,6 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
 from ratesim.backends.triton.loop import OPTIONS, kernel_of
-from ratesim.backends.triton.source import SIZES
 
 
 def build(text, warps, arguments):
@@ -19,9 +18,9 @@ def build(text, warps, arguments):
     kernel, signature, constants, hints = kernel_of(text), {}, {}, {}
     for number, (name, value) in enumerate(zip(kernel.arg_names, arguments, strict=True)):
         signature[name] = value if isinstance(value, str) else "i32"
-        if name not in SIZES and value == 1:
+        if name not in kernel.do_not_specialize and value == 1:
             signature[name], constants[name] = "constexpr", 1
-        elif name not in SIZES and (isinstance(value, str) or value % 16 == 0):
+        elif name not in kernel.do_not_specialize and (isinstance(value, str) or value % 16 == 0):
             hints[number,] = [["tt.divisibility", 16]]
     options = {"num_warps": warps, **OPTIONS}
     source = ASTSource(kernel, signature, constants, hints)

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from ratesim.backends.interpreter import Interpreter, Leaf
-from ratesim.description.wiring import Dense, Sparse
+from ratesim.description.wiring import Dense
 from ratesim.equations.expression import Call, Expression
 from ratesim.equations.functions import COMPARISONS
 from ratesim.plan import program as ops
@@ -70,7 +70,8 @@ class Scan:
         for op in parts.after:
             if isinstance(op, ops.Outer):
                 ends = (series[s] if s in series else inner.values[s][:, None] for s in op.reads())
-                total = _outer(op, *(x.expand(batch, count, -1) for x in ends), machine)
+                columns, rows = (x.expand(batch, count, -1) for x in ends)
+                total = _outer(op, columns, rows, machine)
                 inner.values[op.target] = inner.values[op.target] + total
         machine.values = inner.values
         return {slot: series[slot] for slot in self.plan.recorded if count and slot in series}
@@ -100,15 +101,15 @@ def joined(parts: Collection[Tensor], stack: bool = False) -> Tensor:
 
 def _outer(outer: ops.Outer, columns: Tensor, rows: Tensor, machine: Interpreter) -> Tensor:
     wiring = outer.target.space.wiring
-    assert isinstance(wiring, Dense | Sparse)
+    assert wiring is not None
     rows = rows.flatten(0, 1).expand(-1, wiring.rows)
     columns = columns.flatten(0, 1).expand(-1, wiring.columns)
-    if isinstance(wiring, Dense):
+    if type(wiring) is Dense:
         return (rows.T @ columns).reshape(1, -1)
-    row_of, column_of = map(machine.arrays.indices, (wiring.row_of, wiring.column_of))
-    if wiring.is_crowded:
-        return (rows.T @ columns)[None, row_of, column_of]
-    return (rows[:, row_of] * columns[:, column_of]).sum(0, keepdim=True)
+    with torch.enable_grad():  # a product is linear in its weights, so any will do
+        weights = rows.new_zeros(wiring.size, requires_grad=True)
+        summed = machine.arrays.multiplier(wiring, weights)(columns, "row")
+    return torch.autograd.grad(summed, weights, rows)[0][None]
 
 
 class EagerLoop:
@@ -179,5 +180,5 @@ class _Lean(Interpreter):
             case Call("sub", (a, Call("mul", (b, c)))):
                 return torch.addcmul(*of(a, b, c), value=-1)
             case Call("where", (Call(test, sides), yes, no)) if test in COMPARISONS:
-                return torch.where(getattr(operator, test)(*of(*sides)), *of(yes, no))
+                return torch.where(getattr(operator, test)(*of(*sides)), of(yes)[0], of(no)[0])
         return super()._evaluate(expression, leaf)

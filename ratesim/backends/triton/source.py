@@ -24,6 +24,10 @@ _NATIVE = ("abs", "ceil", "cos", "erf", "exp", "floor", "log", "sin", "sqrt")
 _FUNCTIONS = """arccos arcsin arctan arctan2 clip cosh expm1 exprel integer_power log10 log1p
     maximum minimum power reciprocal relu remainder sigmoid sign sinh softplus tan tanh trunc where
     within_turn"""
+_OPERATIONS = (
+    ops.Assign, ops.Load, ops.Product, ops.SynapseSum, ops.Reduce, ops.Window, ops.Recall,
+    ops.Push, ops.Accumulate,
+)  # fmt: skip
 SIZES = ("batch", "first", "steps", "every", "skipped")
 
 
@@ -131,13 +135,15 @@ class Source:
             *(f"    {line}" for line in self._step),
             *ends,
         ]
+        # Triton would compile again for each length of a stretch that changes their alignment.
+        free = (*SIZES, *(f"{a}_{axis}" for a in self.arguments.values() for axis in "bt"))
         imported = sorted({*self._printer.functions, "float64", "largest"})
         self.text = "\n".join([
             "import triton",
             "import triton.language as tl",
             f"from ratesim.backends.triton.maths import {', '.join(imported)}",
             f"from ratesim.backends.triton.maths import float{bits} as real",
-            f"@triton.jit(do_not_specialize={SIZES})",
+            f"@triton.jit(do_not_specialize={free})",
             f"def kernel({', '.join((*SIZES, *parameters))}):",
             *(f"    {line}" for line in body),
             "",
@@ -165,28 +171,28 @@ class Source:
         target, kind = operation.target, type(operation)
         if operation.line:
             self._step.append(comment(operation.line))
-        match operation:  # by exact type where a subclass could mean something else
-            case ops.Assign(_, expression) if kind is ops.Assign:
+        match operation if kind in _OPERATIONS else None:  # a subclass may mean something else
+            case ops.Assign(_, expression):
                 self._set(target, self._value(expression, self._frame(target.space)))
-            case ops.Load() if kind is ops.Load:
+            case ops.Load():
                 frame = self._frame(target.space)
                 self._set(target, self._load(Argument("series", target), frame, "k"))
-            case ops.Product(_, operand, weight, into, "all") if kind is ops.Product:
+            case ops.Product(_, operand, weight, into, "all"):
                 term = call("mul", weight, At(operand, "column" if into == "row" else "row"))
                 self._sum(target, term, weight.space, into, is_product=True)
-            case ops.SynapseSum(_, expression, over, into) if kind is ops.SynapseSum:
+            case ops.SynapseSum(_, expression, over, into):
                 self._sum(target, expression, over, into)
             case ops.Reduce(_, source, "sum" | "mean" | "max" as function):
                 self._reduce(target, source, function)
-            case ops.Window(_, source, offset) if kind is ops.Window:
+            case ops.Window(_, source, offset):
                 frame = self._frame(target.space)
                 unit = f"({frame.place} + {offset})"
                 inside = f"({unit} >= 0) & ({unit} < {source.space.size})"
                 moved = self._gather(source, f"tl.where({inside}, {unit}, 0)", frame.shape[1])
                 self._set(target, f"tl.where({inside}, {moved}, 0.0)")
-            case ops.Recall() if len(operation.history.lag) == 1:
+            case ops.Recall(_, _, history) if len(history.lag) == 1:
                 frame = self._frame(target.space)
-                self._set(target, self._value(ops.Delayed(operation.history), frame))
+                self._set(target, self._value(ops.Delayed(history), frame))
             case ops.Push(_, source, history, False):
                 frame, row = self._frame(source.space), f"k + {history.depth}"
                 value = self._value(source, frame)
