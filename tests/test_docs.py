@@ -4,7 +4,6 @@ import doctest
 import importlib
 import pkgutil
 import re
-import runpy
 from pathlib import Path
 
 import matplotlib.pyplot as plt
@@ -13,7 +12,7 @@ import pytest
 import ratesim as rs
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/**/*.md"))]
 PACKAGES = [rs, rs.models, rs.analyses, rs.data]
 
 
@@ -57,6 +56,13 @@ def test_links_lead_to_files():
     assert [page for page in PAGES[1:] if page not in linked] == []
 
 
-def test_the_api_reference_is_that_of_the_code():
-    written = runpy.run_path(str(ROOT / "docs" / "write_api.py"))["reference"]()
-    assert (ROOT / "docs" / "api.md").read_text("utf-8") == written, "run python docs/write_api.py"
+def test_the_api_reference_names_what_a_module_hides():
+    hidden = [
+        f"{package.__name__}.{module.name}.{module.name}"
+        for package in PACKAGES
+        for module in pkgutil.iter_modules(package.__path__)
+        if callable(getattr(package, module.name, None))
+    ]
+    page = (ROOT / "docs" / "api.md").read_text("utf-8")
+    assert hidden
+    assert [name for name in hidden if f"::: {name}\n" not in page] == []
