@@ -52,6 +52,7 @@ nav:
       - simulator.md
       - inspecting.md
       - training.md
+      - gpu.md
       - long-runs.md
       - sweeps.md
       - formats.md
