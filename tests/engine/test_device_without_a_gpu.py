@@ -143,7 +143,7 @@ def per_step(monkeypatch):
     ("options", "record", "most"),
     [
         ({}, ["Y.I"], 8),
-        ({}, None, 10),
+        ({}, None, 8),
         ({"noise": "+ xi"}, None, 10),
         ({"method": "rk4"}, None, 36),
     ],
