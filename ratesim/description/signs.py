@@ -11,8 +11,17 @@ import scipy.sparse
 
 from ratesim.description.clock import Clock
 from ratesim.description.conditions import Conditions, Read
-from ratesim.description.constraints import NORM_ORDERS, Constraint, check_signs, extremes
+from ratesim.description.constraints import (
+    NORM_ORDERS,
+    Constraint,
+    check_bounds,
+    check_signs,
+    extremes,
+    weight_signs,
+)
+from ratesim.description.low_rank import LowRank
 from ratesim.description.population import Population
+from ratesim.description.subgroup import Selection
 from ratesim.equations.expression import Name
 from ratesim.equations.parser import Kind
 from ratesim.equations.signs.cell import SUMMED
@@ -24,7 +33,7 @@ if TYPE_CHECKING:
     from ratesim.description.synapses import Synapses
 
 Question = Callable[[Conditions], Interval]
-Value = tuple[str, str, tuple[int, int] | None]  # an object, one of its names, and some rows
+Value = tuple[str, str, Selection | None]  # an object, one of its names, and some rows
 Answer = tuple[int | None, bool]  # a sign, and whether a gain of zero has switched the path off
 Answers = dict[tuple, tuple[dict[Value, Interval], Answer]]  # each with the values that it rests on
 
@@ -137,7 +146,7 @@ class Signs:
             raise ask_for_effect(synapses, f", which sign= of '{sender.name}' needs")
         positive, negative = self.polarity(synapses, 1), self.polarity(synapses, -1)
         if positive and positive == negative:
-            if (synapses.weight_signs(synapses.connection.wiring, effect * positive) > 0).all():
+            if (weight_signs(synapses, synapses.connection.wiring, effect * positive) > 0).all():
                 return 0
             raise _breaks_dales_law(synapses, "its summed line has the wrong sign")
         if positive is None:
@@ -146,7 +155,7 @@ class Signs:
                 raise _breaks_dales_law(synapses, "a factor of its summed line takes both signs")
         factor = effect * (positive or 1)  # with a sign that depends on the state, w alone decides
         if self._is_switched_off(synapses):  # then either sign will do, so the weights keep theirs
-            signs = synapses.weight_signs(synapses.connection.wiring, factor)
+            signs = weight_signs(synapses, synapses.connection.wiring, factor)
             return -factor if (signs * synapses.connection.weights < 0).any() else factor
         return factor
 
@@ -166,9 +175,9 @@ class Signs:
         for owner in self._synapses:
             if owner.tied_to is None and (names is None or f"{owner.name}.w" in names):
                 for weights in self._arrays(owner.name, "w"):
-                    owner.check_bounds(weights.reshape(-1))
+                    check_bounds(weights.reshape(-1), owner)
                     for synapses, signs in self._laws(owner):
-                        check_signs(weights, signs, synapses)
+                        check_signs(weights, signs, synapses, owner.connection.wiring)
 
     def action(self, synapses: "Synapses") -> Action:
         if synapses.target is None:
@@ -207,12 +216,11 @@ class Signs:
 
     def outputs(self, population: str, rows: Any = None) -> list[str]:
         """The variables of a population, or of some of its rows, that its synapses pass on."""
-        first, last = rows or (0, np.inf)
         found = [
             name
             for item in self._synapses
             if item.pre.name == population
-            if item.site.pre.first < last and first < item.site.pre.last
+            if rows is None or item.site.pre.selection.overlaps(rows)
             for name in item.sent_names().values()
         ]
         return list(dict.fromkeys(found))
@@ -220,7 +228,7 @@ class Signs:
     def _laws(self, owner: "Synapses") -> Iterator[tuple["Synapses", np.ndarray]]:
         for item in (owner, *(s for s in self._tied if s.tied_to and s.tied_to.name == owner.name)):
             if item.obeys_dale and (factor := self.dale_factor(item)):
-                yield item, item.weight_signs(owner.connection.wiring, factor)
+                yield item, weight_signs(item, owner.connection.wiring, factor)
 
     def _effect(self, population: str, name: str, rows: Any, known: Conditions) -> Interval:
         sent = self.outputs(population, rows) or self.outputs(population)
@@ -286,15 +294,16 @@ class Signs:
     def _conditions(self, read: Read, connected: bool) -> Conditions:
         return Conditions(self._objects, self._arriving, self._clock, read, connected)
 
-    def _read(self, owner: str, name: str, rows: tuple[int, int] | None) -> Interval:
+    def _read(self, owner: str, name: str, rows: Selection | None) -> Interval:
         if (value := (owner, name, rows)) not in self._ranges:
             item, arrays = self._objects[owner], self._arrays(owner, name)
             if rows:
-                span = item[slice(*rows)].span
-                arrays = [a[..., span] if a.shape[-1] == item.size else a for a in arrays]
+                arrays = [a[..., rows.span] if a.shape[-1] == item.size else a for a in arrays]
+            is_weights = name == "w" and not isinstance(item, Population)
+            if is_weights and isinstance(wiring := item.connection.wiring, LowRank):
+                arrays = [wiring.weight_bounds(np.asarray(array)) for array in arrays]
             found = hull(bound for array in arrays for bound in value_range(array))
             # Only the weights' sign is used, so that learning seldom calls for a new answer.
-            is_weights = name == "w" and not isinstance(item, Population)
             self._ranges[value] = half_line(found) if is_weights and found != NOTHING else found
         return self._ranges[value]
 
@@ -321,9 +330,9 @@ def _sign_of(question: Question, known: Conditions) -> int | None:
         return None
 
 
-def _target(synapses: "Synapses") -> tuple[str, Any, tuple[int, int] | None]:
+def _target(synapses: "Synapses") -> tuple[str, Any, Selection | None]:
     post = synapses.site.post
-    return post.name, synapses.target, None if post.is_whole else (post.first, post.last)
+    return post.name, synapses.target, None if post.is_whole else post.selection
 
 
 def _breaks_dales_law(synapses: "Synapses", cause: str) -> RatesimError:
