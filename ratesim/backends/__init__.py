@@ -87,16 +87,12 @@ def start_engine(
             from ratesim.backends.cpu.runtime.engine import CompiledEngine
 
             return CompiledEngine(plan, values, batch, dtype)
-    from ratesim.backends.interpreter import InterpretedEngine
-
     if backend == "torch":
         from ratesim.backends.torch.arrays import TorchArrays
+        from ratesim.backends.torch.engine import torch_engine
 
-        if compile:
-            from ratesim.backends.torch.blocks import BlockEngine
-
-            return BlockEngine(plan, values, TorchArrays(dtype, device))
-        return InterpretedEngine(plan, values, TorchArrays(dtype, device))
+        return torch_engine(plan, values, TorchArrays(dtype, device), compile)
+    from ratesim.backends.interpreter import InterpretedEngine
     from ratesim.backends.numpy_arrays import NumpyArrays
 
     return InterpretedEngine(plan, values, NumpyArrays(dtype))

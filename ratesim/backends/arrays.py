@@ -7,18 +7,24 @@ from typing import Any, Protocol
 import numpy as np
 
 from ratesim.description.wiring import Wiring
-from ratesim.plan.program import Side
+from ratesim.plan.program import Noise, Side
 
 Array = Any
 
 # Multiplies (batch, units) by fixed weights, summing into one side of their wiring.
 Multiplier = Callable[[Array, Side], Array]
+# Makes (trial, step, unit) draws from each trial's key.
+Draw = Callable[[Noise, np.ndarray, range], Array]
 
 
 class Arrays(Protocol):
     @property
     def functions(self) -> Mapping[str, Callable[..., Array]]:
         """Those of the equation language."""
+
+    @property
+    def draw(self) -> Draw | None:
+        """None where noise is better made on the host."""
 
     def convert(self, values: Any, wide: bool = False) -> Array:
         """In the run's dtype, or with `wide` in float64."""

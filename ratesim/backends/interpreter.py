@@ -1,6 +1,7 @@
 """Run a plan one whole-array operation at a time, on NumPy or on torch."""
 
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -18,13 +19,16 @@ Leaf = Callable[[Expression], Array]
 class Interpreter:
     """Holds each slot's array. Arrays are replaced and never changed, except for history rings."""
 
-    def __init__(self, plan: Plan, values: Mapping[Slot, Array], arrays: Arrays) -> None:
+    def __init__(
+        self, plan: Plan, values: Mapping[Slot, Array], arrays: Arrays, cache: dict | None = None
+    ) -> None:
+        """Interpreters with the same constants may share a `cache`."""
         self.plan, self.arrays = plan, arrays
         self.values = dict(values)
         self.step = 0
         self.load: Callable[[Slot], Array] = self.values.__getitem__
         self.shortcuts: Shortcuts = {}
-        self._cache: dict[Any, Any] = {}
+        self.cache: dict[Any, Any] = {} if cache is None else cache
 
     def bind(self, values: Mapping[Slot, Any]) -> None:
         """Take values in any precision, for their slots and for those slots' twins."""
@@ -71,9 +75,9 @@ class Interpreter:
         return self.arrays.broadcast(values, (len(values), slot.space.size))
 
     def _cached(self, key: Any, make: Callable[[], Any]) -> Any:
-        if key not in self._cache:
-            self._cache[key] = make()
-        return self._cache[key]
+        if key not in self.cache:
+            self.cache[key] = make()
+        return self.cache[key]
 
     def _compute(self, operation: Operation) -> Array:
         match operation:
@@ -264,16 +268,24 @@ def _laid_out(places: np.ndarray, arrays: Arrays) -> tuple[Array, Array | None, 
 class InterpretedEngine:
     """The numpy and torch backends."""
 
-    works_in_place = draws_noise = False
+    works_in_place = False
+    kernels: str | None = None  # what `compile=True` has led to
 
     def __init__(self, plan: Plan, values: Values, arrays: Arrays) -> None:
-        self._arrays = arrays
+        self._arrays, self.draws_noise = arrays, arrays.draw is not None
         self._machine = Interpreter(plan, {}, arrays)
         self.write(values)
         with arrays.simulating():
             self._machine.run(plan.setup)
 
     def prepare(self, chunk: Chunk) -> Advance:
+        if draw := self._arrays.draw:
+            feeds, order = dict(chunk.feeds), np.arange(len(chunk.steps))
+            for noise in (noise for noise in self._machine.plan.noises if noise.slot in chunk.keys):
+                keys, rows = np.unique(chunk.keys[noise.slot], return_inverse=True)
+                data = draw(noise, keys, chunk.steps)
+                feeds[noise.slot] = Feed(data, rows if len(keys) > 1 else None, order)
+            chunk = replace(chunk, feeds=feeds)
         return lambda first, count, mode: self._advance(chunk.part(first, count), mode)
 
     def _advance(self, chunk: Chunk, mode: int) -> None:
@@ -288,7 +300,7 @@ class InterpretedEngine:
                 return machine.run(
                     machine.plan.evaluate + machine.plan.observe + machine.plan.close
                 )
-            self._take_steps(chunk, buffers, mode == Mode.LAST)
+            self._take_steps(replace(chunk, feeds=feeds), buffers, mode == Mode.LAST)
         for slot, buffer in buffers.items():
             chunk.out[slot][...] = arrays.to_numpy(buffer)
 

@@ -13,6 +13,7 @@ from ratesim.plan.program import Side
 
 
 class NumpyArrays:
+    draw = None
     functions: Mapping[str, Callable[..., np.ndarray]] = {
         **NUMPY_FUNCTIONS,
         "reciprocal": np.reciprocal,

@@ -24,7 +24,8 @@ class Feed:
         """A lone sample is copied, since its owner may write the next value into it."""
         samples = self.samples[steps]
         data = self.data[:, samples[0] : samples[-1] + 1]
-        return Feed(data.copy() if data.shape[1] == 1 else data, self.rows, samples - samples[0])
+        is_lone = data.shape[1] == 1 and isinstance(data, np.ndarray)
+        return Feed(data.copy() if is_lone else data, self.rows, samples - samples[0])
 
 
 @dataclass(frozen=True)
@@ -45,9 +46,9 @@ class Chunk:
 
     def samples(self, first: int, count: int) -> slice:
         """Where those steps are recorded in `out`."""
-        return slice(self._samples_before(first), self._samples_before(first + count))
+        return slice(self.samples_before(first), self.samples_before(first + count))
 
-    def _samples_before(self, step: int) -> int:
+    def samples_before(self, step: int) -> int:
         return -(-step // self.every) + self.steps.start // -self.every
 
 

@@ -37,6 +37,8 @@ class Binding:
     `batch` may already have some dimensions. `changing` names values that the caller will replace.
     """
 
+    kernels: str | None = None  # what `compile=True` has led to, once there is an engine
+
     def __init__(
         self,
         model: Model,
@@ -208,8 +210,10 @@ class Binding:
         return feeds
 
     def keys_for_noise(self) -> dict[Slot, np.ndarray]:
-        """None where a feed is the better way, as when many elements share their draws."""
-        if not self.plan.noises or self.noise.is_halved or 2 * self.noise.count < self.batch.size:
+        """None where a feed is the better way, as when many elements share their draws on a CPU."""
+        if not self.plan.noises or self.noise.is_halved:
+            return {}
+        if self.options.backend == "numba" and 2 * self.noise.count < self.batch.size:
             return {}
         return {noise.slot: self.noise.keys(noise) for noise in self.plan.noises}
 

@@ -2,7 +2,7 @@
 
 Nothing is drawn in sequence, so no backend, thread count or cut into chunks can change a value.
 Each level of the key is passed through the SplitMix64 finaliser. One compiled loop makes the draws
-for every backend.
+for every backend on the CPU, and an accelerator makes the same ones itself.
 """
 
 import hashlib
@@ -13,19 +13,18 @@ import numpy as np
 import pandas as pd
 
 from ratesim.backends import for_each
+from ratesim.backends.hashing import GOLDEN, ROUNDS
 from ratesim.backends.protocol import Feed
 from ratesim.plan.program import Noise
 
-_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _PIECE = 1 << 17  # draws that are worth handing to a thread
 
 
 def _mixed(keys: np.ndarray, counters: np.ndarray) -> np.ndarray:
-    bits = keys[..., None] + (counters.astype(np.uint64) + np.uint64(1)) * _GOLDEN
-    for shift, multiplier in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+    bits = keys[..., None] + (counters.astype(np.uint64) + np.uint64(1)) * np.uint64(GOLDEN)
+    for shift, multiplier in ROUNDS:
         bits ^= bits >> np.uint64(shift)
         bits *= np.uint64(multiplier)
-    bits ^= bits >> np.uint64(31)
     return bits
 
 

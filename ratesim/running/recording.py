@@ -181,7 +181,7 @@ class Labeller:
             "plastic": int(binding.options.plastic),
             "backend": binding.options.backend,
             "precision": binding.dtype.name,
-        } | more
+        } | ({"kernels": binding.kernels} if binding.kernels else {}) | more
 
     def _unflatten(
         self, variable: Variable, flat: np.ndarray, middle: tuple[int, ...]

@@ -61,6 +61,7 @@ class Simulation:
             if groups
             else started(binding.plan, values, binding.batch.size)
         )
+        binding.kernels = getattr(groups[0][0] if groups else self.engine, "kernels", None)
         self._watched = watched(binding.plan) if options.strict else []
         self._before: dict[Slot, np.ndarray] = {}  # the state at the start of the last chunk
 

@@ -23,6 +23,7 @@ from ratesim.sweeping.table import Results, ResultTable, labelled
 
 PART_BYTES = 128 << 20  # of recording
 PART_POINTS = 1000
+GPU_PART_POINTS = 1 << 17  # a GPU needs many at once
 SHORT_WORK = 5e9  # values that are computed, which takes a few seconds
 FEWEST_PARTS = 32  # so that an interruption loses a small share of the work
 
@@ -50,6 +51,7 @@ def sweep(
     backend: str = "numba",
     device: Any = None,
     dtype: Any = "float64",
+    compile: bool = False,
     plastic: bool = True,
     start: xr.DataTree | None = None,
     progress: bool = True,
@@ -75,7 +77,8 @@ def sweep(
         milliseconds a point.
     client, workers
         A `distributed.Client`; or else the number of processes here, by default one for each core.
-        With neither, a sweep of a few seconds runs in this process.
+        With neither, a sweep of a few seconds runs in this process. With ``device="cuda"`` there
+        is one process for each GPU.
     part_size
         The points in one task. It changes the result only by rounding.
     to, overwrite
@@ -98,16 +101,18 @@ def sweep(
     if importlib.util.find_spec("distributed") is None:
         raise RatesimError("sweep needs Dask. Install it with: pip install 'dask[distributed]'")
     from ratesim.sweeping.cluster import as_sent, compute, count_cores
+    from ratesim.sweeping.worker import count_gpus
 
     options = Options(
         inputs, trials, seed, shared_noise, record, every, start, plastic, backend, device, dtype,
+        compile,
         average=bool(average),
     )  # fmt: skip
     experiment = Experiment(
         network, duration, options, seeds=seeds, reduce=reduce, together=whole,
         vectorized=vectorized, stored=() if to is None or overwrite else stored_files(to),
     )  # fmt: skip
-    grid, cores = experiment.grid, count_cores(client, workers)
+    grid, cores = experiment.grid, count_cores(client, workers or count_gpus(options.device))
     point_bytes = experiment.bytes_per_point()
     store = None
     if to is not None:
@@ -123,7 +128,10 @@ def sweep(
         table.add(results)
         done.append(results.points)
     even_share = -(-grid.size // max(FEWEST_PARTS, 4 * cores))
-    largest = part_size or max(1, min(PART_POINTS, PART_BYTES // max(1, point_bytes)))
+    most_points = PART_POINTS
+    if str(device).startswith("cuda"):
+        even_share, most_points = -(-grid.size // cores), GPU_PART_POINTS
+    largest = part_size or max(1, min(most_points, PART_BYTES // max(1, point_bytes)))
     size = part_size or min(even_share, largest)
     if parts := parts_left(grid.size, done, size):
         if client is None:  # as many workers as there is memory for
