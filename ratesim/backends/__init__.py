@@ -13,6 +13,7 @@ import numpy as np
 from ratesim.backends.protocol import Engine, Values
 from ratesim.errors import RatesimError, suggest
 from ratesim.plan.program import Plan
+from ratesim.storage.collector import collector_paused
 
 BACKENDS = ("numpy", "numba", "torch")
 IMPORTED_BY = os.getpid()
@@ -60,18 +61,6 @@ def check_backend(backend: str, device: Any, compile: bool = False) -> None:
         )
 
 
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Loading numba and compiling make many objects, and searching them for garbage is slow."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
 def start_engine(
     backend: str,
     plan: Plan,
@@ -83,7 +72,7 @@ def start_engine(
 ) -> Engine:
     """An engine at the state in `values`. Each backend is imported only when it is used."""
     if backend == "numba":
-        with _collector_paused():
+        with collector_paused():  # compiling makes many objects, and searching them is slow
             from ratesim.backends.cpu.runtime.engine import CompiledEngine
 
             return CompiledEngine(plan, values, batch, dtype)

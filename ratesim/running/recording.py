@@ -163,25 +163,31 @@ class Labeller:
         binding, model = self.binding, self.binding.model
         more: dict[str, Any] = {"clamped": json.dumps(list(model.clamps))} if model.clamps else {}
         more |= {"average": 1} if binding.options.average else {}
-        return {
-            "format": "ratesim recording",
-            "format_version": FORMAT_VERSION,
-            "versions": _versions(),
-            "equations": json.dumps({name: item.equations for name, item in model.objects.items()}),
-            "parameters": json.dumps(
-                {name: self._params(item) for name, item in model.objects.items()}
-            ),
-            "inputs": json.dumps(list(binding.given)),
-            "lesioned": json.dumps(list(model.lesions)),
-            "dt": model.clock.dt,
-            "time_units": unit_label(model.clock.unit),
-            "method": model.method,
-            "seed": binding.seed,
-            "network_seed": model.seed,
-            "plastic": int(binding.options.plastic),
-            "backend": binding.options.backend,
-            "precision": binding.dtype.name,
-        } | ({"kernels": binding.kernels} if binding.kernels else {}) | more
+        return (
+            {
+                "format": "ratesim recording",
+                "format_version": FORMAT_VERSION,
+                "versions": _versions(),
+                "equations": json.dumps(
+                    {name: item.equations for name, item in model.objects.items()}
+                ),
+                "parameters": json.dumps(
+                    {name: self._params(item) for name, item in model.objects.items()}
+                ),
+                "inputs": json.dumps(list(binding.given)),
+                "lesioned": json.dumps(list(model.lesions)),
+                "dt": model.clock.dt,
+                "time_units": unit_label(model.clock.unit),
+                "method": model.method,
+                "seed": binding.seed,
+                "network_seed": model.seed,
+                "plastic": int(binding.options.plastic),
+                "backend": binding.options.backend,
+                "precision": binding.dtype.name,
+            }
+            | ({"kernels": binding.kernels} if binding.kernels else {})
+            | more
+        )
 
     def _unflatten(
         self, variable: Variable, flat: np.ndarray, middle: tuple[int, ...]

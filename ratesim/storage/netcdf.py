@@ -1,4 +1,8 @@
-"""ratesim's netCDF4 files: written whole, checked on opening, and never swapped under a reader."""
+"""ratesim's netCDF4 files: written whole, checked on opening, and never swapped under a reader.
+
+HDF5 is not thread-safe, and the collector closes a dropped file in whichever thread it runs, such
+as one of Dask's. So it is paused while a file is read or written.
+"""
 
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
@@ -12,6 +16,7 @@ from xarray.backends.file_manager import FILE_CACHE
 
 from ratesim.errors import RatesimError
 from ratesim.storage import files
+from ratesim.storage.collector import collector_paused
 from ratesim.storage.files import PathLike, as_path, atomic, check_writable
 from ratesim.storage.version import FORMAT_VERSION
 
@@ -34,6 +39,7 @@ class Damaged(RatesimError):
     """A file cannot be read."""
 
 
+@collector_paused()
 def write_tree(tree: xr.DataTree, path: PathLike, overwrite: bool, **options: Any) -> None:
     check_writable(file := as_path(path), overwrite)
     try:
@@ -122,6 +128,7 @@ def check_format(attrs: Mapping[Any, Any], kind: str, what: str) -> None:
         raise RatesimError(f"{what} is a ratesim {found}, not a {kind}.{hint}")
 
 
+@collector_paused()
 def open_tree(path: PathLike, kind: str) -> xr.DataTree:
     """Open one of ratesim's files lazily."""
     file = as_path(path)
@@ -148,7 +155,7 @@ def open_tree(path: PathLike, kind: str) -> xr.DataTree:
 @contextmanager
 def reading(path: PathLike, kind: str) -> Iterator[xr.DataTree]:
     """The whole of a file. Whatever is missing or malformed in it is reported as damage."""
-    with open_tree(path, kind) as tree:
+    with collector_paused(), open_tree(path, kind) as tree:
         try:
             yield tree.load()
         except _FAILURES as error:

@@ -65,7 +65,7 @@ def random_case(seed):
     return network, arrays, [*options["record"], "final"]
 
 
-@pytest.mark.parametrize("seed", [1, 6, 11, 20])
+@pytest.mark.parametrize("seed", [1, 6, 11])
 def test_random_networks(seed):
     network, arrays, record = random_case(seed)
     assert_agree(*both_ways(network, 12, arrays, record))

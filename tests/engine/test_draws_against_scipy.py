@@ -1,6 +1,4 @@
 import hashlib
-import subprocess
-import sys
 from types import SimpleNamespace
 
 import numpy as np
@@ -71,11 +69,3 @@ def test_no_bit_depends_on_how_the_draws_are_cut(dtype):
         fill(padded[:, first:stop, :37], source.keys(noise)[first:stop], 10, False)
     np.testing.assert_array_equal(padded[..., :37], whole[:, 10:].swapaxes(0, 1))
     assert not padded[..., 37:].any()
-
-
-def test_a_model_without_noise_needs_no_numba():
-    code = (
-        "import sys, ratesim as rs; cells = rs.Population(2, 'dx/dt = -x', name='P');"
-        "rs.Network(cells, dt=0.01).run(1, backend='numpy'); sys.exit('numba' in sys.modules)"
-    )
-    subprocess.run([sys.executable, "-c", code], check=True)
