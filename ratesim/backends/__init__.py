@@ -1,10 +1,8 @@
 """Turn a plan into something that advances arrays. Knows no equation text, units or xarray."""
 
-import gc
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 

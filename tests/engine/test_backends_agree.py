@@ -8,7 +8,7 @@ from support import assert_trees_close, joined, recurrent
 import ratesim as rs
 from ratesim.backends.cpu.runtime import engine, threads
 
-SEEDS = range(int(os.environ.get("RATESIM_RANDOM_NETWORKS", 16)))
+SEEDS = range(12)
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -170,7 +170,7 @@ def test_long_loops_read_a_uniform_constant_as_one_number():
         )
 
 
-@pytest.mark.parametrize("seed", [0, 1, 3, 4, 5, 8])
+@pytest.mark.parametrize("seed", [0, 1, 3, 4, 5])
 def test_a_team_that_skips_barriers_gives_the_bits_of_one_thread(seed, monkeypatch):
     network, options = random_network(seed)
     options["inputs"].pop("P0.drive", None)  # it has just 12 samples

@@ -63,7 +63,8 @@ def best_registers(rows: int, size: int, dtype: np.dtype) -> int:
             each += count * max(height * registers / 2, (height + registers) / 1.9, 4)
         return (each + registers / 8) * -(-size * dtype.itemsize // (registers * REGISTER))
 
-    return min((n for n in PRODUCTS if rows == 1 or n < 5), key=cycles)
+    widest = {1: 8, 2: 4}.get(rows, PANEL // REGISTER)  # beyond that, the registers run out
+    return min(range(1, widest + 1), key=cycles)
 
 
 def packed(matrix: np.ndarray, registers: int, dtype: np.dtype) -> np.ndarray:
