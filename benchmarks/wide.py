@@ -35,7 +35,7 @@ def measure(name, pythons, rounds, cached):
         for peer, python in pythons.items():
             contestants[NAMES[peer]] = Contestant(python, f"{family}_{peer}", name)
         # Each draws its own noise, or its own first direction for a Lyapunov exponent.
-        tolerance = 0.05 if name.startswith(NOISY) else 0.2 if "adaptation" in name else 1e-4
+        tolerance = 0.2 if "adaptation" in name else 0.05 if name.startswith(NOISY) else 1e-4
         return race(contestants, tolerance, rounds)
 
 

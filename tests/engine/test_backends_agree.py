@@ -8,7 +8,7 @@ from support import assert_trees_close, joined, recurrent
 import ratesim as rs
 from ratesim.backends.cpu.runtime import engine, threads
 
-SEEDS = range(12)
+SEEDS = range(int(os.environ.get("RATESIM_RANDOM_NETWORKS", 12)))
 
 
 @pytest.mark.parametrize("seed", SEEDS)
