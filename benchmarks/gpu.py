@@ -1,4 +1,4 @@
-"""Training, a sweep, a whole-brain fit and sparse coding on a GPU, beside torch by hand.
+"""Training, sweeps, a whole-brain fit and sparse coding on a GPU, beside torch and JAX by hand.
 
 python benchmarks/gpu.py [--device cuda] [--only NAME] [--tiny]
 
@@ -28,24 +28,28 @@ def tasks(tiny):
         return {
             "rnn": partial(workloads.training, size=4, batch=2, steps=3),
             "sweep": partial(workloads.sweep, points=2, size=3, steps=3),
+            "noisy": partial(workloads.noisy, trials=2, steps=2, noise=1e-6),
+            "large": partial(workloads.large, size=3, steps=3),
             "brain": partial(workloads.brain, size=3, batch=1, steps=4, depth=2),
             "sdpc": partial(workloads.sparse_coding, images=1, side=24, steps=2),
         }
     return {
-        **{f"rnn{size}": partial(workloads.training, size=size) for size in (32, 128, 256)},
+        **{f"rnn{size}": partial(workloads.training, size=size) for size in (32, 128, 256, 1024)},
         "sweep": workloads.sweep,
+        "noisy": workloads.noisy,
+        "large": workloads.large,
         "brain": workloads.brain,
         "sdpc": workloads.sparse_coding,
     }
 
 
 def measure(run, repeats):
-    """The best time, and the answer. Each run ends by copying its answer to the host."""
+    """The best time, the first, and the answer. Each run ends by copying its answer to the host."""
     seconds = []
-    for _ in range(repeats):
+    while len(seconds) < repeats or (repeats > 1 and sum(seconds[1:]) < 0.2):
         started, answer = time.perf_counter(), run()
         seconds.append(time.perf_counter() - started)
-    return min(seconds), *answer
+    return min(seconds), seconds[0], *answer
 
 
 def compare(task, contestants, repeats):
@@ -53,7 +57,7 @@ def compare(task, contestants, repeats):
     baseline, failures = None, 0
     for name, run in contestants.items():
         try:
-            seconds, answer, kernels = measure(run, repeats)
+            seconds, first, answer, kernels = measure(run, repeats)
         except Exception:  # the others' times are still worth having
             traceback.print_exc()
             print(f"{task:7} {name:22} FAILED", flush=True)
@@ -63,7 +67,8 @@ def compare(task, contestants, repeats):
         error = np.linalg.norm(answer - baseline[1]) / np.linalg.norm(baseline[1])
         failures += not error <= TOLERANCE
         print(
-            f"{task:7} {name:22} {seconds:8.4f} s {baseline[0] / seconds:7.2f} times as fast, "
+            f"{task:7} {name:22} {1e3 * seconds:8.2f} ms {baseline[0] / seconds:7.2f} "
+            f"times as fast, first {first:5.2f} s, "
             f"{'right' if error <= TOLERANCE else 'WRONG'} ({error:.0e}) {kernels or ''}",
             flush=True,
         )

@@ -81,7 +81,7 @@ class Network(Model):
         backend: str = "numba",
         device: Any = None,
         dtype: Any = "float64",
-        compile: bool = False,
+        compile: bool | None = None,
         plastic: bool = True,
         start: xr.DataTree | None = None,
         to: PathLike | None = None,
@@ -160,7 +160,7 @@ class Network(Model):
         backend: str = "numba",
         device: Any = None,
         dtype: Any = "float64",
-        compile: bool = False,
+        compile: bool | None = None,
         plastic: bool = True,
         start: xr.DataTree | None = None,
         strict: bool = True,
@@ -202,7 +202,7 @@ class Network(Model):
         backend: str = "numba",
         device: Any = None,
         dtype: Any = "float64",
-        compile: bool = False,
+        compile: bool | None = None,
         progress: bool = True,
     ) -> xr.DataTree:
         """Run each batch element to a steady state, and return the final datasets.
@@ -284,7 +284,7 @@ class Network(Model):
         device: Any = None,
         *,
         backend: str | None = None,
-        compile: bool = False,
+        compile: bool | None = None,
     ) -> "NetworkModule":
         """A `torch.nn.Module` whose parameters are the trainable weights and parameters.
 

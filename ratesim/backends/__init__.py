@@ -45,7 +45,7 @@ def check_dtype(dtype: Any) -> np.dtype:
     return np.dtype(name)
 
 
-def check_backend(backend: str, device: Any, compile: bool = False) -> None:
+def check_backend(backend: str, device: Any, compile: bool | None = None) -> None:
     if backend not in BACKENDS:
         raise RatesimError(f"Unknown backend {backend!r}. {suggest(str(backend), BACKENDS)}")
     if compile and backend != "torch":
@@ -66,7 +66,7 @@ def start_engine(
     batch: int,
     dtype: np.dtype,
     device: Any,
-    compile: bool = False,
+    compile: bool | None = None,
 ) -> Engine:
     """An engine at the state in `values`. Each backend is imported only when it is used."""
     if backend == "numba":

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from ratesim.backends.arrays import Array, Arrays, Multiplier
 from ratesim.backends.protocol import Advance, Chunk, Feed, Mode, Shortcuts, Values
@@ -26,6 +27,7 @@ class Interpreter:
         self.plan, self.arrays = plan, arrays
         self.values = dict(values)
         self.step = 0
+        self.origin: Array | None = None  # the number of step 0, where a graph must not fix it
         self.load: Callable[[Slot], Array] = self.values.__getitem__
         self.shortcuts: Shortcuts = {}
         self.cache: dict[Any, Any] = {} if cache is None else cache
@@ -159,6 +161,8 @@ class Interpreter:
         return self._cached(leaf, lambda: self.arrays.full((1, 1), value, wide))
 
     def _time(self, steps: float, wide: bool) -> Array:
+        if self.origin is not None:
+            return self.arrays.convert(self.plan.clock.time(self.origin + steps), wide)
         return self.arrays.full((1, 1), self.plan.clock.time(steps), wide)
 
     def _reads_units(self, operation: ops.Assign) -> bool:
@@ -269,7 +273,7 @@ class InterpretedEngine:
     """The numpy and torch backends."""
 
     works_in_place = False
-    kernels: str | None = None  # what `compile=True` has led to
+    kernels: str | None = None  # which ones run, where there is a choice
 
     def __init__(self, plan: Plan, values: Values, arrays: Arrays) -> None:
         self._arrays, self.draws_noise = arrays, arrays.draw is not None
@@ -282,9 +286,9 @@ class InterpretedEngine:
         if draw := self._arrays.draw:
             feeds, order = dict(chunk.feeds), np.arange(len(chunk.steps))
             for noise in (noise for noise in self._machine.plan.noises if noise.slot in chunk.keys):
-                keys, rows = np.unique(chunk.keys[noise.slot], return_inverse=True)
+                rows, keys = pd.factorize(chunk.keys[noise.slot])
                 data = draw(noise, keys, chunk.steps)
-                feeds[noise.slot] = Feed(data, rows if len(keys) > 1 else None, order)
+                feeds[noise.slot] = Feed(data, rows if 1 < len(keys) < len(rows) else None, order)
             chunk = replace(chunk, feeds=feeds)
         return lambda first, count, mode: self._advance(chunk.part(first, count), mode)
 
@@ -302,7 +306,10 @@ class InterpretedEngine:
                 )
             self._take_steps(replace(chunk, feeds=feeds), buffers, mode == Mode.LAST)
         for slot, buffer in buffers.items():
-            chunk.out[slot][...] = arrays.to_numpy(buffer)
+            self._fetch(buffer, chunk.out[slot])
+
+    def _fetch(self, values: Array, into: np.ndarray) -> None:
+        into[...] = self._arrays.to_numpy(values)
 
     def _take_steps(self, chunk: Chunk, buffers: dict[Slot, Array], closes: bool) -> None:
         """Those of the chunk's steps that are left."""

@@ -1,8 +1,8 @@
 """What the run layer hands to a backend, and what it gets back."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -61,6 +61,19 @@ class Mode:
 
 
 Advance = Callable[[int, int, int], None]  # the first step, their number, and a `Mode`
+
+
+@runtime_checkable
+class Remote(Protocol):
+    """An engine whose values are costly to read."""
+
+    def snapshot(self) -> Callable[[], Values]:
+        """A function that gives the carried values as they are now."""
+
+    def wait(self) -> None:
+        """Until the steps that were asked for are taken."""
+
+    def may_not_be_finite(self, slots: Sequence[Slot]) -> bool: ...
 
 
 class Engine(Protocol):

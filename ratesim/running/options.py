@@ -21,7 +21,7 @@ class Options:
     backend: str = "numba"
     device: Any = None
     dtype: Any = "float64"
-    compile: bool = False
+    compile: bool | None = None
     strict: bool = True
     progress: bool = False
     noise_keys: Any = None  # for a part of a larger batch: `Binding.noise_keys`, cut to fit

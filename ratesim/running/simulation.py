@@ -4,7 +4,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
 from math import isfinite
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from tqdm.auto import tqdm
@@ -12,7 +12,7 @@ from tqdm.auto import tqdm
 from ratesim.backends import start_engine
 from ratesim.backends.buffers import allocate
 from ratesim.backends.grouped import GroupedEngine, rows_of
-from ratesim.backends.protocol import Advance, Chunk, Engine, Mode, Values
+from ratesim.backends.protocol import Advance, Chunk, Engine, Mode, Remote, Values
 from ratesim.errors import DivergenceError
 from ratesim.plan.program import Plan, Slot
 from ratesim.running.bind import Binding
@@ -61,9 +61,13 @@ class Simulation:
             if groups
             else started(binding.plan, values, binding.batch.size)
         )
-        binding.kernels = getattr(groups[0][0] if groups else self.engine, "kernels", None)
+        self._first_engine = groups[0][0] if groups else self.engine
+        binding.kernels = getattr(self._first_engine, "kernels", None)
+        is_remote = options.backend == "torch" and isinstance(self.engine, Remote)
+        self._remote = cast(Remote, self.engine) if is_remote else None
         self._watched = watched(binding.plan) if options.strict else []
         self._before: dict[Slot, np.ndarray] = {}  # the state at the start of the last chunk
+        self._read_before: Callable[[], Values] = self._before.copy
 
     def sampled_steps(self, first: int, stop: int) -> range:
         """Samples lie on one grid from t = 0, so that joined runs equal one long run."""
@@ -86,7 +90,7 @@ class Simulation:
         self, steps: range, bytes_per_sample: int, room: Callable[[], int] | None = None
     ) -> Iterator[int]:
         """The length of each next chunk, which the caller then passes to `advance`."""
-        longest = self.longest_chunk(bytes_per_sample, CHUNK_BYTES)
+        longest = self.longest_chunk(bytes_per_sample, CHUNK_BYTES * (8 if self._remote else 1))
         length = max(1, FIRST_CHUNK_WORK // (self.binding.plan.work * self.binding.batch.size))
         is_wanted = self.binding.options.progress and steps.stop - self.now > length
         done = self.now - steps.start
@@ -117,6 +121,9 @@ class Simulation:
         taking = time.perf_counter()
         first, self.now = self.now, self.now + count
         prepared(first, count, Mode.LAST)
+        self.binding.kernels = getattr(self._first_engine, "kernels", None)
+        if self._remote:
+            self._remote.wait()
         taken = time.perf_counter()
         self.check_finite(prepared, first)
         self._checking_seconds = time.perf_counter() - taken
@@ -124,6 +131,9 @@ class Simulation:
 
     def keep_state(self) -> None:
         """So that a step at which it stops being finite can be found."""
+        if self._remote and self._watched:
+            self._read_before = self._remote.snapshot()
+            return
         for slot in self.binding.plan.carried if self._watched else ():
             values = self.engine.read(slot)
             if slot not in self._before or self._before[slot].shape != values.shape:
@@ -132,6 +142,8 @@ class Simulation:
 
     def check_finite(self, prepared: Advance, first: int | None) -> None:
         """`first` is the kept state's step. After an error, `now` is just past the fatal one."""
+        if self._remote and not self._remote.may_not_be_finite(self._watched):
+            return
         for slot in self._watched:
             values = self.engine.read(slot)
             # The quickest test there is. A sum of squares can also overflow, so it is confirmed.
@@ -150,7 +162,7 @@ class Simulation:
 
         if first is None:
             return divergence_error(self.binding, None, watched_now(), self.now - 1)
-        state: Values = self._before
+        state = self._read_before()
         count = self.now - first
         while count > 1:
             half = count // 2

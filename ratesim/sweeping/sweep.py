@@ -51,7 +51,7 @@ def sweep(
     backend: str = "numba",
     device: Any = None,
     dtype: Any = "float64",
-    compile: bool = False,
+    compile: bool | None = None,
     plastic: bool = True,
     start: xr.DataTree | None = None,
     progress: bool = True,

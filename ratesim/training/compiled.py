@@ -61,6 +61,10 @@ class Compiled:
             return call.outputs(call.forward(tensors))
         return self.interpret(tensors, stretch)
 
+    def backward(self, function: Differentiated, *arguments: Any) -> dict[Slot, Any] | None:
+        """None leaves it to autograd."""
+        return function.backward(*arguments)
+
     def interpret(self, tensors: Sequence[Tensor], stretch: Stretch) -> list[Tensor]:
         values = {slot: self.arrays.convert(x, slot.wide) for slot, x in self.fixed.items()}
         for slot, tensor, is_shaped in zip(self.slots, tensors, self.are_shaped, strict=True):
@@ -146,9 +150,9 @@ class _Node(torch.autograd.Function):
                 (plan.carried, gradients[len(plan.sampled) :]),
             )
         )
-        found = call.function.backward(
-            call.values(tensors), call.stretch.span, context.extent, tape, by_samples, by_final
-        )
+        given = call.values(tensors), call.stretch.span, context.extent, tape, by_samples, by_final
+        if (found := call.owner.backward(call.function, *given)) is None:
+            return None, *call.by_autograd(tensors, gradients)
         for slot, tensor, is_shaped in zip(slots, tensors, call.owner.are_shaped, strict=True):
             if is_shaped and slot in found:
                 fits = found[slot].size == tensor.numel()

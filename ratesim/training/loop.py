@@ -42,7 +42,7 @@ def train(
     generators: Any = (),
     dtype: Any = "float32",
     device: Any = None,
-    compile: bool = False,
+    compile: bool | None = None,
     seed: int | None = None,
     progress: bool = True,
 ) -> tuple[AnyModel, xr.Dataset]:

@@ -51,7 +51,7 @@ class NetworkModule(torch.nn.Module):
         network: Model,
         dtype: np.dtype,
         device: Any,
-        compile: bool = False,
+        compile: bool | None = None,
         backend: str | None = None,
     ) -> None:
         super().__init__()
@@ -68,7 +68,8 @@ class NetworkModule(torch.nn.Module):
         self._masks: tuple[Any, dict[str, Tensor]] = None, {}  # the last call's lesions
         self._decided: dict[Any, Program] = {}
         self._runners: dict[tuple, Runner] = {}
-        self._calls, self._way = 0, "compile" if compile else backend or "numba"
+        self._calls, self._compile = 0, compile
+        self._way = "scanned" if compile else backend or "numba"
         # Follows module.to(), even if nothing is trainable.
         self.register_buffer("_like", arrays.full((), 0.0), persistent=False)
         for key, trainable in self._trainables.items():
@@ -294,9 +295,11 @@ class NetworkModule(torch.nn.Module):
             fixed = {slots[name]: value for name, value in stored.items() if name not in live}
             learned = [slots[name] for name in self._trainables if name not in given]
             per_trial = [slots[name] for name, x in given.items() if len(x) > 1]
-            way = "eager" if self._way == "numba" and arrays.is_accelerated else self._way
+            way = "scanned" if self._way == "numba" and arrays.is_accelerated else self._way
             with torch.inference_mode(False):  # what it keeps also serves calls with gradients
-                self._runners[key] = Runner(program.plan, fixed, learned, per_trial, arrays, way)
+                self._runners[key] = Runner(
+                    program.plan, fixed, learned, per_trial, arrays, way, self._compile
+                )
         return self._runners[key]
 
 

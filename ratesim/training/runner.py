@@ -22,7 +22,7 @@ _MOST_LIFTED = 1 << 24  # values in an array over time, where no gradient needs 
 
 class Runner:
     """`fixed` holds the values that no call changes. `way` is "numba" for the CPU's compiled code,
-    "torch" for the interpreter, "eager" for an accelerator, or "compile".
+    "torch" for the interpreter, or "scanned" for an accelerator and for `compile`.
     """
 
     def __init__(
@@ -33,6 +33,7 @@ class Runner:
         per_trial: Collection[Slot],
         arrays: TorchArrays,
         way: str,
+        compile: bool | None,
     ) -> None:
         self._plan, self._arrays, self._is_compiled = plan, arrays, way == "numba"
         stepped = with_products(plan, per_trial) if self._is_compiled else plan
@@ -67,7 +68,7 @@ class Runner:
         else:
             from ratesim.training.scanned import Scanned
 
-            self._steps = Scanned(stepped, self._fixed, arrays, compile=way == "compile")
+            self._steps = Scanned(stepped, self._fixed, arrays, compile)
 
     @property
     def kernels(self) -> str | None:

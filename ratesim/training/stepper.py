@@ -70,7 +70,7 @@ class Stepper:
         seed: int,
         dtype: Any,
         device: Any,
-        compile: bool = False,
+        compile: bool | None = None,
     ) -> None:
         self.processes = Processes.join(device)
         self.module = _Module(network, check_dtype(dtype), self.processes.device, compile)

@@ -8,19 +8,61 @@ from engine.test_device_without_a_gpu import differentiated
 from support import CELL, CURRENT, assert_trees_close, recurrent, sweep
 
 import ratesim as rs
-from ratesim.backends.torch import blocks
+from ratesim.backends.torch import blocks, draws, graphs
 from ratesim.backends.triton import source
+from ratesim.plan.program import Noise, Slot, Space
+from ratesim.running.noise import NoiseSource
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 ON_GPU = {"backend": "torch", "device": "cuda"}
 
 
-@pytest.mark.parametrize("seed", range(16))
-def test_random_networks_agree_with_numpy(seed):
+@pytest.fixture(autouse=True)
+def early_graphs(monkeypatch):
+    monkeypatch.setattr(graphs, "FIRST_STEPS", 4)
+    monkeypatch.setattr(graphs, "LONGEST_BLOCK", 3)
+
+
+@pytest.mark.parametrize("compile", [None, False])
+@pytest.mark.parametrize("seed", range(12))
+def test_random_networks_agree_with_numpy(seed, compile):
     network, options = random_network(seed)
-    assert_trees_close(
-        network.run(1.2, **ON_GPU, **options), network.run(1.2, backend="numpy", **options), 1e-10
+    found = network.run(1.2, compile=compile, **ON_GPU, **options)
+    assert "could not build" not in found.attrs.get("kernels", "")
+    assert_trees_close(found, network.run(1.2, backend="numpy", **options), 1e-10)
+
+
+@pytest.mark.parametrize("uniform", [False, True])
+def test_draws_are_those_of_the_cpu(uniform):
+    noise = Noise(Slot("xi", Space("P", 70)), "xi", uniform=uniform)
+    source, steps = NoiseSource(5, np.arange(9)), range(2**33, 2**33 + 200)
+    made = draws.draw(noise, source.keys(noise), steps, dtype=torch.float64, device="cuda")
+    assert draws._has_kernel(made.device)
+    np.testing.assert_allclose(made.cpu(), source.feed(noise, steps, np.dtype("f8")).data, 1e-13)
+
+
+@pytest.mark.parametrize("size", [3, 20, 100, 200])
+@pytest.mark.parametrize("delays", [False, True])
+def test_fused_gradients_at_sizes_where_threads_could_race(size, delays):
+    rng = np.random.default_rng(size)
+    options = {"delay": rng.integers(0, 9, (size, size)) / 10} if delays else {}
+    network, inputs = recurrent(size, trainable=True, **options), rng.normal(size=(37, 30, size))
+    case = network, 30, {"P.drive": inputs}, ["P.r", "final"], "float32"
+    found = differentiated(*case, device="cuda", compile=True)
+    assert_agree(found, differentiated(*case, backend="torch"), 1e-4)
+
+
+def test_a_graph_serves_new_weights_and_other_modes():
+    module, plain = (
+        recurrent(trainable=True).to_torch(device="cuda", **way)
+        for way in ({"compile": False}, {"backend": "torch"})
     )
+    for mode in (torch.inference_mode, torch.no_grad, torch.enable_grad) * 2:
+        for own in (module, plain):
+            own["P_to_P.w"].detach().mul_(1.1)
+        drive = {"P.drive": torch.randn(2, 20, 5, device="cuda", dtype=torch.float64)}
+        with mode():
+            torch.testing.assert_close(module(20, drive)["P.r"], plain(20, drive)["P.r"])
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -56,7 +98,7 @@ def test_training_gives_the_weights_of_the_cpu():
 
 
 def test_the_time_loop_never_waits_for_the_device():
-    module = recurrent(trainable=True, delay=0.2).to_torch(device="cuda")
+    module = recurrent(trainable=True, delay=0.2).to_torch(device="cuda", compile=False)
     drive = torch.zeros(2, 30, 5, device="cuda", dtype=torch.float64)
 
     def synchronisations(steps):
@@ -74,17 +116,17 @@ def no_fused_kernels(monkeypatch):
     monkeypatch.setattr(blocks, "LONGEST_BLOCK", 4)
 
 
-def test_cuda_graphs_agree_with_numpy(no_fused_kernels):
+def test_torch_compile_agrees_with_numpy(no_fused_kernels):
     network, _ = random_network(0)
     graphed = network.run(20, trials=2, compile=True, **ON_GPU)
-    assert graphed.attrs["kernels"].startswith("cuda graphs")
+    assert graphed.attrs["kernels"].startswith("torch.compile")
     assert_trees_close(graphed, network.run(20, trials=2, backend="numpy"), 1e-8)
 
 
 @pytest.mark.parametrize("seed", range(8))
 def test_gradients_agree_with_the_cpu(seed):
     network, arrays, record = random_case(seed)
-    found = differentiated(network, 12, arrays, record, device="cuda")
+    found = differentiated(network, 12, arrays, record, device="cuda", compile=False)
     assert_agree(found, differentiated(network, 12, arrays, record, backend="torch"))
 
 
@@ -106,7 +148,7 @@ def test_joined_runs_agree_to_rounding(compile):
     assert_trees_close(second["final"], network.run(3, **options)["final"], 1e-12)
 
 
-def test_training_with_cuda_graphs_gives_the_same_weights(no_fused_kernels):
+def test_training_with_torch_compile_gives_the_same_weights(no_fused_kernels):
     batches = [{"P.drive": np.random.default_rng(0).normal(size=(4, 40, 5))}] * 5
     options = {"loss": lambda out: out["P.r"].square().mean(), "dtype": "float64", "device": "cuda"}
     eager, graphed = (

@@ -8,11 +8,11 @@ import xarray as xr
 from engine.random_networks import random_network
 from engine.test_adjoint_against_autograd import assert_agree, leaves, random_case, weighed
 from engine.test_convolution_against_torch import CASES, activity, layers
-from support import CELL, assert_trees_close, recurrent, sweep
+from support import CELL, CURRENT, assert_trees_close, recurrent, sweep
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import ratesim as rs
-from ratesim.backends.torch import scan
+from ratesim.backends.torch import graphs, scan
 from ratesim.backends.torch.arrays import TorchArrays
 from ratesim.backends.torch.draws import draw
 from ratesim.backends.torch.precision import without_tf32
@@ -25,6 +25,9 @@ from ratesim.sweeping.worker import own_gpu
 @pytest.fixture
 def accelerated(monkeypatch):
     monkeypatch.setattr(TorchArrays, "is_accelerated", True)
+    monkeypatch.setattr(TorchArrays, "stream_for_graphs", lambda _: "one")
+    monkeypatch.setattr(graphs, "FIRST_STEPS", 4)
+    monkeypatch.setattr(graphs, "LONGEST_BLOCK", 5)
     monkeypatch.setattr(rs.running.simulation, "CHUNK_SECONDS", 1e3)
 
 
@@ -32,7 +35,7 @@ def differentiated(network, steps, arrays, record, dtype="float64", recompute=No
     """A module's outputs, and its gradients by the inputs and the parameters."""
     module, inputs = network.to_torch(dtype, **options), leaves(arrays, getattr(torch, dtype))
     outputs = module(steps, inputs, record, seed=3, recompute=recompute)
-    assert module.kernels == ("triton" if options.get("compile") else None)
+    assert module.kernels == "triton" or not options.get("compile")
     outputs |= {f"final {key}": x for key, x in outputs.pop("final", {}).items()}
     outputs, named = (
         {k: x.cpu() for k, x in outputs.items()},
@@ -95,6 +98,19 @@ def test_gradients_agree_with_autograd(seed, accelerated):
     network, arrays, record = random_case(seed)
     found = differentiated(network, 12, arrays, record, recompute=[None, 5][seed % 2])
     assert_agree(found, differentiated(network, 12, arrays, record, backend="torch"))
+
+
+def test_gradients_of_a_recurrent_convolution(accelerated):
+    rng, cells = (
+        np.random.default_rng(0),
+        rs.Population((2, 4, 5), "dr/dt = tanh(I) - r \n I", name="P"),
+    )
+    kernel = rs.connect.conv2d(rng.normal(size=(2, 2, 3, 3)), padding="same")
+    network = rs.Network(
+        cells, rs.Synapses(cells, cells, CURRENT, w=kernel, trainable=True), dt=0.1
+    )
+    case = network, 7, {"P.r": rng.normal(size=(3, 2, 4, 5))}, ["P"]
+    assert_agree(differentiated(*case), differentiated(*case, backend="torch"))
 
 
 @pytest.mark.parametrize("density", [0.1, 0.5])

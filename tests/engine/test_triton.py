@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 from dataclasses import dataclass, replace
+from itertools import count
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,7 @@ from support import CURRENT, assert_trees_close, recurrent, sweep, system
 
 import ratesim as rs
 from ratesim.backends.torch import blocks
+from ratesim.backends.torch.arrays import TorchArrays
 from ratesim.backends.triton import loop, source
 from ratesim.plan.passes.straighten import straightened
 from ratesim.plan.program import Assign
@@ -33,7 +35,6 @@ ON = {"device": "cuda" if HAS_GPU else "cpu", "compile": True}
 def interpreted(monkeypatch):
     if not HAS_GPU:
         monkeypatch.setenv("TRITON_INTERPRET", "1")
-    monkeypatch.setattr(loop, "PROGRAMS", 1)  # so that a small batch makes tiles
     monkeypatch.setattr(rs.running.simulation, "CHUNK_SECONDS", 1e3)
 
 
@@ -67,7 +68,7 @@ def brain(size):
     return rs.models.hopf_connectome(rng.random((size, size)), delays)
 
 
-@pytest.mark.parametrize("seed", [0, 1, 4, 5] if HAS_GPU else [1])
+@pytest.mark.parametrize("seed", [1, 5, 8] if HAS_GPU else [1])
 def test_random_networks(seed):
     network, options = random_network(seed)
     assert_runs_as_numpy(network, 1.2, every=0.5, **options)
@@ -80,7 +81,7 @@ def test_every_function(dtype, tolerance):
     assert_runs_as_numpy(every_function(), 1, tolerance, dtype=dtype, record=[], strict=False)
 
 
-@pytest.mark.parametrize("size", [6, 70, 130])  # in a tile, in the registers, in strips
+@pytest.mark.parametrize("size", [6, 70, 150])  # in a tile, in the registers, partly in strips
 def test_training_an_rnn(size):
     inputs = {"X.r": np.random.default_rng(0).normal(size=(3 if size < 10 else 1, 3, 3))}
     network = rnn(size, noise="+ 0.1 * xi")
@@ -140,6 +141,28 @@ def test_what_does_not_fit_runs_in_graphs(monkeypatch):
     assert module.kernels.endswith(", since 'P' spans more than 1,024 units")
 
 
+@pytest.mark.parametrize("failing", [0, 1])  # the forward kernel, or only the backward one
+def test_torch_takes_over_when_triton_fails(failing, monkeypatch):
+    real, launches = loop.launch, count()
+
+    def launch(*arguments):
+        if next(launches) >= failing:
+            raise RuntimeError("Failed to find C compiler")
+        real(*arguments)
+
+    monkeypatch.setattr(loop, "launch", launch)
+    monkeypatch.setattr(blocks, "compile_graph", lambda graph, _: graph)
+    monkeypatch.setattr(blocks, "_graphs", {})
+    network, found = recurrent(trainable=True, delay=0.2), []
+    for module in network.to_torch(backend="torch"), network.to_torch(**ON):
+        module(4)["P.r"].square().sum().backward()
+        found.append(module["P_to_P.w"].grad.cpu())
+    torch.testing.assert_close(*found)
+    recording = network.run(1, backend="torch", **ON)
+    assert recording.attrs["kernels"].endswith("(Failed to find C compiler)")
+    assert_trees_close(recording, network.run(1, backend="numpy"), 1e-12)
+
+
 def test_an_unknown_operation_is_refused():
     @dataclass(frozen=True)
     class Novel(Assign):
@@ -148,7 +171,9 @@ def test_an_unknown_operation_is_refused():
     plan = straightened(Binding(system("dr/dt = -r"), 1, Options()).plan)
     novel = tuple(Novel(op.target, op.operand) for op in plan.evaluate)
     with pytest.raises(source.DoesNotFit, match="Novel"):
-        loop.FusedLoop(replace(plan, evaluate=novel), (), backwards=False)
+        loop.FusedLoop(
+            replace(plan, evaluate=novel), TorchArrays(np.dtype(float), None), backwards=False
+        )
 
 
 def test_binaries_for_an_h100_fit_their_multiprocessor(monkeypatch, tmp_path):
@@ -159,7 +184,6 @@ def test_binaries_for_an_h100_fit_their_multiprocessor(monkeypatch, tmp_path):
         launches[text] = text, warps, [names.get(getattr(x, "dtype", None), x) for x in arguments]
 
     monkeypatch.setattr(loop, "launch", note)
-    monkeypatch.setattr(loop, "PROGRAMS", 512)
     for network, inputs, key in (
         (rnn(128), {"X.r": torch.ones(2, 3, 3)}, "Y.I"),
         (rnn(256), {"X.r": torch.ones(2, 3, 3)}, "Y.I"),

@@ -14,16 +14,13 @@ from ratesim.backends.triton.loop import OPTIONS, kernel_of
 
 
 def build(text, warps, arguments):
-    """Specialised as a launch would be: on strides of 1, and on multiples of 16."""
-    kernel, signature, constants, hints = kernel_of(text), {}, {}, {}
+    kernel, signature, hints = kernel_of(text), {}, {}
     for number, (name, value) in enumerate(zip(kernel.arg_names, arguments, strict=True)):
         signature[name] = value if isinstance(value, str) else "i32"
-        if name not in kernel.do_not_specialize and value == 1:
-            signature[name], constants[name] = "constexpr", 1
-        elif name not in kernel.do_not_specialize and (isinstance(value, str) or value % 16 == 0):
+        if isinstance(value, str):  # a launch would see that the address is aligned
             hints[number,] = [["tt.divisibility", 16]]
     options = {"num_warps": warps, **OPTIONS}
-    source = ASTSource(kernel, signature, constants, hints)
+    source = ASTSource(kernel, signature, {}, hints)
     built = triton.compile(source, GPUTarget("cuda", 90, 32), options)
     with tempfile.NamedTemporaryFile() as file:
         file.write(built.asm["cubin"])

@@ -18,6 +18,8 @@ from ratesim.backends.torch.products import convolution, dense_product, sparse_p
 from ratesim.description.wiring import Convolution, Sparse, Wiring
 from ratesim.errors import RatesimError
 
+_MOST_PINNED = 64 << 20  # bytes
+
 
 def find_device(device: Any) -> torch.device:
     try:
@@ -80,6 +82,12 @@ class TorchArrays:
             return None
         return partial(draw, dtype=self.dtype, device=self.device)
 
+    def stream_for_graphs(self) -> Any:
+        """None where there are no graphs, as within one that the caller is capturing."""
+        if self.device.type != "cuda" or torch.cuda.is_current_stream_capturing():
+            return None
+        return torch.cuda.current_stream(self.device)
+
     def for_tracing(self) -> "TorchArrays":
         """A version whose choices depend on no tensor's values, and that uses plain operations."""
         traced = copy.copy(self)
@@ -111,6 +119,16 @@ class TorchArrays:
 
     def to_numpy(self, values: Tensor) -> np.ndarray:
         return values.detach().cpu().numpy()
+
+    def fetch(self, values: Tensor, into: np.ndarray) -> None:
+        if not values.is_cuda or not into.size:
+            into[...] = self.to_numpy(values)
+            return
+        # Pinned memory fills several times as fast, and torch's threads then share the new pages.
+        target, rows = torch.from_numpy(into), max(1, _MOST_PINNED // values[0].nbytes)
+        for part, place in zip(values.split(rows), target.split(rows), strict=True):
+            is_pinned = part.nbytes <= _MOST_PINNED
+            place.copy_(torch.empty(part.shape, dtype=part.dtype, pin_memory=is_pinned).copy_(part))
 
     def full(self, shape: tuple[int, ...], value: float, wide: bool = False) -> Tensor:
         limit = torch.finfo(self._dtype(wide)).max

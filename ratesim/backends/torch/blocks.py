@@ -15,6 +15,7 @@ from ratesim.backends.interpreter import InterpretedEngine, Interpreter
 from ratesim.backends.protocol import Chunk, Values
 from ratesim.backends.torch.arrays import TorchArrays
 from ratesim.backends.torch.precision import without_tf32
+from ratesim.backends.torch.scan import turn_rings
 from ratesim.errors import RatesimError
 from ratesim.plan.program import Plan, Slot
 
@@ -26,13 +27,6 @@ _graphs: dict[Any, Callable[..., Any]] = {}
 def compile_graph(graph: torch.fx.GraphModule, device: torch.device) -> Callable[..., Any]:
     mode = "reduce-overhead" if device.type == "cuda" else None
     return torch.compile(graph, dynamic=False, mode=mode)
-
-
-class _Tracer(Interpreter):
-    origin: Tensor  # the number of the block's first step
-
-    def _time(self, steps: float, wide: bool) -> Tensor:
-        return self.arrays.convert(self.plan.clock.time(self.origin + steps), wide)
 
 
 class Blocks:
@@ -69,7 +63,7 @@ class Blocks:
         batch = max(
             [1, *(len(samples[0]) for samples in fed), *(len(v) for v in machine.values.values())]
         )
-        self._turn_rings(machine, -first)
+        turn_rings(machine, plan, -first)
         state = [machine.whole(slot).expand(batch, -1).contiguous() for slot in plan.carried]
         arguments = [
             torch.full((1, 1), first, dtype=torch.float64, device=arrays.device),
@@ -95,14 +89,9 @@ class Blocks:
             ) from error
         kept = [*plan.carried, *(self._closing if closes else ())]
         machine.values.update(zip(kept, results, strict=False))
-        self._turn_rings(machine, first)
+        turn_rings(machine, plan, first)
         machine.step = first + count
         return results[len(kept) :]
-
-    def _turn_rings(self, machine: Interpreter, steps: int) -> None:
-        for history in self._plan.histories:
-            shift = steps % history.depth * history.source.space.size
-            machine.values[history.ring] = machine.values[history.ring].roll(shift, 1)
 
     def _trace(
         self,
@@ -117,7 +106,7 @@ class Blocks:
 
         def block(origin: Tensor, *tensors: Tensor) -> list[Tensor]:
             named = dict(zip((*plan.carried, *plan.loaded, *self._constants), tensors, strict=True))
-            machine = _Tracer(plan, named, arrays.for_tracing())
+            machine = Interpreter(plan, named, arrays.for_tracing())
             machine.origin, machine.load = origin, lambda slot: named[slot][machine.step]
             machine.own_rings()
             samples: list[list[Tensor]] = [[] for _ in recorded]

@@ -1,65 +1,116 @@
 """The torch backend on an accelerator, or with `compile=True`."""
 
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ratesim.backends.buffers import allocate
 from ratesim.backends.interpreter import InterpretedEngine
 from ratesim.backends.protocol import Chunk, Values
 from ratesim.backends.torch.arrays import TorchArrays
-from ratesim.backends.torch.scan import EagerLoop, Loop, Scan, Tensors
-from ratesim.backends.triton import DoesNotFit, fused_loop, in_graphs, with_plain_delays
+from ratesim.backends.torch.graphs import GraphedLoop
+from ratesim.backends.torch.scan import Loop, Scan, Tensors
+from ratesim.backends.triton import DoesNotFit, fused_loop, tries_fusing, unfused, with_plain_delays
 from ratesim.plan.passes.straighten import straightened
-from ratesim.plan.program import Plan
+from ratesim.plan.program import Plan, Slot
 
 SHORTEST_SCAN = 8  # steps. Fewer do not repay an eager scan's own launches.
 
 
 def torch_engine(
-    plan: Plan, values: Values, arrays: TorchArrays, compile: bool
+    plan: Plan, values: Values, arrays: TorchArrays, compile: bool | None
 ) -> InterpretedEngine:
-    engine: InterpretedEngine
-    if not compile:
-        if arrays.is_accelerated:
-            return ScanEngine(plan, values, arrays, EagerLoop)
-        return InterpretedEngine(plan, values, arrays)
+    if not tries_fusing(arrays, compile):
+        kind = ScanEngine if arrays.is_accelerated else InterpretedEngine
+        return kind(plan, values, arrays)
+    engine = ScanEngine(plan, values, arrays)
     try:
-        engine = ScanEngine(plan, values, arrays, fused_loop(arrays))
-        engine.kernels = "triton"
+        engine.use(fused_loop(arrays), "triton")
     except DoesNotFit as refusal:
-        from ratesim.backends.torch.blocks import BlockEngine  # slow to import
+        if compile:
+            from ratesim.backends.torch.blocks import BlockEngine  # slow to import
 
-        engine = BlockEngine(plan, values, arrays)
-        engine.kernels = in_graphs(arrays, refusal)
+            blocks = BlockEngine(plan, values, arrays)
+            blocks.kernels = unfused(refusal, compile)
+            return blocks
+        engine.kernels = unfused(refusal, compile)
     return engine
 
 
 class ScanEngine(InterpretedEngine):
-    def __init__(self, plan: Plan, values: Values, arrays: TorchArrays, loop: type[Loop]) -> None:
+    """Its values stay on the device until they are asked for."""
+
+    _arrays: TorchArrays
+
+    def __init__(self, plan: Plan, values: Values, arrays: TorchArrays) -> None:
         super().__init__(plan, values, arrays)
         if (key := "straightened") not in plan.compiled:
             plan.compiled[key] = straightened(plan)
-        stepped, machine = plan.compiled[key], self._machine
+        self._stepped = plan.compiled[key]
         with arrays.simulating():
-            machine.run(stepped.setup[len(plan.setup) :])
+            self._machine.run(self._stepped.setup[len(plan.setup) :])
+        self.use(GraphedLoop, None)
+
+    def use(self, loop: type[Loop], kernels: str | None) -> None:
+        arrays, machine, is_eager = self._arrays, self._machine, loop is GraphedLoop
         batched = frozenset(slot for slot, array in machine.values.items() if len(array) > 1)
-        per_trial, self._is_eager = batched - plan.varying, loop is EagerLoop
-        if (form := (loop, per_trial)) not in plan.compiled:
-            stepped = stepped if self._is_eager else with_plain_delays(stepped)
-            plan.compiled[form] = Scan(stepped, per_trial, loop)
-        self._scan: Scan = plan.compiled[form]
+        made = machine.plan.compiled
+        per_trial = batched - self._stepped.varying - machine.plan.varying
+        if (form := (loop, per_trial, arrays.dtype, arrays.device)) not in made:
+            stepped = self._stepped if is_eager else with_plain_delays(self._stepped)
+            made[form] = Scan(stepped, per_trial, loop, arrays)
+        self._scan: Scan = made[form]
+        self._is_eager, self.kernels = is_eager, kernels
+
+    def snapshot(self) -> Callable[[], Values]:
+        plan, values = self._machine.plan, self._machine.values
+        rings = {history.ring for history in plan.histories}  # the only arrays that are changed
+        kept = {s: values[s].clone() if s in rings else values[s] for s in plan.carried}
+        return lambda: {slot: self._arrays.to_numpy(tensor) for slot, tensor in kept.items()}
+
+    def wait(self) -> None:
+        if self._arrays.device.type == "cuda":
+            torch.cuda.current_stream(self._arrays.device).synchronize()
+
+    def may_not_be_finite(self, slots: Sequence[Slot]) -> bool:
+        sums = [self._machine.values[slot].sum(dtype=self._arrays.dtype) for slot in slots]
+        return bool(sums) and not np.isfinite(self._arrays.to_numpy(torch.stack(sums))).all()
+
+    def release(self, slot: Slot) -> np.ndarray:
+        values = self._machine.values[slot]
+        self._fetch(values, kept := allocate(values.shape, str(values.dtype).partition(".")[2]))
+        return kept
+
+    def _fetch(self, values: Tensor, into: np.ndarray) -> None:
+        self._arrays.fetch(values, into)
+
+    def _sampled(self, data: Tensor, samples: np.ndarray) -> Tensor:
+        if (np.diff(samples) == 1).all():
+            return data[:, samples[0] : samples[-1] + 1]
+        return data[:, self._arrays.indices(samples)]
 
     def _take_steps(self, chunk: Chunk, buffers: Tensors, closes: bool) -> None:
         if self._is_eager and len(chunk.steps) < SHORTEST_SCAN:
             return super()._take_steps(chunk, buffers, closes)
         machine, plan, steps = self._machine, self._machine.plan, chunk.steps
         indices, feeds = self._arrays.indices, chunk.feeds
-        samples = {slot: indices(feed.samples) for slot, feed in feeds.items()}
         rows = {slot: indices(feed.rows) for slot, feed in feeds.items() if feed.rows is not None}
         arrays = *machine.values.values(), *(rows.get(s, feed.data) for s, feed in feeds.items())
         batch = max(map(len, arrays), default=1)
 
         def take(span: range) -> None:
             own = slice(span.start - steps.start, span.stop - steps.start)
-            series = {slot: feed.data[:, samples[slot][own]] for slot, feed in feeds.items()}
+            series = {
+                slot: self._sampled(feed.data, feed.samples[own]) for slot, feed in feeds.items()
+            }
             series |= {slot: series[slot][chosen] for slot, chosen in rows.items()}
-            made = self._scan.run(machine, series, span, batch, chunk.every)
+            try:
+                made = self._scan.run(machine, series, span, batch, chunk.every)
+            except DoesNotFit as refusal:  # which some kernels show only at their launch
+                self.use(GraphedLoop, unfused(refusal, None))
+                made = self._scan.run(machine, series, span, batch, chunk.every)
             for slot in made.keys() & buffers.keys():
                 first = chunk.samples_before(span.start)
                 buffers[slot][:, first : first + made[slot].shape[1]] = made[slot]

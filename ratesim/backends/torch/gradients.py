@@ -12,7 +12,6 @@ from ratesim.backends.interpreter import Interpreter
 from ratesim.backends.torch.arrays import TorchArrays
 from ratesim.backends.torch.draws import draw
 from ratesim.backends.torch.scan import Loop, Scan, Tensors
-from ratesim.description.wiring import Dense, Sparse
 from ratesim.plan.passes.adjoint import adjoint, gradient, moving_slots, seed
 from ratesim.plan.program import Outer, Plan, Slot
 
@@ -27,12 +26,6 @@ class Taken(NamedTuple):
 def past(ring: Slot) -> Slot:
     """Where a loop leaves all that a ring has held, if it can take the steps back."""
     return ring.derived("past")
-
-
-def has_eager_adjoint(plan: Plan) -> bool:
-    """Delays and convolutions are left to autograd."""
-    wirings = (slot.space.wiring for op in plan.step for slot in (op.target, *op.reads()))
-    return not plan.histories and all(isinstance(w, Dense | Sparse | None) for w in wirings)
 
 
 class Scans:
@@ -52,7 +45,8 @@ class Scans:
         whole = adjoint(plan, self.moving, seeded, arrays.numpy_dtype)
         self._tape = whole.tape
         self._pasts = [past(h.ring) for h in plan.histories if h in whole.plan.histories]
-        self._forward = Scan(replace(plan, recorded=(*plan.sampled, *self._tape)), per_trial, loop)
+        taping = replace(plan, recorded=(*plan.sampled, *self._tape))
+        self._forward = Scan(taping, per_trial, loop, arrays)
         self._backward = cache(self._make_backward)
         self._backward(seeded)  # a loop that refuses it must do so before the forward pass
 
@@ -110,4 +104,5 @@ class Scans:
 
     def _make_backward(self, seeded: Collection[Slot]) -> tuple[Scan, dict[Slot, Slot]]:
         back = adjoint(self._plan, self.moving, seeded, self._arrays.numpy_dtype, self._tape)
-        return Scan(back.plan, self._per_trial, self._loop, backwards=True), back.totals
+        scan = Scan(back.plan, self._per_trial, self._loop, self._arrays, backwards=True)
+        return scan, back.totals

@@ -43,7 +43,7 @@ def sparse_product(wiring: Sparse, weights: Tensor, compress: bool) -> Multiplie
     @cache
     def compressed(into: Side, source: Side) -> Tensor:
         with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Sparse CSR tensor support")
+            warnings.filterwarnings("ignore", "Sparse (CSR tensor support|invariant checks)")
             pairs, shape = torch.stack([ends[into], ends[source]]), (sizes[into], sizes[source])
             matrix = torch.sparse_coo_tensor(pairs, weights, shape, check_invariants=False)
             return matrix.to_sparse_csr()

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from ratesim.backends.interpreter import Interpreter, Leaf
+from ratesim.backends.torch.arrays import TorchArrays
 from ratesim.description.wiring import Dense
 from ratesim.equations.expression import Call, Expression
 from ratesim.equations.functions import COMPARISONS
@@ -25,7 +26,7 @@ _MOST_HELD = 1 << 26  # values in the arrays over time, where no gradient needs 
 
 
 class Loop(Protocol):
-    def __init__(self, plan: Plan, per_trial: Collection[Slot], backwards: bool) -> None: ...
+    def __init__(self, plan: Plan, arrays: TorchArrays, backwards: bool) -> None: ...
 
     @staticmethod
     def leaves_out(operation: Operation) -> bool:
@@ -39,10 +40,15 @@ class Loop(Protocol):
 
 class Scan:
     def __init__(
-        self, plan: Plan, per_trial: Collection[Slot], loop: type[Loop], backwards: bool = False
+        self,
+        plan: Plan,
+        per_trial: Collection[Slot],
+        loop: type[Loop],
+        arrays: TorchArrays,
+        backwards: bool = False,
     ) -> None:
         self.plan, self._parts = plan, lifted(plan, per_trial, loop.leaves_out)
-        self.loop = loop(self._parts.loop, per_trial, backwards)
+        self.loop = loop(self._parts.loop, arrays, backwards)
 
     def longest(self, batch: int, every: int) -> int:
         """The steps that one call should take at most."""
@@ -59,14 +65,14 @@ class Scan:
         divides. The machine is left with the last state, and with an adjoint's totals.
         """
         parts, series = self._parts, dict(series)
-        for_all_steps(parts.before, _Lean.like(machine), series, len(span))
-        inner = _Lean.like(machine)
+        for_all_steps(parts.before, Lean.like(machine), series, len(span))
+        inner = Lean.like(machine)
         made = self.loop.run(inner, series, span, batch, every) if parts.loop.step else {}
         sampled = slice(-span.start % every, None, every)
         series = {slot: values[:, sampled] for slot, values in series.items()} | made
         if count := len(span[sampled]):
             rules = tuple(op for op in parts.after if not isinstance(op, ops.Outer))
-            for_all_steps(rules, _Lean.like(machine), series, count)
+            for_all_steps(rules, Lean.like(machine), series, count)
         for op in parts.after:
             if isinstance(op, ops.Outer):
                 ends = (series[s] if s in series else inner.values[s][:, None] for s in op.reads())
@@ -99,6 +105,13 @@ def joined(parts: Collection[Tensor], stack: bool = False) -> Tensor:
     return torch.stack(whole, 1) if stack else torch.cat(whole, 1)
 
 
+def turn_rings(machine: Interpreter, plan: Plan, steps: int) -> None:
+    """Lay the rings out for a count of steps that is higher by this many."""
+    for history in plan.histories:
+        shift = steps % history.depth * history.source.space.size
+        machine.values[history.ring] = machine.values[history.ring].roll(shift, 1)
+
+
 def _outer(outer: ops.Outer, columns: Tensor, rows: Tensor, machine: Interpreter) -> Tensor:
     wiring = outer.target.space.wiring
     assert wiring is not None
@@ -113,9 +126,9 @@ def _outer(outer: ops.Outer, columns: Tensor, rows: Tensor, machine: Interpreter
 
 
 class EagerLoop:
-    """One torch operation at a time."""
+    """One torch operation at a time. With an `every` of 0, it records nothing."""
 
-    def __init__(self, plan: Plan, per_trial: Collection[Slot], backwards: bool) -> None:
+    def __init__(self, plan: Plan, arrays: TorchArrays, backwards: bool) -> None:
         self._plan, self._backwards = plan, backwards
 
     @staticmethod
@@ -135,17 +148,17 @@ class EagerLoop:
                 taken.append(machine.whole(slot))
 
         for machine.step in span[order]:
-            machine.take_step(None if machine.step % every else record, is_last=False)
+            machine.take_step(record if every and machine.step % every == 0 else None, False)
         return {slot: joined(x[order], stack=True) for slot, x in samples.items() if x}
 
 
-class _Lean(Interpreter):
+class Lean(Interpreter):
     """Joins operations for which torch has one kernel, and computes no expression twice."""
 
     _known: dict[Expression, Tensor]
 
     @classmethod
-    def like(cls, machine: Interpreter) -> "_Lean":
+    def like(cls, machine: Interpreter) -> "Lean":
         return cls(machine.plan, machine.values, machine.arrays, machine.cache)
 
     def run(self, operations: Iterable[Operation]) -> None:

@@ -11,6 +11,10 @@ from ratesim.backends.triton.source import DoesNotFit
 from ratesim.plan.program import DelayedProduct, Operations, Plan
 
 
+def tries_fusing(arrays: TorchArrays, compile: bool | None) -> bool:
+    return arrays.device.type == "cuda" if compile is None else compile
+
+
 def fused_loop(arrays: TorchArrays) -> type[Loop]:
     if arrays.device.type != "cuda" and os.environ.get("TRITON_INTERPRET") != "1":
         raise DoesNotFit(f"the device is {arrays.device.type}")
@@ -19,9 +23,9 @@ def fused_loop(arrays: TorchArrays) -> type[Loop]:
     return FusedLoop
 
 
-def in_graphs(arrays: TorchArrays, refusal: DoesNotFit) -> str:
+def unfused(refusal: DoesNotFit, compile: bool | None) -> str:
     """What a result says of a model that got no fused kernel."""
-    return f"{'cuda graphs' if arrays.device.type == 'cuda' else 'torch.compile'}, since {refusal}"
+    return f"{'torch.compile' if compile else 'torch'}, since {refusal}"
 
 
 def with_plain_delays(plan: Plan) -> Plan:

@@ -2,9 +2,7 @@
 
 import hashlib
 import linecache
-from collections.abc import Collection
-from contextlib import nullcontext
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -15,26 +13,29 @@ from ratesim.backends.interpreter import Interpreter
 from ratesim.backends.torch.arrays import TorchArrays
 from ratesim.backends.torch.gradients import past
 from ratesim.backends.torch.scan import Tensors
-from ratesim.backends.triton.source import HELD, Argument, DoesNotFit, Source, padded
-from ratesim.plan.program import History, Operation, Outer, Plan, Product, Slot
+from ratesim.backends.triton.source import Argument, DoesNotFit, Source
+from ratesim.description.wiring import Sparse
+from ratesim.plan.program import History, Operation, Outer, Plan, Product, Side, Slot
 
-PROGRAMS = 512  # that keep a large GPU busy. A smaller batch is not gathered into tiles.
-_TILE_UNITS = 512  # in a tile, since each of a model's variables takes as many registers
+_MOST_READING = 1024  # batch elements, of a model whose weights do not fit in the registers
 # One stage, since a load that is moved ahead would miss what the step before it stores.
 OPTIONS = {"num_stages": 1, "enable_fp_fusion": True}
 
 
 class FusedLoop:
-    def __init__(self, plan: Plan, per_trial: Collection[Slot], backwards: bool) -> None:
-        self._plan, self._backwards = plan, backwards
-        self._source = cache(partial(Source, plan, per_trial, backwards))
-        source = self._source(1, 64)
-        self._widest = source.widest
-        self._largest_tile = min(HELD // source.widest, _TILE_UNITS // source.longest)
-        self._tables: dict[tuple[Argument, torch.device], Tensor] = {}
-        for role, wiring in source.arguments:
-            if role == "places" and np.sum(_places(wiring) >= 0) < wiring.size:
-                raise DoesNotFit("some units are joined by several synapses")
+    def __init__(self, plan: Plan, arrays: TorchArrays, backwards: bool) -> None:
+        self._plan, self._arrays, self._backwards = plan, arrays, backwards
+        self._source = Source(plan, backwards, 8 * arrays.numpy_dtype.itemsize)
+        self._tables: dict[Argument, Tensor] = {}
+        self._refusal: str | None = None
+        for argument in self._source.arguments:
+            role, of, by_column = argument
+            wiring = of[0].space.wiring if role == "matrix" else of
+            if role == "lags" or isinstance(wiring, Sparse):
+                table = arrays.indices(of.lag if role == "lags" else _places(wiring)).int()
+                rows = len(table) if role != "lags" else len(table) // of.source.space.size
+                table = table.reshape(1, 1, -1)
+                self._tables[argument] = _transposed(table, rows) if by_column else table
 
     @staticmethod
     def leaves_out(operation: Operation) -> bool:
@@ -43,50 +44,71 @@ class FusedLoop:
     def run(
         self, machine: Interpreter, series: Tensors, span: range, batch: int, every: int
     ) -> Tensors:
-        arrays, values = machine.arrays, machine.values
-        assert isinstance(arrays, TorchArrays)
-        tile = max(1, min(self._largest_tile, padded(batch // PROGRAMS)))
-        source = self._source(tile, 8 * arrays.numpy_dtype.itemsize)
-        skipped = -(-span.start // every)
+        arrays, values, source = self._arrays, machine.values, self._source
+        if self._refusal:
+            raise DoesNotFit(self._refusal)
+        # A program works on one batch element, where cuBLAS would use each weight for many.
+        if source.read_bytes and batch > _MOST_READING and not self._plan.histories:
+            raise DoesNotFit("its weights are too many for so large a batch")
+        due = -span.start % every
         # An adjoint is given the forward pass's pasts, and carries only those of gradients.
         given = values if self._backwards else {}
         carried = [h for h in self._plan.histories if past(h.ring) not in given]
         values |= {past(h.ring): self._unrolled(h, machine, span, batch) for h in carried}
 
         def tensor(argument: Argument) -> Tensor:
-            role, of = argument
+            role, of, by_column = argument
             if role in ("lags", "places"):
-                if (key := (argument, arrays.device)) not in self._tables:
-                    table = of.lag if role == "lags" else _places(of)
-                    self._tables[key] = arrays.indices(table).int().reshape(1, 1, -1)
-                return self._tables[key]
+                return self._tables[argument].expand(batch, 1, -1)
+            if role == "matrix":
+                return self._matrix(values[of[0]], *of).expand(batch, -1, -1)
             if role == "past":
                 return values[past(of)]
             if role in ("sample", "final"):
-                count = 1 if role == "final" else max(1, len(span[-span.start % every :: every]))
+                count = 1 if role == "final" else max(1, len(span[due::every]))
                 return arrays.empty((batch, count, of.space.size), of.wide)
             own = arrays.convert(series[of] if role == "series" else values[of][:, None], of.wide)
-            return own.expand(batch if len(own) == 1 else -1, -1, of.space.size)
+            own = own.expand(-1, -1, of.space.size)
+            return (_transposed(own, of.space.wiring.rows) if by_column else own).expand(
+                batch, -1, -1
+            )
 
         tensors = {argument: tensor(argument) for argument in source.arguments}
         flat = [x for own in tensors.values() for x in (own, *own.stride())]
-        warps = min(8, max(1, tile * self._widest // 128))
-        sizes = batch, span.start, len(span), every, skipped
-        with torch.cuda.device(arrays.device) if arrays.device.type == "cuda" else nullcontext():
-            launch(source.text, -(-batch // tile), warps, *sizes, *flat)
+        sizes = batch, span.start, len(span), every, due
+        try:
+            with torch.cuda.device_of(flat[0]):
+                launch(source.text, -(-batch // source.tile), source.warps, *sizes, *flat)
+        except Exception as error:  # Triton has faults of its own, and needs a C compiler
+            if isinstance(error, torch.OutOfMemoryError | torch.AcceleratorError):
+                raise
+            reason = str(error).strip().rpartition("\n")[2][:200]
+            self._refusal = f"Triton could not build its kernel ({reason})"
+            raise DoesNotFit(self._refusal) from error
 
-        values |= {of: own[:, 0] for (role, of), own in tensors.items() if role == "final"}
+        for (role, of, by_column), own in tensors.items():
+            if role in ("final", "total"):
+                values[of] = (_transposed(own, of.space.wiring.columns) if by_column else own)[:, 0]
         step = span.start if self._backwards else span.stop
         for history in carried:
             rows = values[past(history.ring)][:, step - span.start :][:, : history.depth]
             values[history.ring] = rows.roll(step % history.depth, 1).flatten(1)
-        return {of: own for (role, of), own in tensors.items() if role == "sample"}
+        return {of: own for (role, of, _), own in tensors.items() if role == "sample"}
+
+    def _matrix(self, weights: Tensor, slot: Slot, into: Side) -> Tensor:
+        """Dense, with a row for each source."""
+        wiring, weights = slot.space.wiring, weights.expand(1, slot.space.size)[0]
+        assert wiring is not None
+        if (places := self._tables.get(Argument("matrix", (slot, into)))) is not None:
+            weights = torch.where(places < 0, 0.0, weights[places])
+        matrix = weights.reshape(wiring.shape)
+        return (matrix.T if into == "row" else matrix).contiguous()
 
     def _unrolled(self, history: History, machine: Interpreter, span: range, batch: int) -> Tensor:
         """A row for every step from a depth before the span, with the ring's in their places."""
         depth, width = history.depth, history.source.space.size
         step = span.stop if self._backwards else span.start
-        rows = machine.arrays.full((batch, depth + len(span), width), 0.0, history.ring.wide)
+        rows = machine.arrays.full((batch, width, depth + len(span)), 0.0, history.ring.wide).mT
         ring = machine.whole(history.ring).reshape(-1, depth, width)
         rows[:, step - span.start :][:, :depth] = ring.roll(-(step % depth), 1)
         return rows
@@ -107,6 +129,13 @@ def kernel_of(text: str) -> Any:
     return module["kernel"]
 
 
-def _places(wiring: Any) -> np.ndarray:
+def _transposed(matrices: Tensor, rows: int) -> Tensor:
+    return matrices.unflatten(2, (rows, -1)).mT.flatten(2)
+
+
+def _places(wiring: Sparse) -> np.ndarray:
     """For each pair of units, the number of its synapse, or -1."""
-    return wiring.expand(np.arange(1, wiring.size + 1)) - 1
+    places = wiring.expand(np.arange(1, wiring.size + 1)).reshape(wiring.shape) - 1
+    if np.sum(places >= 0) < wiring.size:
+        raise DoesNotFit("some units are joined by several synapses")
+    return places

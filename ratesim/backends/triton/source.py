@@ -1,12 +1,16 @@
 """Triton source for the loop of a straightened plan, or of its adjoint.
 
 A program takes a tile of batch elements through all steps. It holds units as (tile, units), and
-synapses as (tile, rows, columns), padded to powers of two. A matrix that is too large for the
-registers is read again at each step, in strips. Delays read a past that is laid out over time.
+synapses as (tile, rows, columns), padded to powers of two. What the registers cannot hold is read
+again at each step, in strips. Delays read a past in which each unit's steps are adjacent.
+
+It is several times faster if each unit has a thread, which sums its synapses alone. Triton spreads
+the first axes over threads unless it knows another to be contiguous, so strides are hidden from it.
 """
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from math import prod
 from typing import Any, Literal, NamedTuple
 
 from ratesim.backends.cpu.codegen.expressions import Names, Printer, comment
@@ -19,7 +23,9 @@ MOST_UNITS = 1024
 MOST_PAIRS = 1 << 19  # in all matrices together: one multiprocessor reads them at every step
 MOST_ARRAYS = 64  # that a kernel reads and writes. Triton's compiling time grows steeply with them.
 HELD = 1 << 12  # values in an array of a program that takes part in any arithmetic
-_HELD_WEIGHT_BYTES = 1 << 16  # of plain products, which is a quarter of the registers
+HELD_WEIGHT_BYTES = 1 << 17  # of plain products, which is half the registers
+_CACHED_WEIGHT_BYTES = 3 << 16  # more, which the first-level cache keeps. Beyond, cuBLAS is faster.
+_WARP = 32  # threads
 _NATIVE = ("abs", "ceil", "cos", "erf", "exp", "floor", "log", "sin", "sqrt")
 _FUNCTIONS = """arccos arcsin arctan arctan2 clip cosh expm1 exprel integer_power log10 log1p
     maximum minimum power reciprocal relu remainder sigmoid sign sinh softplus tan tanh trunc where
@@ -28,7 +34,7 @@ _OPERATIONS = (
     ops.Assign, ops.Load, ops.Product, ops.SynapseSum, ops.Reduce, ops.Window, ops.Recall,
     ops.Push, ops.Accumulate,
 )  # fmt: skip
-SIZES = ("batch", "first", "steps", "every", "skipped")
+SIZES = ("batch", "first", "steps", "every", "due")
 
 
 class DoesNotFit(Exception):
@@ -38,8 +44,9 @@ class DoesNotFit(Exception):
 class Argument(NamedTuple):
     """A (batch, time, size) tensor, which the kernel takes as its address and three strides."""
 
-    role: Literal["value", "series", "sample", "final", "total", "past", "lags", "places"]
-    of: Any  # a slot, or for the last two a history and a wiring
+    role: Literal["value", "series", "sample", "final", "total", "past", "lags", "places", "matrix"]
+    of: Any  # a slot, or for the last three a history, a wiring, and (weights, side summed into)
+    by_column: bool = False  # a matrix's order, so that neighbouring threads read neighbours
 
 
 def padded(size: int) -> int:
@@ -92,19 +99,21 @@ class _Printer(Printer):
 class Source:
     """`text` defines `kernel`, which takes `SIZES` and then `arguments`."""
 
-    def __init__(
-        self, plan: Plan, per_trial: Collection[Slot], backwards: bool, tile: int, bits: int
-    ) -> None:
-        self._plan, self._per_trial, self._tile, self._bits = plan, per_trial, tile, bits
+    def __init__(self, plan: Plan, backwards: bool, bits: int) -> None:
+        self._plan, self._bits = plan, bits
         self.arguments: dict[Argument, str] = {}
         self._names, self._printer = Names(set()), _Printer(self._number)
         self._start: list[str] = []
         self._step: list[str] = []
+        self._ends: list[str] = []
         self._frames: dict[Any, _Frame] = {}
         self._numbers: dict[tuple[str, bool], str] = {}
-        self._backwards, self._weight_bytes, self._count = backwards, 0, 0
+        self._weights: dict[Argument, tuple[str, int]] = {}  # the held part, and its width
+        self._backwards, self._count, self.held_bytes, self.read_bytes = backwards, 0, 0, 0
         self._rings = {history.ring for history in plan.histories}
-        self._check_sizes()
+        longest = self._check_sizes()
+        self.tile = max(1, _WARP // longest)
+        self._threads = self.tile * longest
 
         states = [slot for slot in plan.carried if slot not in self._rings]
         for slot in states:
@@ -112,31 +121,36 @@ class Source:
             self._start.append(f"{self._name(slot)} = {first}")
         for operation in (*plan.evaluate, *plan.observe):
             self._add(operation)
-        for slot in plan.recorded:
-            row = "(first + k) // every - skipped"
-            store = self._store(Argument("sample", slot), self._name(slot), row)
-            self._step += ["if (first + k) % every == 0:", f"    {store}"]
+        row = "k" if backwards else "tl.cast(row, tl.int64)"
+        stores = [self._store(Argument("sample", s), self._name(s), row) for s in plan.recorded]
+        if stores and not backwards:
+            self._start.append("row = due * 0")
+            stores += ["row += 1", "due += every"]
+            stores = ["if taken == due:", *(f"    {line}" for line in stores)]
+        self._step += stores
         for operation in plan.advance:
             self._add(operation)
         if self._rings:  # other threads read what this step wrote
             self._step.append("tl.debug_barrier()")
-        ends = [self._store(Argument("final", slot), self._name(slot)) for slot in states]
+        self._ends += [self._store(Argument("final", slot), self._name(slot)) for slot in states]
         if unknown := self._printer.functions.difference(_FUNCTIONS.split()):
             raise DoesNotFit(f"Triton has no {min(unknown)}() here")
         if len(self.arguments) > MOST_ARRAYS:
             raise DoesNotFit(f"its steps read and write more than {MOST_ARRAYS} arrays")
+        if self.read_bytes > _CACHED_WEIGHT_BYTES and not plan.histories:
+            raise DoesNotFit("its weights are too many for one multiprocessor")
+        self.warps = min(8, padded(max(self._threads, self.held_bytes // 256) // _WARP))
 
         parameters = (f"{a}, {a}_b, {a}_t, {a}_u" for a in self.arguments.values())
         body = [
-            f"b = tl.program_id(0).to(tl.int64) * {tile} + tl.arange(0, {tile})",
+            f"b = tl.program_id(0).to(tl.int64) * {self.tile} + tl.arange(0, {self.tile})",
             *self._start,
             "for taken in range(steps):",
             f"    k = tl.cast({'steps - 1 - taken' if backwards else 'taken'}, tl.int64)",
             *(f"    {line}" for line in self._step),
-            *ends,
+            *self._ends,
         ]
-        # Triton would compile again for each length of a stretch that changes their alignment.
-        free = (*SIZES, *(f"{a}_{axis}" for a in self.arguments.values() for axis in "bt"))
+        free = (*SIZES, *(f"{a}_{axis}" for a in self.arguments.values() for axis in "btu"))
         imported = sorted({*self._printer.functions, "float64", "largest"})
         self.text = "\n".join([
             "import triton",
@@ -149,23 +163,23 @@ class Source:
             "",
         ])  # fmt: skip
 
-    def _check_sizes(self) -> None:
+    def _check_sizes(self) -> int:
+        """Return the most units in an array."""
         slots = {slot for op in self._plan.step for slot in (op.target, *op.reads())}
         spaces = {slot.space for slot in slots - self._rings}
         spaces |= {op.over for op in self._plan.step if isinstance(op, ops.SynapseSum)}
-        # For each batch element: the most values in one array, and the most units.
-        self.widest, self.longest, pairs = 1, 1, 0
+        longest, pairs = 1, 0
         for space in sorted(spaces, key=lambda space: space.name):
             sizes = extent(space)
             if not space.size:
                 raise DoesNotFit(f"'{space.name}' is empty")
             if max(sizes) > MOST_UNITS:
                 raise DoesNotFit(f"'{space.name}' spans more than {MOST_UNITS:,} units")
-            values = padded(sizes[0]) * padded(sizes[-1] if space.wiring else 1)
-            self.widest, pairs = max(self.widest, values), pairs + values * bool(space.wiring)
-            self.longest = max(self.longest, *map(padded, sizes))
+            pairs += padded(sizes[0]) * padded(sizes[1]) if space.wiring else 0
+            longest = max(longest, *map(padded, sizes))
         if pairs > MOST_PAIRS:
             raise DoesNotFit(f"its matrices have more than {MOST_PAIRS:,} entries when padded")
+        return longest
 
     def _add(self, operation: Operation) -> None:
         target, kind = operation.target, type(operation)
@@ -178,8 +192,7 @@ class Source:
                 frame = self._frame(target.space)
                 self._set(target, self._load(Argument("series", target), frame, "k"))
             case ops.Product(_, operand, weight, into, "all"):
-                term = call("mul", weight, At(operand, "column" if into == "row" else "row"))
-                self._sum(target, term, weight.space, into, is_product=True)
+                self._product(target, operand, weight, into)
             case ops.SynapseSum(_, expression, over, into):
                 self._sum(target, expression, over, into)
             case ops.Reduce(_, source, "sum" | "mean" | "max" as function):
@@ -206,13 +219,55 @@ class Source:
         shape, dtype = self._frame(target.space).shape, self._dtype(target.wide)
         self._step.append(f"{self._name(target)} = tl.broadcast_to({value}, {shape}).to({dtype})")
 
-    def _sum(
-        self, target: Slot, term: Expression, over: Space, into: ops.Side, is_product: bool = False
-    ) -> None:
+    def _product(self, target: Slot, operand: Slot, weight: Slot, into: ops.Side) -> None:
+        """The weights lie in memory as (source, target), and are held as (tile, target, source)."""
+        argument, frame = Argument("matrix", (weight, into)), self._frame(target.space)
+        name, total, sources = self._argument(argument), self._fresh("sum"), operand.space.size
+
+        def units(corner: str, width: int) -> str:
+            return f"({corner} + tl.arange(0, {width}))[None, None, :]"
+
+        def weights(corner: str, width: int) -> str:
+            own, source = f"{frame.place}[:, :, None]", units(corner, width)
+            address = f"{name} + b[:, None, None] * {name}_b + {own} * {name}_u"
+            exists = f"({self._mask(frame)})[:, :, None] & ({source} < {sources})"
+            return f"tl.load({address} + {source} * {target.space.size}, {exists}, 0.0)"
+
+        def adding(held: str, corner: str, width: int) -> str:
+            if width < padded(sources):
+                sent = self._gather(operand, f"{corner} + tl.arange(0, {width})[None, :]", width)
+            else:
+                sent = self._leaf(operand, self._frame(operand.space))
+            is_sparse = isinstance(weight.space.wiring, Sparse)
+            exists = f"{held} != 0" if is_sparse else f"{units(corner, width)} < {sources}"
+            terms = f"tl.where({exists}, {held} * {sent}[:, None, :], 0.0)"
+            return f"{total} += tl.sum({terms}, 2).to({total}.dtype)"
+
+        if argument not in self._weights:
+            each = self.tile * frame.shape[1] * self._bits // 8
+            room = (HELD_WEIGHT_BYTES - self.held_bytes) // each
+            width = min(padded(sources), padded(room + 1) // 2)
+            held = self._let(frame, weight.name, weights("0", width)) if width else ""
+            self._weights[argument] = held, width
+            self.held_bytes += width * each
+            self.read_bytes += max(0, sources - width) * target.space.size * self._bits // 8
+        (held, width), strip = self._weights[argument], min(_WARP, padded(sources))
+        self._step.append(f"{total} = tl.zeros({frame.shape}, {self._dtype(target.wide)})")
+        self._step += [adding(held, "0", width)] if width else []
+        if width < sources:
+            strip, read = min(strip, width or strip), self._fresh("strip")
+            self._step += [
+                f"for corner in range({width}, {sources}, {strip}):",
+                f"    {read} = {weights('corner', strip)}",
+                f"    {adding(read, 'corner', strip)}",
+            ]
+        self._set(target, total)
+
+    def _sum(self, target: Slot, term: Expression, over: Space, into: ops.Side) -> None:
         axis, total = 2 if into == "row" else 1, self._fresh("sum")
         shape = self._frame(target.space).shape
         self._step.append(f"{total} = tl.zeros({shape}, {self._dtype(target.wide)})")
-        frame = self._strips(over, axis, is_product)
+        frame = self._strips(over, axis)
         terms = f"tl.broadcast_to({self._value(term, frame)}, {frame.shape})"
         summed = f"tl.sum(tl.where({frame.exists}, {terms}, 0.0), {axis})"
         self._finish(frame, f"{total} += {summed}.to({total}.dtype)")
@@ -231,15 +286,17 @@ class Source:
     def _accumulate(
         self, target: Slot, term: Expression, over: Space, history: ops.History | None
     ) -> None:
-        frame = self._strips(over, 1) if over.wiring else self._frame(over)
-        if history:
-            address = self._delayed(history, frame)
-        else:
-            address = self._address(Argument("total", target), frame)
+        frame = self._strips(over, 2) if over.wiring else self._frame(over)
         value = f"tl.broadcast_to({self._value(term, frame)}, {frame.shape})"
-        address = f"tl.broadcast_to({address}, {frame.shape})"
-        value += f".to({self._dtype(target.wide)})"
-        self._finish(frame, f"tl.atomic_add({address}, {value}, {self._mask(frame)}, 'relaxed')")
+        value, total = f"{value}.to({self._dtype(target.wide)})", Argument("total", target)
+        if not history and not frame.strip:
+            if total not in frame.known:
+                frame.known[total] = self._let(frame, "total", self._load(total, frame))
+                self._ends.append(self._store(total, frame.known[total], frame=frame))
+            return self._step.append(f"{frame.known[total]} += {value}")
+        address = self._delayed(history, frame) if history else self._address(total, frame)
+        arguments = f"tl.broadcast_to({address}, {frame.shape}), {value}, {self._mask(frame)}"
+        return self._finish(frame, f"tl.atomic_add({arguments}, 'relaxed')")
 
     def _frame(self, space: Space) -> _Frame:
         if space not in self._frames:
@@ -247,19 +304,15 @@ class Source:
             if space.wiring and frame.shape[1] * frame.shape[2] > HELD:
                 raise DoesNotFit(f"'{space.name}' changes over {HELD:,} synapses when padded")
             self._frames[space] = frame
+            self._threads = max(self._threads, prod(frame.shape) // 16)
         return self._frames[space]
 
-    def _strips(self, space: Space, axis: int, is_product: bool = False) -> _Frame:
+    def _strips(self, space: Space, axis: int) -> _Frame:
         """A frame for one operation on synapses, which `_finish` ends."""
         sizes = extent(space)
-        if (values := padded(sizes[0]) * padded(sizes[1])) <= HELD:
+        if self.tile * padded(sizes[0]) * padded(sizes[1]) <= HELD:
             return self._frame(space)
-        size = values * self._bits // 8
-        if is_product and type(space.wiring) is Dense:
-            if (key := (space, axis)) not in self._frames:
-                self._weight_bytes += size
-            if self._weight_bytes <= _HELD_WEIGHT_BYTES:
-                return self._frames.setdefault(key, self._new_frame(space, self._start))
+        self._threads = max(self._threads, HELD // 16)
         return self._new_frame(space, [], axis)
 
     def _finish(self, frame: _Frame, line: str) -> None:
@@ -271,7 +324,7 @@ class Source:
 
     def _new_frame(self, space: Space, lines: list[str], strip: int | None = None) -> _Frame:
         sizes = extent(space)
-        shape = [self._tile, *map(padded, sizes)]
+        shape = [self.tile, *map(padded, sizes)]
         if strip:
             shape[strip] = min(shape[strip], HELD // shape[3 - strip])
         frame = _Frame(space, tuple(shape), lines, f"b[:{', None' * len(sizes)}]", strip=strip)
@@ -281,11 +334,12 @@ class Source:
             frame.units.append(self._let(frame, "unit", units))
         inside = " & ".join(f"({u} < {n})" for u, n in zip(frame.units, sizes, strict=True))
         frame.exists = self._let(frame, "exists", inside)
-        frame.place = self._let(frame, "place", f" * {sizes[-1]} + ".join(frame.units))
+        order = slice(None, None, -1 if strip else 1)
+        place = f" * {sizes[order][-1]} + ".join(frame.units[order])
+        frame.place = self._let(frame, "place", place)
         if isinstance(space.wiring, Sparse):
-            places = self._argument(Argument("places", space.wiring))
-            listed = f"tl.load({places} + {frame.place}, {frame.exists}, -1)"
-            frame.place = self._let(frame, "place", listed)
+            places = Argument("places", space.wiring)
+            frame.place = self._let(frame, "place", self._listed(places, frame, -1))
             frame.exists = self._let(frame, "exists", f"{frame.place} >= 0")
         return frame
 
@@ -304,7 +358,7 @@ class Source:
             case Slot():
                 own = frame if node.space.size > 1 else self._frame(ops.SCALAR)
                 if node not in own.known:
-                    value = self._load(Argument("value", node), own, shared=True)
+                    value = self._load(Argument("value", node), own)
                     own.known[node] = self._let(own, node.name, value)
                 return own.known[node] + "[:, :, None]" * (len(own.shape) < len(frame.shape))
             case At(slot, side):
@@ -332,21 +386,22 @@ class Source:
     def _gather(self, slot: Slot, units: str, width: int) -> str:
         frame = self._frame(slot.space)
         whole = f"tl.broadcast_to({self._leaf(slot, frame)}, {frame.shape})"
-        return f"tl.gather({whole}, tl.broadcast_to({units}, {(self._tile, width)}), 1)"
+        return f"tl.gather({whole}, tl.broadcast_to({units}, {(self.tile, width)}), 1)"
 
     def _delayed(self, history: ops.History, frame: _Frame) -> str:
         """The address of what was sent a lag ago. The past begins a ring's depth before step 0."""
+        past = self._argument(Argument("past", history.ring))
         if history not in frame.known:
             lag = str(history.lag[0])
             if len(history.lag) > 1:
-                lags = self._argument(Argument("lags", history))
-                lag = f"tl.load({lags} + {frame.place}, {frame.exists}, 0)"
-            offset = f"({history.depth} - {lag}) * {history.source.space.size} + {frame.units[-1]}"
+                lag = self._listed(Argument("lags", history), frame, 0)
+            offset = f"{history.depth} - {lag} + {frame.units[-1]} * {past}_u"
             frame.known[history] = self._let(frame, "offset", offset)
-        past = self._argument(Argument("past", history.ring))
-        return f"{past} + ({frame.element} * {past}_b + k * {past}_t) + {frame.known[history]}"
+        return f"{past} + ({frame.element} * {past}_b + k) + {frame.known[history]}"
 
     def _address(self, argument: Argument, frame: _Frame, time: str = "0") -> str:
+        if frame.strip and (type(frame.space.wiring) is Dense or argument.role == "places"):
+            argument = argument._replace(by_column=True)
         name = self._argument(argument)
         row = f"{frame.element} * {name}_b + ({time}) * {name}_t"
         return f"{name} + ({row}) + {frame.place} * {name}_u"
@@ -354,13 +409,11 @@ class Source:
     def _mask(self, frame: _Frame) -> str:
         return f"({frame.element} < batch) & {frame.exists}"
 
-    def _load(
-        self, argument: Argument, frame: _Frame, time: str = "0", shared: bool = False
-    ) -> str:
-        if shared and argument.of not in self._per_trial:
-            name = self._argument(argument)
-            return f"tl.load({name} + {frame.place} * {name}_u, {frame.exists}, 0.0)"
+    def _load(self, argument: Argument, frame: _Frame, time: str = "0") -> str:
         return f"tl.load({self._address(argument, frame, time)}, {self._mask(frame)}, 0.0)"
+
+    def _listed(self, table: Argument, frame: _Frame, otherwise: int) -> str:
+        return f"tl.load({self._address(table, frame)}, {self._mask(frame)}, {otherwise})"
 
     def _store(
         self, argument: Argument, value: str, time: str = "0", frame: _Frame | None = None
