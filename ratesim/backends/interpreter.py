@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from ratesim.backends.arrays import Array, Arrays, Multiplier
 from ratesim.backends.protocol import Advance, Chunk, Feed, Mode, Shortcuts, Values
@@ -286,9 +285,9 @@ class InterpretedEngine:
         if draw := self._arrays.draw:
             feeds, order = dict(chunk.feeds), np.arange(len(chunk.steps))
             for noise in (noise for noise in self._machine.plan.noises if noise.slot in chunk.keys):
-                rows, keys = pd.factorize(chunk.keys[noise.slot])
-                data = draw(noise, keys, chunk.steps)
-                feeds[noise.slot] = Feed(data, rows if 1 < len(keys) < len(rows) else None, order)
+                keys = chunk.keys[noise.slot]
+                keys = keys[:1] if (keys == keys[0]).all() else keys
+                feeds[noise.slot] = Feed(draw(noise, keys, chunk.steps), None, order)
             chunk = replace(chunk, feeds=feeds)
         return lambda first, count, mode: self._advance(chunk.part(first, count), mode)
 

@@ -78,7 +78,10 @@ def check_options_fit(wiring: AnyWiring, synapses: "Synapses") -> None:
 
 def check_bounds(weights: np.ndarray, synapses: "Synapses") -> None:
     low, high = synapses.bounds
-    if not weights.size:
+    is_free = (low, high) == (-np.inf, np.inf)
+    if not weights.size or (
+        is_free and np.isfinite(np.vdot(weights, weights))
+    ):  # the quickest look
         return
     smallest, largest = extremes(weights)
     if not np.isfinite([smallest, largest]).all():

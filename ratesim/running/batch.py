@@ -6,6 +6,7 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from ratesim.errors import RatesimError
@@ -80,7 +81,7 @@ class Batch:
         if "trial" not in self.sizes:
             return np.full(self.size, self._single_trial)
         labels = self.coords["trial"].values
-        numbered = labels.dtype.kind in "iu" and len(np.unique(labels)) == len(labels)
+        numbered = labels.dtype.kind in "iu" and pd.Index(labels).is_unique
         return (labels if numbered else np.arange(len(labels)))[self.rows(["trial"])]
 
     def describe(self, element: int) -> str:

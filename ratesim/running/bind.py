@@ -37,7 +37,7 @@ class Binding:
     `batch` may already have some dimensions. `changing` names values that the caller will replace.
     """
 
-    kernels: str | None = None  # what `compile=True` has led to, once there is an engine
+    kernels: str | None = None  # which ones run, where an engine has a choice
 
     def __init__(
         self,
@@ -218,11 +218,13 @@ class Binding:
         return {noise.slot: self.noise.keys(noise) for noise in self.plan.noises}
 
     def fed_bytes_per_step(self) -> int:
-        total = 0
+        total, trials = 0, self.noise.count if self.plan.noises else 1
+        if self.options.backend == "torch" and trials > 1:  # a device draws for each element
+            trials = self.batch.size
         for slot in self.plan.loaded:
             shape = self._timed[slot][0].data.shape if slot in self._timed else None
             fed = shape[0] * shape[2] * (shape[1] > 1) if shape else None
-            total += 24 + (self.noise.count * slot.space.size if fed is None else fed)
+            total += 24 + (trials * slot.space.size if fed is None else fed)
         return total * self.dtype.itemsize
 
     @cached_property

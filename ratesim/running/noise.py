@@ -36,9 +36,12 @@ class NoiseSource:
 
     def __init__(self, seed: int, numbers: np.ndarray, is_halved: bool = False) -> None:
         self.seed, self.numbers, self.is_halved = seed, numbers, is_halved
+        self._keys: dict[Noise, np.ndarray] = {}
 
     @cached_property
     def _distinct(self) -> tuple[np.ndarray, np.ndarray]:
+        if (self.numbers[1:] > self.numbers[:-1]).all():
+            return self.numbers, np.arange(len(self.numbers))
         return np.unique(self.numbers, return_inverse=True)
 
     @property
@@ -61,7 +64,9 @@ class NoiseSource:
 
     def keys(self, noise: Noise) -> np.ndarray:
         """For each batch element, from which a kernel makes `feed`'s draws itself."""
-        return _keys(noise, self.seed, self.numbers)
+        if noise not in self._keys:
+            self._keys[noise] = _keys(noise, self.seed, self.numbers)
+        return self._keys[noise]
 
 
 def label_numbers(dim: str, labels: np.ndarray) -> np.ndarray:

@@ -5,11 +5,12 @@ from engine.random_networks import random_network
 from engine.test_adjoint_against_autograd import assert_agree, random_case
 from engine.test_convolution_against_torch import CASES, activity, layers
 from engine.test_device_without_a_gpu import differentiated
-from support import CELL, CURRENT, assert_trees_close, recurrent, sweep
+from support import CELL, CURRENT, assert_trees_close, recurrent, sweep, system
 
 import ratesim as rs
-from ratesim.backends.torch import blocks, draws, graphs
+from ratesim.backends.torch import blocks, draws, fourier, graphs
 from ratesim.backends.triton import source
+from ratesim.description.wiring import Convolution
 from ratesim.plan.program import Noise, Slot, Space
 from ratesim.running.noise import NoiseSource
 
@@ -128,6 +129,25 @@ def test_gradients_agree_with_the_cpu(seed):
     network, arrays, record = random_case(seed)
     found = differentiated(network, 12, arrays, record, device="cuda", compile=False)
     assert_agree(found, differentiated(network, 12, arrays, record, backend="torch"))
+
+
+def test_a_large_field_agrees_with_the_cpu():
+    rng = np.random.default_rng(0)
+    cells = rs.Population((1, 128, 128), "dr/dt = tanh(I) - r \n I", name="P")
+    cells.r, kernel = rng.normal(size=(1, 128, 128)), rng.normal(size=(1, 1, 63, 63)) / 63
+    synapses = rs.Synapses(cells, cells, CURRENT, w=rs.connect.conv2d(kernel, padding=31))
+    network = rs.Network(cells, synapses, dt=0.1, method="euler")
+    assert fourier.is_faster(Convolution(kernel.shape, (1, 128, 128), (1, 1), (31, 31)), 1)
+    assert_trees_close(network.run(30, **ON_GPU), network.run(30), 1e-9)
+
+
+def test_divergence_is_found_at_its_step():
+    network, found = system("dr/dt = r**2", initial={"r": 1.0}, size=3), []
+    for options in {}, ON_GPU, ON_GPU | {"compile": False}:
+        with pytest.raises(rs.DivergenceError) as raised:
+            network.run(5, **options)
+        found.append(str(raised.value))
+    assert len(set(found)) == 1
 
 
 def test_float32_convolutions_keep_their_digits():

@@ -12,11 +12,14 @@ from support import CELL, CURRENT, assert_trees_close, recurrent, sweep
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import ratesim as rs
-from ratesim.backends.torch import graphs, scan
+from ratesim.backends.torch import arrays, graphs, scan
 from ratesim.backends.torch.arrays import TorchArrays
 from ratesim.backends.torch.draws import draw
+from ratesim.backends.torch.fourier import convolved
 from ratesim.backends.torch.precision import without_tf32
+from ratesim.backends.torch.products import convolution
 from ratesim.cli import main
+from ratesim.description.wiring import Convolution
 from ratesim.plan.program import Noise, Slot, Space
 from ratesim.running.noise import NoiseSource
 from ratesim.sweeping.worker import own_gpu
@@ -72,6 +75,32 @@ def test_runs_agree_with_numpy(seed, accelerated, monkeypatch):
     options["every"] = [0.1, 0.3, 0.5][seed % 3]
     found = network.run(1.2, backend="torch", **options)
     assert_trees_close(found, network.run(1.2, backend="numpy", **options), 1e-10)
+
+
+@pytest.mark.parametrize("padding", [(0, 0), (2, 1), (5, 3)])
+def test_a_fourier_convolution_is_the_direct_one(padding):
+    wiring, rng = Convolution((2, 3, 4, 3), (3, 7, 9), (1, 1), padding), np.random.default_rng(0)
+    kernel = torch.tensor(rng.random(wiring.shape))
+    for into, size in ("row", wiring.columns), ("column", wiring.rows):
+        values = torch.tensor(rng.normal(size=(3, size)))
+        values[1], values[2] = 0, 1e-30
+        values[1:, size // 2] = 0.7
+        found, direct = (
+            convolved(wiring, kernel, values, into),
+            convolution(wiring, kernel)(values, into),
+        )
+        torch.testing.assert_close(found, direct, atol=1e-14, rtol=0)
+        assert (found[1:] >= 0).all()
+        assert torch.equal(found[1] == 0, direct[1] == 0)
+
+
+def test_large_arrays_cross_in_pieces(monkeypatch):
+    monkeypatch.setattr(arrays, "_MOST_PINNED", 64)
+    for shape in (100,), (1, 50), (3, 7, 11), (40, 1):
+        source, target = torch.rand(shape), torch.zeros(shape, dtype=torch.float64)
+        for part, place in arrays._pieces(source, target):
+            assert place.copy_(part).numel() <= 16
+        assert torch.equal(source.double(), target)
 
 
 def test_convolutions_settling_and_stepping_agree_with_numpy(accelerated):

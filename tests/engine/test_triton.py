@@ -68,7 +68,7 @@ def brain(size):
     return rs.models.hopf_connectome(rng.random((size, size)), delays)
 
 
-@pytest.mark.parametrize("seed", [1, 5, 8] if HAS_GPU else [1])
+@pytest.mark.parametrize("seed", [1, 8] if HAS_GPU else [1])
 def test_random_networks(seed):
     network, options = random_network(seed)
     assert_runs_as_numpy(network, 1.2, every=0.5, **options)

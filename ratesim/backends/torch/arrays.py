@@ -2,7 +2,7 @@
 
 import copy
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from functools import cache, partial
 from typing import Any
@@ -18,7 +18,7 @@ from ratesim.backends.torch.products import convolution, dense_product, sparse_p
 from ratesim.description.wiring import Convolution, Sparse, Wiring
 from ratesim.errors import RatesimError
 
-_MOST_PINNED = 64 << 20  # bytes
+_LARGE, _MOST_PINNED = 1 << 20, 32 << 20  # bytes
 
 
 def find_device(device: Any) -> torch.device:
@@ -56,6 +56,30 @@ def _check_usable(dtype: torch.dtype, device: torch.device) -> None:
 def is_transformed(tensor: Tensor) -> bool:
     """Whether it belongs to a transform of `torch.func`."""
     return torch.func.debug_unwrap(tensor, recurse=False) is not tensor
+
+
+def _wrapped(values: np.ndarray) -> Tensor:
+    if values.flags.writeable:
+        return torch.from_numpy(values)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The given NumPy array is not writable")
+        return torch.from_numpy(values)
+
+
+def _pinned(like: Tensor) -> Tensor:
+    """It crosses to and from a GPU several times as fast, and all threads copy on the host."""
+    return torch.empty(like.shape, dtype=like.dtype, pin_memory=True)
+
+
+def _pieces(source: Tensor, target: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+    """Small ones, since torch never gives pinned memory back."""
+    if (count := -(-source.nbytes // _MOST_PINNED)) == 1:
+        yield source, target
+    elif len(source) == 1:
+        yield from _pieces(source[0], target[0])
+    else:
+        for pair in zip(source.chunk(count), target.chunk(count), strict=True):
+            yield from _pieces(*pair)
 
 
 class TorchArrays:
@@ -108,11 +132,13 @@ class TorchArrays:
             return values.to(self.device, self._dtype(wide))
         if isinstance(values, np.ndarray) and min(values.strides, default=0) < 0:
             values = values.copy()
-        if not isinstance(values, np.ndarray) or values.flags.writeable:
-            return torch.as_tensor(values, dtype=self._dtype(wide), device=self.device)
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "The given NumPy array is not writable")
-            return torch.as_tensor(values, dtype=self._dtype(wide), device=self.device)
+        if isinstance(values, np.ndarray) and self.device.type == "cuda" and values.nbytes > _LARGE:
+            made = self.empty(values.shape, wide)
+            for part, place in _pieces(_wrapped(values), made):
+                place.copy_(_pinned(place).copy_(part), non_blocking=True)
+            return made
+        values = _wrapped(values) if isinstance(values, np.ndarray) else values
+        return torch.as_tensor(values, dtype=self._dtype(wide), device=self.device)
 
     def indices(self, values: np.ndarray) -> Tensor:
         return torch.tensor(values, dtype=torch.int64, device=self.device)
@@ -121,14 +147,11 @@ class TorchArrays:
         return values.detach().cpu().numpy()
 
     def fetch(self, values: Tensor, into: np.ndarray) -> None:
-        if not values.is_cuda or not into.size:
+        if not values.is_cuda or values.nbytes <= _LARGE:
             into[...] = self.to_numpy(values)
             return
-        # Pinned memory fills several times as fast, and torch's threads then share the new pages.
-        target, rows = torch.from_numpy(into), max(1, _MOST_PINNED // values[0].nbytes)
-        for part, place in zip(values.split(rows), target.split(rows), strict=True):
-            is_pinned = part.nbytes <= _MOST_PINNED
-            place.copy_(torch.empty(part.shape, dtype=part.dtype, pin_memory=is_pinned).copy_(part))
+        for part, place in _pieces(values, torch.from_numpy(into)):
+            place.copy_(_pinned(part).copy_(part))
 
     def full(self, shape: tuple[int, ...], value: float, wide: bool = False) -> Tensor:
         limit = torch.finfo(self._dtype(wide)).max

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from ratesim.backends.arrays import Multiplier
+from ratesim.backends.torch import fourier
 from ratesim.backends.torch.precision import without_tf32
 from ratesim.description.wiring import Convolution, Sparse
 from ratesim.plan.program import Side
@@ -22,6 +23,12 @@ def convolution(wiring: Convolution, weights: Tensor) -> Multiplier:
     geometry = kernel, None, stride, padding
 
     def multiply(values: Tensor, into: Side) -> Tensor:
+        if (
+            values.is_cuda
+            and not torch.is_grad_enabled()
+            and fourier.is_faster(wiring, len(values))
+        ):
+            return fourier.convolved(wiring, kernel, values, into)
         if into == "row":
             maps = values.reshape(-1, *wiring.source)
             return without_tf32(functional.conv2d, maps, *geometry).flatten(1)

@@ -34,8 +34,8 @@ def _mixed(keys: tensor, counters: tensor) -> tensor:
 def _fill(
     draws: tensor,
     keys: tensor,
-    size: int,
-    first: int,
+    size: tl.int64,
+    first: tl.int64,
     steps: int,
     units: tl.constexpr,
     uniform: tl.constexpr,
