@@ -131,6 +131,14 @@ def test_gradients_agree_with_the_cpu(seed):
     assert_agree(found, differentiated(network, 12, arrays, record, backend="torch"))
 
 
+@pytest.mark.parametrize("case", CASES)
+def test_the_split_of_a_convolution_keeps_its_signs(case):
+    network, _ = layers(case)
+    recording = network.run(1, inputs=activity(network), dtype="float32", **ON_GPU)
+    for name in "up", "down":
+        assert recording[name].exc.min() >= 0 >= recording[name].inh.max()
+
+
 def test_a_large_field_agrees_with_the_cpu():
     rng = np.random.default_rng(0)
     cells = rs.Population((1, 128, 128), "dr/dt = tanh(I) - r \n I", name="P")

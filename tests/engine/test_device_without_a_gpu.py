@@ -83,14 +83,13 @@ def test_a_fourier_convolution_is_the_direct_one(padding):
     kernel = torch.tensor(rng.random(wiring.shape))
     for into, size in ("row", wiring.columns), ("column", wiring.rows):
         values = torch.tensor(rng.normal(size=(3, size)))
-        values[1], values[2] = 0, 1e-30
-        values[1:, size // 2] = 0.7
+        values[1] = 0
+        values[1, size // 2] = 0.7
         found, direct = (
             convolved(wiring, kernel, values, into),
             convolution(wiring, kernel)(values, into),
         )
         torch.testing.assert_close(found, direct, atol=1e-14, rtol=0)
-        assert (found[1:] >= 0).all()
         assert torch.equal(found[1] == 0, direct[1] == 0)
 
 

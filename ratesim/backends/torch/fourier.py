@@ -25,7 +25,7 @@ def is_faster(wiring: Convolution, batch: int) -> bool:
 
 
 def convolved(wiring: Convolution, kernel: Tensor, values: Tensor, into: Side) -> Tensor:
-    """As on a CPU, near-whole results are whole, and terms of one sign give that sign."""
+    """As on a CPU, a sum within rounding of a whole number is that number."""
     grid, (top, left) = _grid(wiring), wiring.padding
     spectra = torch.fft.rfft2(kernel, grid)
     if into == "row":
@@ -39,16 +39,9 @@ def convolved(wiring: Convolution, kernel: Tensor, values: Tensor, into: Side) -
     sums = torch.fft.irfft2(mixed, grid)
     rounding = 4 * torch.finfo(sums.dtype).eps * sums.flatten(1).abs().amax(1, keepdim=True)
     sums = sums[..., top : top + height, left : left + width].flatten(1)
-    sums = torch.where((sums - (whole := sums.round())).abs() < rounding, whole + 0.0, sums)
-    return torch.where(sums * (_sign(values) * _sign(kernel.reshape(1, -1))) < 0, 0.0, sums)
+    return torch.where((sums - (whole := sums.round())).abs() < rounding, whole + 0.0, sums)
 
 
 def _grid(wiring: Convolution) -> tuple[int, ...]:
     sides = zip(wiring.source[1:], wiring.padding, strict=True)
     return tuple(next_fast_len(side + 2 * padding, real=True) for side, padding in sides)
-
-
-def _sign(rows: Tensor) -> Tensor:
-    """1 or -1 for a row that has no value of the other sign, and else 0."""
-    least, most = rows.aminmax(dim=1, keepdim=True)
-    return (least.sign() + most.sign()).sign()

@@ -22,20 +22,29 @@ def convolution(wiring: Convolution, weights: Tensor) -> Multiplier:
     ]
     geometry = kernel, None, stride, padding
 
-    def multiply(values: Tensor, into: Side) -> Tensor:
-        if (
-            values.is_cuda
-            and not torch.is_grad_enabled()
-            and fourier.is_faster(wiring, len(values))
-        ):
-            return fourier.convolved(wiring, kernel, values, into)
+    def directly(values: Tensor, into: Side) -> Tensor:
         if into == "row":
             maps = values.reshape(-1, *wiring.source)
             return without_tf32(functional.conv2d, maps, *geometry).flatten(1)
         maps = values.reshape(-1, *wiring.target)
         return without_tf32(functional.conv_transpose2d, maps, *geometry, spare).flatten(1)
 
-    return multiply
+    def on_a_gpu(values: Tensor, into: Side) -> Tensor:
+        if not torch.is_grad_enabled() and fourier.is_faster(wiring, len(values)):
+            sums = fourier.convolved(wiring, kernel, values, into)
+        else:
+            sums = directly(values, into)
+        # cuDNN may transform too, and rounding then gives terms of one sign a sum of the other.
+        is_wrong = sums * (_sign(values) * _sign(weights[None])) < 0
+        return torch.where(is_wrong, sums - sums.detach() if sums.requires_grad else 0.0, sums)
+
+    return on_a_gpu if weights.is_cuda else directly
+
+
+def _sign(rows: Tensor) -> Tensor:
+    """1 or -1 for a row that has no value of the other sign, and else 0."""
+    least, most = rows.detach().aminmax(dim=1, keepdim=True)
+    return (least.sign() + most.sign()).sign()
 
 
 def sparse_product(wiring: Sparse, weights: Tensor, compress: bool) -> Multiplier:
