@@ -32,6 +32,7 @@ def build(text, warps, arguments):
         "registers": registers * 32 * warps,
         "spilled": stack,
         "shared": built.metadata.shared,
+        "shuffles": built.asm["ptx"].count("shfl."),
         "tf32": "tf32" in built.asm["ptx"],
     }
 

@@ -3,9 +3,6 @@
 A program takes a tile of batch elements through all steps. It holds units as (tile, units), and
 synapses as (tile, rows, columns), padded to powers of two. What the registers cannot hold is read
 again at each step, in strips. Delays read a past in which each unit's steps are adjacent.
-
-It is several times faster if each unit has a thread, which sums its synapses alone. Triton spreads
-the first axes over threads unless it knows another to be contiguous, so strides are hidden from it.
 """
 
 from collections.abc import Callable
@@ -59,6 +56,18 @@ def extent(space: Space) -> tuple[int, ...]:
     if type(wiring) not in (Dense, Sparse):
         raise DoesNotFit(f"'{space.name}' is no dense or sparse matrix")
     return wiring.shape
+
+
+def _pointer(name: str, offset: str, shape: tuple[int, ...]) -> str:
+    """A kernel is several times faster if each unit has a thread that sums its synapses alone.
+
+    Triton spreads its threads along the axes that it takes to be contiguous. The hint changes only
+    that: it would join loads only if it knew their alignment, and the strides are hidden from it.
+    """
+    if len(shape) == 2:
+        return f"{name} + ({offset})"
+    hint = min(2, shape[0]), min(2, shape[1]), 1
+    return f"{name} + tl.max_contiguous({offset}, {hint})"
 
 
 @dataclass
@@ -229,9 +238,12 @@ class Source:
 
         def weights(corner: str, width: int) -> str:
             own, source = f"{frame.place}[:, :, None]", units(corner, width)
-            address = f"{name} + b[:, None, None] * {name}_b + {own} * {name}_u"
+            offset = f"b[:, None, None] * {name}_b + {own} * {name}_u"
+            address = _pointer(
+                name, f"{offset} + {source} * {target.space.size}", (*frame.shape, width)
+            )
             exists = f"({self._mask(frame)})[:, :, None] & ({source} < {sources})"
-            return f"tl.load({address} + {source} * {target.space.size}, {exists}, 0.0)"
+            return f"tl.load({address}, {exists}, 0.0)"
 
         def adding(held: str, corner: str, width: int) -> str:
             if width < padded(sources):
@@ -295,8 +307,9 @@ class Source:
                 self._ends.append(self._store(total, frame.known[total], frame=frame))
             return self._step.append(f"{frame.known[total]} += {value}")
         address = self._delayed(history, frame) if history else self._address(total, frame)
-        arguments = f"tl.broadcast_to({address}, {frame.shape}), {value}, {self._mask(frame)}"
-        return self._finish(frame, f"tl.atomic_add({arguments}, 'relaxed')")
+        return self._finish(
+            frame, f"tl.atomic_add({address}, {value}, {self._mask(frame)}, 'relaxed')"
+        )
 
     def _frame(self, space: Space) -> _Frame:
         if space not in self._frames:
@@ -369,7 +382,7 @@ class Source:
                     value = self._gather(slot, f"corner + tl.arange(0, {width})[None, :]", width)
                 return value + ("[:, :, None]" if side == "row" else "[:, None, :]")
             case ops.Delayed(history):
-                address = f"tl.broadcast_to({self._delayed(history, frame)}, {frame.shape})"
+                address = self._delayed(history, frame)
                 # Atomic sums pass the first-level cache by.
                 is_summed = self._backwards and history.ring in self._plan.varying
                 return f"tl.load({address}, {self._mask(frame)}, 0.0, volatile={is_summed})"
@@ -397,14 +410,16 @@ class Source:
                 lag = self._listed(Argument("lags", history), frame, 0)
             offset = f"{history.depth} - {lag} + {frame.units[-1]} * {past}_u"
             frame.known[history] = self._let(frame, "offset", offset)
-        return f"{past} + ({frame.element} * {past}_b + k) + {frame.known[history]}"
+        return _pointer(
+            past, f"{frame.element} * {past}_b + k + {frame.known[history]}", frame.shape
+        )
 
     def _address(self, argument: Argument, frame: _Frame, time: str = "0") -> str:
         if frame.strip and (type(frame.space.wiring) is Dense or argument.role == "places"):
             argument = argument._replace(by_column=True)
         name = self._argument(argument)
         row = f"{frame.element} * {name}_b + ({time}) * {name}_t"
-        return f"{name} + ({row}) + {frame.place} * {name}_u"
+        return _pointer(name, f"{row} + {frame.place} * {name}_u", frame.shape)
 
     def _mask(self, frame: _Frame) -> str:
         return f"({frame.element} < batch) & {frame.exists}"
