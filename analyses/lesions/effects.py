@@ -258,6 +258,10 @@ def _pools(net: Network, label: str, cut: Cut, pool: str) -> dict[str, tuple[np.
 
 
 def _joined(measures: list[xr.DataArray], dim: str) -> xr.DataArray:
+    first = measures[0]
+    if not any(measure.coords for measure in measures):  # nothing to align, which is slow
+        stacked = xr.Variable.concat([measure.variable for measure in measures], dim)
+        return xr.DataArray(stacked, name=first.name)
     return xr.concat(measures, dim, coords="minimal", compat="override", join="exact")
 
 

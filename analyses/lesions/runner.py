@@ -17,7 +17,8 @@ from ratesim.analyses.labelled import as_names
 from ratesim.analyses.lesions.reading import Reading
 from ratesim.description.lesions import lesion_mask
 from ratesim.errors import RatesimError, suggest
-from ratesim.running.trees import element
+from ratesim.running.at_once import at_once
+from ratesim.running.trees import Nodes, element
 from ratesim.units import magnitude_in, unit_label, unmasked
 
 if TYPE_CHECKING:
@@ -112,7 +113,8 @@ class LesionRunner:
         rounding = 16 * np.finfo(rec.attrs["precision"]).eps * abs(self.intact)
         trees.append(weakref.ref(rec))
         del rec
-        measures = []
+        if measures := self._measured_at_once(nodes, rounding, trees):
+            return measures
         for k in range(len(batch)):
             gc.collect(1)  # while the last tree is young, and so is quickly found
             # The measure sees one lesion at a time, so that no reduction can mix them.
@@ -126,6 +128,24 @@ class LesionRunner:
                 break
             measures.append(self._beyond(rounding, measured))
         return measures
+
+    def _measured_at_once(
+        self, nodes: Nodes, rounding: xr.DataArray, trees: list[weakref.ref[xr.DataTree]]
+    ) -> list[xr.DataArray]:
+        """Empty if the measure has to see each lesion by itself."""
+        whole = at_once(self.measure, _noted(element(nodes, {}), trees), [BATCH_DIM])
+        intact = self.intact
+        if not isinstance(whole, xr.DataArray):
+            return []
+        first = whole.isel({BATCH_DIM: 0}, drop=True)
+        if (first.dims, first.shape) != (intact.dims, intact.shape):
+            return []
+        if not first.coords.equals(intact.coords):
+            return []
+        with np.errstate(invalid="ignore"):
+            is_same = abs(whole.values - intact.values) <= rounding.values
+        rows = np.where(is_same, intact.values, whole.values)
+        return [first.copy(deep=False, data=row) for row in rows]
 
     def _beyond(self, rounding: xr.DataArray, measured: xr.DataArray) -> xr.DataArray:
         intact = self.intact

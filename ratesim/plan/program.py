@@ -3,10 +3,10 @@
 Every array is (batch, size). Either length may be 1, and then stands for all.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, TypeVar
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from ratesim.equations.expression import ZERO, Expression, Number, call, leaves,
 
 Side = Literal["row", "column"]
 Part = Literal["all", "positive", "negative"]
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False)
@@ -424,3 +425,9 @@ class Plan:
     def compiled(self) -> dict[Any, Any]:
         """Where a backend keeps what it has made of this plan."""
         return {}
+
+    def kept(self, make: Callable[..., T], *arguments: Hashable) -> T:
+        """`make(plan, *arguments)`, made only once."""
+        if (key := (make, *arguments)) not in self.compiled:
+            self.compiled[key] = make(self, *arguments)
+        return self.compiled[key]

@@ -58,8 +58,11 @@ class Signal:
     def feed(self, steps: range, rows: np.ndarray | None, dtype: np.dtype) -> Feed:
         """Only the samples that these steps read are converted."""
         assert self.starts is not None
-        samples = np.searchsorted(self.starts, np.arange(steps.start, steps.stop), "right") - 1
-        used, samples = np.unique(samples, return_inverse=True)
+        first, last = np.searchsorted(self.starts, [steps.start, steps.stop - 1], "right") - 1
+        begins = np.maximum(self.starts[first : last + 1], steps.start)
+        lengths = np.diff(begins, append=steps.stop)
+        used = first + np.flatnonzero(lengths)
+        samples = np.repeat(np.arange(len(used)), lengths[used - first])
         adjacent = used[-1] - used[0] == len(used) - 1
         data = self.data[:, used[0] : used[-1] + 1] if adjacent else self.data[:, used]
         return Feed(np.ascontiguousarray(data, dtype), rows, samples)

@@ -1,5 +1,6 @@
 """Follow some batch elements ahead of a run, without noise and with their inputs held."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
 
@@ -11,7 +12,7 @@ from ratesim.backends.protocol import Engine, Values
 from ratesim.plan.integrators import Method
 from ratesim.plan.ordering import needed
 from ratesim.plan.passes.products import with_products
-from ratesim.plan.program import Assign, Operations, Slot
+from ratesim.plan.program import Assign, Load, Operations, Plan, Slot
 from ratesim.running.bind import Binding
 
 
@@ -34,6 +35,36 @@ def _rows(values: np.ndarray, elements: np.ndarray) -> np.ndarray:
     return values[elements] if len(values) > 1 else values
 
 
+def _operations(
+    plan: Plan, states: tuple[Slot, ...], batched: frozenset[Slot]
+) -> tuple[Operations, Operations, Operations]:
+    """For the rates: what is computed once, what at each state, and which of that is local."""
+    rates = [plan.rates[slot] for slot in states]
+    fixed, moving = _by_motion(needed((*plan.evaluate, *plan.derive), rates), states)
+    batched |= {op.target for op in fixed if isinstance(op, Load)} if batched else set()
+    for operation in fixed:
+        batched |= set() if batched.isdisjoint(operation.reads()) else {operation.target}
+    # Plastic weights hold still here, so their sums are products too.
+    steps = tuple(Assign(state, state) for state in states)
+    held = replace(plan, setup=(), evaluate=moving, observe=(), close=(), derive=(), advance=steps)
+    held = with_products(held, batched)
+    more, products = _by_motion(held.evaluate, states)
+    local = tuple(operation for operation in moving if operation.is_local)
+    return (*fixed, *held.setup, *held.opening, *more), products, local
+
+
+def _by_motion(operations: Operations, states: Iterable[Slot]) -> tuple[Operations, Operations]:
+    """Those that do not depend on the state, and those that do."""
+    moved, fixed, moving = set(states), [], []
+    for operation in operations:
+        if moved.isdisjoint(operation.reads()):
+            fixed.append(operation)
+        else:
+            moved.add(operation.target)
+            moving.append(operation)
+    return tuple(fixed), tuple(moving)
+
+
 class Flow:
     """The units' rates of change, with all else as it is now. A state is (element, value)."""
 
@@ -45,41 +76,30 @@ class Flow:
         self._machine = machine_at(binding, carried, elements, now, np.dtype(np.float64))
         self._machine.shortcuts = engine.shortcuts()
         self._rates = [plan.rates[slot] for slot in states]
-        moving = self._moving(needed((*plan.evaluate, *plan.derive), self._rates))
-        self._within_cells = tuple(operation for operation in moving if operation.is_local)
-        # Plastic weights hold still here, so their sums are products too.
-        steps = tuple(Assign(state, state) for state in states)
-        held = replace(
-            plan, setup=(), evaluate=moving, observe=(), close=(), derive=(), advance=steps
-        )
-        held = with_products(held, [slot for slot, x in self._machine.values.items() if len(x) > 1])
-        self._machine.run((*held.setup, *held.opening))
-        self._operations = self._moving(held.evaluate)
+        batched = frozenset(slot for slot, x in self._machine.values.items() if len(x) > 1)
+        fixed, moving, self._within_cells = plan.kept(_operations, tuple(states), batched)
+        self._machine.run(fixed)
+        self._evaluate = self._machine.repeating(moving)
         self._sizes = [slot.space.size for slot in states]
         ends = np.cumsum(self._sizes)
         self._firsts = ends - self._sizes
         self._parts = list(map(slice, self._firsts, ends))
+        self._places = list(zip(states, self._parts, strict=True))
+        self._rate_places = list(zip(self._rates, self._parts, strict=True))
         self.start = np.empty((len(elements), ends[-1]))
-        for slot, part in zip(states, self._parts, strict=True):
+        for slot, part in self._places:
             self.start[:, part] = carried[slot]
-
-    def _moving(self, operations: Operations) -> Operations:
-        """Those that depend on the state. The others are run now, once."""
-        moved, kept = set(self._states), []
-        for operation in operations:
-            if moved.isdisjoint(operation.reads()):
-                self._machine.run([operation])
-            else:
-                moved.add(operation.target)
-                kept.append(operation)
-        return tuple(kept)
 
     def change(self, state: np.ndarray, within_cells: bool = False) -> np.ndarray:
         """Euler's step. `within_cells` keeps the synaptic sums of the last call."""
         machine, slope = self._machine, np.empty_like(state)
-        machine.values.update(zip(self._states, (state[:, p] for p in self._parts), strict=True))
-        machine.run(self._within_cells if within_cells else self._operations)
-        for rate, part in zip(self._rates, self._parts, strict=True):
+        for slot, part in self._places:
+            machine.values[slot] = state[:, part].copy()  # NumPy is quickest on contiguous arrays
+        if within_cells:
+            machine.run(self._within_cells)
+        else:
+            self._evaluate()
+        for rate, part in self._rate_places:
             slope[:, part] = machine.values[rate]
         slope *= self._dt
         return slope

@@ -23,6 +23,7 @@ from ratesim.running.look_ahead import machine_at
 from ratesim.running.options import Options
 from ratesim.running.recording import Labeller, free_name
 from ratesim.running.simulation import Simulation, progress_bar
+from ratesim.running.trees import as_dataset, as_tree
 from ratesim.units import ONE, conversion, magnitude_in, second, split_unit
 
 _TINY = 1e-3  # a variable that stays smaller than this is measured against its own size
@@ -212,9 +213,9 @@ def _iterate(
             done = is_running & (
                 (residual <= criterion.tol) | ~np.isfinite(residual) | (stop == binding.steps.stop)
             )
-            bar.set_postfix(
-                step=stop - binding.steps.start, residual=residual[is_running].max(), refresh=False
-            )
+            if not bar.disable:
+                taken, largest = stop - binding.steps.start, residual[is_running].max()
+                bar.set_postfix_str(f"step={taken}, residual={largest:.3g}", refresh=False)
             bar.update(int(done.sum()))
             wasted += int((~is_running).sum()) * check_every * binding.plan.work
             if not done.any() and wasted < _WORTH_LEAVING:
@@ -237,9 +238,8 @@ def _iterate(
             if wasted + int(done.sum()) * check_every * binding.plan.work >= _WORTH_LEAVING:
                 engine.keep(np.flatnonzero(is_running))
                 active, is_running, wasted = active[is_running], is_running[is_running], 0
-    for (
-        slot
-    ) in binding.plan.rates:  # a model's own criterion may overlook a state that has blown up
+    # A model's own criterion may overlook a state that has blown up.
+    for slot in binding.plan.rates:
         residuals[~np.isfinite(final[slot]).all(axis=1)] = np.nan
     return final, steps, residuals
 
@@ -272,5 +272,4 @@ def _label(
         if name in batch.dims or name not in marks
     }
     summary = {free_name(name, [*nodes, *coords]): value for name, value in report.items()}
-    root = xr.Dataset(summary, coords, labeller.attrs() | labeller.clock_attrs(0))
-    return xr.DataTree.from_dict({"/": root, **nodes})
+    return as_tree(as_dataset(summary, coords, labeller.attrs() | labeller.clock_attrs(0)), nodes)

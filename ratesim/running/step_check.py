@@ -6,7 +6,7 @@ from ratesim.backends.protocol import Engine
 from ratesim.errors import RatesimError
 from ratesim.plan.integrators import METHODS
 from ratesim.plan.ordering import needed
-from ratesim.plan.program import Plan, Slot
+from ratesim.plan.program import Plan
 from ratesim.running.bind import Binding
 from ratesim.running.inputs import ENDLESS, Signal
 from ratesim.running.look_ahead import Flow, norm
@@ -41,7 +41,7 @@ class StepCheck:
         self._stimuli: dict[int, int] = {}  # the step of a check, and how long that input lasts
         self.due = self._regular = _NEVER
         is_wanted = not binding.model.method_is_named and len(steps) >= SHORTEST_RUN
-        if is_wanted and self._states and (is_small or _has_loop(plan, self._states)):
+        if is_wanted and self._states and (is_small or plan.kept(_has_loop)):
             self._regular = min(steps.start + (0 if is_small else _SPACING**2), steps.stop)
             most = self._spare + min(len(steps) // _STEPS_PER_CHECK, 64)
             for signal in binding.signals.values():
@@ -161,9 +161,10 @@ def _moments(signal: Signal, steps: range, most: int) -> dict[int, int]:
     return {int(step): int(n) for step, n in moments.items() if n >= SHORTEST_RUN}
 
 
-def _has_loop(plan: Plan, states: list[Slot]) -> bool:
+def _has_loop(plan: Plan) -> bool:
     """Whether any state acts back on itself through other units or other states."""
     operations = (*plan.evaluate, *plan.derive)
+    states = [slot for slot in plan.rates if slot.space.wiring is None]
     acting = {}
     for state in states:
         before = needed(operations, [plan.rates[state]])

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from xarray.indexes import PandasIndex
 Nodes = Mapping[str, xr.Dataset]  # by path, parents first
 
 _EMPTY = xr.Dataset()
+_MOST_LABELS = 4096  # in an index that is kept for later
 
 
 def as_dataset(
@@ -23,13 +24,16 @@ def as_dataset(
     return make(arrays, labels, attrs)
 
 
-def as_tree(attrs: dict[str, Any], children: Mapping[str, Any]) -> xr.DataTree:
-    """The children are taken over, and not copied."""
+def as_tree(root: dict[str, Any] | xr.Dataset, children: Mapping[str, Any]) -> xr.DataTree:
+    """From attributes or a dataset. The children are taken over, and not copied."""
     make = _node if _can_skip_checks() else xr.DataTree
+    if isinstance(root, dict):
+        attrs, root = root, _EMPTY.copy()
+        root.attrs = attrs
+    elif inherited := list(root.xindexes):  # a tree keeps each index only at the highest node
+        children = {k: c.drop_vars(inherited, errors="ignore") for k, c in children.items()}
     nodes = {k: c if isinstance(c, xr.DataTree) else make(c, {}) for k, c in children.items()}
-    tree = make(_EMPTY.copy(), nodes)
-    tree.attrs = attrs
-    return tree
+    return make(root, nodes)
 
 
 def _tree_of(nodes: Nodes) -> xr.DataTree:
@@ -52,11 +56,30 @@ def _dataset(
     indexes: dict[Any, Any] = {}
     for name, label in labels.items():
         if label.dims == (name,):
-            indexes[name] = PandasIndex.from_variables({name: label}, options={})
-            variables |= indexes[name].create_variables({name: label})
+            indexes[name], variables[name] = _indexed(name, label)
         else:
             variables[name] = label.copy(deep=False)
     return xr.Dataset._construct_direct(variables, set(labels), attrs=attrs, indexes=indexes)
+
+
+def _indexed(name: str, label: xr.Variable) -> tuple[PandasIndex, xr.Variable]:
+    """Making an index is slow, and most labels are those of an earlier one."""
+    if label.size > _MOST_LABELS or label.dtype.kind not in "iufU":
+        return _new_index(name, label)
+    index, made = _index_of(name, label.dtype, label.values.tobytes())
+    made = made.copy(deep=False)
+    made.attrs, made.encoding = label.attrs, label.encoding
+    return index, made
+
+
+@lru_cache(256)
+def _index_of(name: str, dtype: np.dtype, labels: bytes) -> tuple[PandasIndex, xr.Variable]:
+    return _new_index(name, xr.Variable(name, np.frombuffer(labels, dtype)))
+
+
+def _new_index(name: str, label: xr.Variable) -> tuple[PandasIndex, xr.Variable]:
+    index = PandasIndex.from_variables({name: label}, options={})
+    return index, index.create_variables({name: label})[name]
 
 
 def _node(dataset: xr.Dataset, children: dict[str, xr.DataTree]) -> xr.DataTree:

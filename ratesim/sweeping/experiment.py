@@ -59,6 +59,7 @@ class Experiment:
     ) -> None:
         self.reduce, self._vectorized, self.backend = reduce, vectorized, options.backend
         self.device = options.device
+        self.reduces_each = reduce is not None and not vectorized  # as far as is known
         labels = None if seeds is None else _seed_labels(seeds)
         self._build = None if isinstance(network, Network) else network
         if not isinstance(network, Network):
@@ -77,6 +78,7 @@ class Experiment:
             raise RatesimError(f"together= names '{dim}'. {suggest(str(dim), batch.dims)}")
         coords = {name: c for name, c in batch.coords.items() if name != "diverged"}
         self.grid = Grid({d: n for d, n in batch.sizes.items() if d not in together}, coords)
+        self.per_run = self.grid.size // (1 if labels is None else len(labels))  # the most points
         self._trials = None
         if "trial" in batch.sizes:
             _, firsts = np.unique(batch.rows(["trial"]), return_index=True)
@@ -135,8 +137,7 @@ class Experiment:
 
     def run(self, points: range) -> Results:
         grid, table = self.grid, ResultTable(self.grid, points)
-        per_seed = grid.size // grid.sizes["seed"] if self._has_seeds else grid.size
-        for covered, box in grid.blocks(points, per_seed):
+        for covered, box in grid.blocks(points, self.per_run):
             recording = run_in_memory(self._binding(box))
             sizes = {dim: part.stop - part.start for dim, part in box.items()}
             nodes = {
@@ -147,9 +148,9 @@ class Experiment:
             if self.reduce is None:
                 table.add(block.whole())
             else:
-                apply = block.reduced_at_once if self._vectorized else block.reduced
-                for results in apply(self.reduce):
+                for results in block.reduced(self.reduce, self._vectorized):
                     table.add(results)
+                    self.reduces_each = len(results.points) == 1
         return table.results()
 
     def _binding(self, box: Mapping[str, slice]) -> Binding:

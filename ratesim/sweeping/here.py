@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Sequence
 
+from ratesim.running.at_once import is_pure
 from ratesim.sweeping.experiment import Experiment
 from ratesim.sweeping.grid import parts_left
 from ratesim.sweeping.table import Results
@@ -10,13 +11,16 @@ from ratesim.sweeping.table import Results
 MOST_SECONDS = 5.0  # that may be left, for workers not to be worth starting
 TELLING_SECONDS = 0.25  # a shorter part is mostly the fixed cost of a run
 GROWTH = 8
+QUICK_WORK = 1 << 28  # values that are computed, which takes about a tenth of a second
 
 
 def run_while_short(
     experiment: Experiment, done: Sequence[range], largest: int, receive: Callable[[Results], None]
 ) -> list[range]:
     """Run ever larger parts, until they show that the rest is long. Returns all that are done."""
-    finished, total, size = list(done), experiment.grid.size, 1
+    finished, total = list(done), experiment.grid.size
+    quick = min(max(1, QUICK_WORK * total // experiment.work), experiment.per_run, largest)
+    size = min(3, quick) if is_pure(experiment.reduce) else 1  # enough to be reduced at once
     left = total - sum(map(len, done))
     while left:
         part, started = parts_left(total, finished, size)[0], time.perf_counter()
@@ -29,5 +33,5 @@ def run_while_short(
             if not is_first and seconds * left / len(part) > MOST_SECONDS:
                 break
         else:
-            size = min(GROWTH * size, largest)
+            size = min(max(GROWTH * size, 1 if experiment.reduces_each else quick), largest)
     return finished

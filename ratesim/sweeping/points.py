@@ -11,7 +11,8 @@ import numpy as np
 import xarray as xr
 
 from ratesim.errors import RatesimError
-from ratesim.running.trees import Nodes, element
+from ratesim.running.at_once import at_once
+from ratesim.running.trees import Nodes, as_dataset, element
 from ratesim.sweeping.grid import Grid
 from ratesim.sweeping.table import POINT, Results
 from ratesim.units import split_unit, unit_label
@@ -43,27 +44,34 @@ class Block:
     def whole(self) -> Results:
         return self._stacked("DataTree", self.nodes)
 
-    def reduced(self, reduce: Reduce) -> Iterator[Results]:
-        """The reduction sees one point at a time, so nothing it does can depend on the split."""
-        return (self._reduce_point(reduce, row) for row in range(len(self.points)))
+    def reduced(self, reduce: Reduce, vectorized: bool) -> Iterable[Results]:
+        """Nothing that the reduction does may depend on the split, so it sees one point at a time.
 
-    def reduced_at_once(self, reduce: Reduce) -> Iterable[Results]:
-        """One call for all the points, checked against a call for one of them."""
-        if self.diverged.any():  # a reduction need not cope with NaN
-            return self.reduced(reduce)
+        One call for all the points, where that is possible, is checked against one for the last.
+        """
+        each = (self._reduce_point(reduce, row) for row in range(len(self.points)))
+        if self.diverged.any() or not (vectorized or len(self.points) > 2):  # it may fail on NaN
+            return each
+        whole = element(self.nodes, {})
         with self._blaming(self.points.start):
-            form, nodes = _datasets(reduce(element(self.nodes, {})))
+            value = reduce(whole) if vectorized else at_once(reduce, whole, self.sizes)
+            if value is None and not vectorized:
+                return each
+            form, nodes = _datasets(value)
             results = self._stacked(form, {p: _plain(node, self.grid) for p, node in nodes.items()})
         alone = self._reduce_point(reduce, len(self.points) - 1)
         for path, node in alone.nodes.items():
             for name, expected in node.data_vars.items():
                 found = results.nodes[path].variables.get(name)
-                if self.sizes and not _ends_with(found, expected.variable):
-                    raise RatesimError(
-                        f"reduce= gives another '{name}' for a batch than for a point alone, so "
-                        "the result would depend on the split. Leave out vectorized=True, or name "
-                        "the dimensions that it works across in together=."
-                    )
+                if not self.sizes or _ends_with(found, expected.variable):
+                    continue
+                if not vectorized:
+                    return each
+                raise RatesimError(
+                    f"reduce= gives another '{name}' for a batch than for a point alone, so "
+                    "the result would depend on the split. Leave out vectorized=True, or name "
+                    "the dimensions that it works across in together=."
+                )
         return [results]
 
     def _reduce_point(self, reduce: Reduce, row: int) -> Results:
@@ -165,4 +173,4 @@ def _plain(node: xr.Dataset, grid: Grid, leading: tuple[str, ...] = ()) -> xr.Da
             data[name] = xr.Variable(dims, np.array(values, ndmin=len(dims)), attrs)
         elif name not in grid.point_labels:
             coords[name] = xr.Variable(variable.dims, np.array(values), attrs)
-    return xr.Dataset(data, coords, _storable(node.attrs))
+    return as_dataset(data, coords, _storable(node.attrs))

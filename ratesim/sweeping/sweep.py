@@ -73,8 +73,8 @@ def sweep(
     together
         Batch dimensions that `reduce` is to see whole, such as "trial" to average over trials.
     vectorized
-        Whether `reduce` can take many points at once and keep their dimensions. That saves some
-        milliseconds a point.
+        Whether `reduce` can take many points at once and keep their dimensions. A plain chain of
+        xarray's methods does so without it.
     client, workers
         A `distributed.Client`; or else the number of processes here, by default one for each core.
         With neither, a sweep of a few seconds runs in this process. With ``device="cuda"`` there

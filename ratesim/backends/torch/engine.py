@@ -46,9 +46,7 @@ class ScanEngine(InterpretedEngine):
 
     def __init__(self, plan: Plan, values: Values, arrays: TorchArrays) -> None:
         super().__init__(plan, values, arrays)
-        if (key := "straightened") not in plan.compiled:
-            plan.compiled[key] = straightened(plan)
-        self._stepped = plan.compiled[key]
+        self._stepped = plan.kept(straightened)
         with arrays.simulating():
             self._machine.run(self._stepped.setup[len(plan.setup) :])
         self.use(GraphedLoop, None)
