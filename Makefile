@@ -44,7 +44,7 @@ bench: .venv/ready $(PEERS)/ready
 	OMP_NUM_THREADS=1 $(BIN)/python benchmarks/dynamics.py
 
 bench-gpu: .venv/ready
-	timeout 180 $(BIN)/pytest -n 4 tests/engine/test_cuda.py tests/engine/test_triton.py; \
+	timeout 180 $(BIN)/pytest -n auto --maxprocesses 14 --dist worksteal tests/engine/test_cuda.py tests/engine/test_triton.py; \
 	tests=$$?; $(BIN)/python benchmarks/gpu.py && exit $$tests
 
 .venv/ready: pyproject.toml constraints.txt

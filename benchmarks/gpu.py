@@ -30,6 +30,7 @@ def tasks(tiny):
             "sweep": partial(workloads.sweep, points=2, size=3, steps=3),
             "noisy": partial(workloads.noisy, trials=2, steps=2, noise=1e-6),
             "large": partial(workloads.large, size=3, steps=3),
+            "sheet": partial(workloads.sheet, size=3, steps=3),
             "brain": partial(workloads.brain, size=3, batch=1, steps=4, depth=2),
             "sdpc": partial(workloads.sparse_coding, images=1, side=24, steps=2),
         }
@@ -38,6 +39,7 @@ def tasks(tiny):
         "sweep": workloads.sweep,
         "noisy": workloads.noisy,
         "large": workloads.large,
+        "sheet": workloads.sheet,
         "brain": workloads.brain,
         "sdpc": workloads.sparse_coding,
     }

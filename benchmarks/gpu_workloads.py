@@ -128,6 +128,29 @@ def large(device, size=4000, steps=5000):
     )
 
 
+def sheet(device, size=1_000_000, steps=5000):
+    """FitzHugh-Nagumo units that feel their mean, so that the work lies in the equations."""
+    drive = np.random.default_rng(0).uniform(0, 0.2, size)
+
+    def step(xp, state, _, drive):
+        v, u = state
+        rate = v - v**3 / 3 - u + drive + 0.1 * xp.tanh(v.mean() - v)
+        return (v + 0.1 * rate, u + 0.008 * (v + 0.7 - 0.8 * u)), v
+
+    def model(scan, first, drive):
+        return scan((first, first), steps, drive, keeps=False)[0][0]
+
+    equations = """
+        dv/dt = v - v**3 / 3 - u + drive + 0.1 * tanh(mean(v) - v)
+        du/dt = 0.08 * (v + 0.7 - 0.8 * u)
+    """
+    cells = rs.Population(size, equations, name="P", params={"drive": drive})
+    network = rs.Network(cells, dt=0.1, method="euler")
+    return by_hand(model, step, (np.zeros(size), drive), device) | running(
+        network, steps / 10, lambda rec: rec["final/P"].v.values, device, record=[]
+    )
+
+
 def noisy(device, trials=100_000, steps=2000, noise=0.03):
     """Two units that inhibit each other. The draws differ, so the answer is a mean and a spread."""
     w = np.array([[0, -0.5], [-0.5, 0]])

@@ -118,7 +118,8 @@ class Network(Model):
         backend, device, dtype
             "numba", "torch" or "numpy"; a torch device; "float64" or "float32".
         compile
-            On torch, run the steps in fused kernels on a GPU, or else through `torch.compile`.
+            On a GPU, steps run in a fused kernel where they fit. True asks for `torch.compile`
+            elsewhere on torch, and False for neither.
         plastic
             False freezes the weights.
         start
@@ -289,7 +290,7 @@ class Network(Model):
         """A `torch.nn.Module` whose parameters are the trainable weights and parameters.
 
         On a CPU it runs compiled, forwards and backwards. ``backend="torch"`` is the interpreter.
-        `compile` asks for fused kernels on a GPU, or else for `torch.compile`.
+        `compile` is that of `run`.
         """
         from ratesim.training.module import NetworkModule
 

@@ -1,7 +1,6 @@
 """The GPU benchmark at tiny sizes on the CPU, so that its first real run meets no typo."""
 
 import runpy
-from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -19,9 +18,9 @@ def test_every_contestant_gives_the_right_answer(monkeypatch, capsys):
     monkeypatch.setenv("TRITON_INTERPRET", "1")
     monkeypatch.setattr(TorchArrays, "is_accelerated", True)
     monkeypatch.setattr(torch, "compile", lambda function, **_: function)  # which takes minutes
-    monkeypatch.setitem(import_module("gpu_workloads").WAYS, "ratesim", True)  # a GPU's default
+    monkeypatch.setattr(TorchArrays, "fuses_by_default", True)
     monkeypatch.setattr("gpu_peers.find_spec", lambda _: None)
     status = runpy.run_path(str(FOLDER / "gpu.py"))["main"](["--device", "cpu", "--tiny"])
     printed = capsys.readouterr()
     assert status == 0, printed
-    assert (printed.out.count(" right "), printed.out.count("triton")) == (23, 5)
+    assert (printed.out.count(" right "), printed.out.count("triton")) == (27, 6)

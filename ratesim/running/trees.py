@@ -16,7 +16,7 @@ _MOST_LABELS = 4096  # in an index that is kept for later
 
 
 def as_dataset(
-    arrays: Mapping[str, xr.Variable], labels: Mapping[str, xr.Variable], attrs: dict[str, Any]
+    arrays: Mapping[Any, xr.Variable], labels: Mapping[Any, xr.Variable], attrs: dict[str, Any]
 ) -> xr.Dataset:
     """The arrays are taken over, and not copied."""
     is_stacked = any(getattr(label, "level_names", None) for label in labels.values())

@@ -87,7 +87,7 @@ def train(
         Your own random generators, to keep in the checkpoint beside the global ones and a
         DataLoader's. Without this, resuming brings them back by drawing the earlier batches again.
     compile
-        Run the steps in fused kernels on a GPU, or else through `torch.compile`.
+        As for `Network.run`.
     seed
         Fixes the noise, which is drawn afresh for each batch. By default the network's.
 

@@ -39,8 +39,8 @@ class NetworkModule(torch.nn.Module):
     """Runs a copy of a network differentiably. Made by `Network.to_torch`.
 
     ``module["E_to_E.w"]`` is a parameter. Each call first moves the parameters back within their
-    bounds, signs and norms, so these hold under any optimiser. With `compile`, ``module.kernels``
-    says what ran the last call.
+    bounds, signs and norms, so these hold under any optimiser. On a GPU or with `compile`,
+    ``module.kernels`` says what ran the last call.
     """
 
     _like: Tensor

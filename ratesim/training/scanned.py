@@ -7,8 +7,14 @@ from torch import Tensor
 
 from ratesim.backends.torch.arrays import TorchArrays
 from ratesim.backends.torch.gradients import Scans
-from ratesim.backends.torch.graphs import GraphedLoop
-from ratesim.backends.triton import DoesNotFit, fused_loop, tries_fusing, unfused, with_plain_delays
+from ratesim.backends.triton import (
+    DoesNotFit,
+    eager_loop,
+    fused_loop,
+    tries_fusing,
+    unfused,
+    with_plain_delays,
+)
 from ratesim.plan.program import Plan, Slot
 from ratesim.training.compiled import Compiled
 from ratesim.training.stretch import Interpreted, Stretch
@@ -48,5 +54,5 @@ class Scanned(Compiled):
         self._differentiated.cache_clear()
 
     def _function(self, wanted: frozenset[Slot], per_trial: frozenset[Slot]) -> Any:
-        loop = fused_loop(self.arrays) if self._is_fused else GraphedLoop
+        loop = fused_loop(self.arrays) if self._is_fused else eager_loop(self.arrays, self._compile)
         return Scans(self.plan, wanted, per_trial, self.arrays, loop)

@@ -24,9 +24,10 @@ def early_graphs(monkeypatch):
     monkeypatch.setattr(graphs, "LONGEST_BLOCK", 3)
 
 
-@pytest.mark.parametrize("compile", [None, False])
-@pytest.mark.parametrize("seed", range(12))
-def test_random_networks_agree_with_numpy(seed, compile):
+@pytest.mark.parametrize(("compile", "pairs"), [(None, 1 << 19), (None, 0), (False, 0)])
+@pytest.mark.parametrize("seed", range(10))
+def test_random_networks_agree_with_numpy(seed, compile, pairs, monkeypatch):
+    monkeypatch.setattr(source, "MOST_PAIRS", pairs)  # with none, only stages are fused
     network, options = random_network(seed)
     found = network.run(1.2, compile=compile, **ON_GPU, **options)
     assert "could not build" not in found.attrs.get("kernels", "")

@@ -20,7 +20,7 @@ from support import CURRENT, assert_trees_close, recurrent, sweep, system
 import ratesim as rs
 from ratesim.backends.torch import blocks
 from ratesim.backends.torch.arrays import TorchArrays
-from ratesim.backends.triton import loop, source
+from ratesim.backends.triton import frames, loop, source
 from ratesim.plan.passes.straighten import straightened
 from ratesim.plan.program import Assign
 from ratesim.running.bind import Binding
@@ -60,12 +60,6 @@ def every_function(size=None):
     lines = f"df/dt = {' + '.join(terms)} \n dx/dt = 0 \n dy/dt = 0 \n k"
     initial = {name: values[:size] for name, values in initial.items()}
     return system(lines, dt=1, initial=initial, size=len(initial["k"]))
-
-
-def brain(size):
-    rng = np.random.default_rng(0)
-    delays = rng.integers(0, 4, (size, size)) * 0.5 * rs.ms
-    return rs.models.hopf_connectome(rng.random((size, size)), delays)
 
 
 @pytest.mark.parametrize("seed", [1, 8] if HAS_GPU else [1])
@@ -133,12 +127,31 @@ def test_training_and_settling_say_what_ran():
 def test_what_does_not_fit_runs_in_graphs(monkeypatch):
     monkeypatch.setattr(blocks, "compile_graph", lambda graph, _: graph)
     monkeypatch.setattr(blocks, "_graphs", {})
-    network = system("dr/dt = 1 - r", size=2000)
+    network = system("dr/dt = 1 - mean(r)", size=2000)
     found, module = network.run(0.02, backend="torch", **ON), network.to_torch(**ON)
     assert_trees_close(found, network.run(0.02, backend="numpy"), 1e-14)
     np.testing.assert_allclose(module(2, record=["P.r"])["P.r"][0].cpu(), found["P"].r)
     assert module.kernels == found.attrs["kernels"]
     assert module.kernels.endswith(", since 'P' spans more than 1,024 units")
+
+
+def test_units_that_read_no_others_are_divided_among_programs():
+    initial = {"r": np.linspace(-1, 1, 2500)}
+    lines = "dr/dt = g - r**3 + 0.1 * xi \n dg/dt = -g + t (shared)"
+    assert_runs_as_numpy(system(lines, size=2500, initial=initial), 0.02, trials=2)
+
+
+@pytest.mark.parametrize("seed", [8, 26, 41] if HAS_GPU else [26])
+def test_stages_of_a_model_that_is_no_one_kernel(seed, monkeypatch):
+    monkeypatch.setattr(source, "MOST_PAIRS", 0)
+    monkeypatch.setattr(TorchArrays, "is_accelerated", True)
+    monkeypatch.setattr(TorchArrays, "fuses_by_default", True)
+    launches, real = [], loop.launch
+    monkeypatch.setattr(loop, "launch", lambda *given: launches.append(real(*given)))
+    network, arrays, record = random_case(seed)
+    case = network, 2, arrays | {"P0.drive": arrays["P0.drive"][:, :2]}, record
+    assert_agree(differentiated(*case, device=ON["device"]), differentiated(*case, backend="torch"))
+    assert launches
 
 
 @pytest.mark.parametrize("failing", [0, 1])  # the forward kernel, or only the backward one
@@ -170,7 +183,7 @@ def test_an_unknown_operation_is_refused():
 
     plan = straightened(Binding(system("dr/dt = -r"), 1, Options()).plan)
     novel = tuple(Novel(op.target, op.operand) for op in plan.evaluate)
-    with pytest.raises(source.DoesNotFit, match="Novel"):
+    with pytest.raises(frames.DoesNotFit, match="Novel"):
         loop.FusedLoop(
             replace(plan, evaluate=novel), TorchArrays(np.dtype(float), None), backwards=False
         )
@@ -184,10 +197,11 @@ def test_binaries_for_an_h100_fit_their_multiprocessor(monkeypatch, tmp_path):
         launches[text] = text, warps, [names.get(getattr(x, "dtype", None), x) for x in arguments]
 
     monkeypatch.setattr(loop, "launch", note)
+    delays = np.random.default_rng(0).integers(1, 4, (80, 80)) / 10
     for network, inputs, key in (
         (rnn(128), {"X.r": torch.ones(2, 3, 3)}, "Y.I"),
         (rnn(256), {"X.r": torch.ones(2, 3, 3)}, "Y.I"),
-        (brain(80), {"regions.a": torch.ones(2, 80, requires_grad=True)}, "regions.x"),
+        (recurrent(80, delay=delays, trainable=True), {"P.drive": torch.ones(2, 80)}, "P.r"),
     ):
         network.to_torch("float32", **ON)(3, inputs, [key])[key].sum().backward()
     options = {"backend": "torch", "dtype": "float32", "record": [], "strict": False, **ON}

@@ -101,6 +101,10 @@ class TorchArrays:
         return self.device.type != "cpu"
 
     @property
+    def fuses_by_default(self) -> bool:
+        return self.device.type == "cuda"
+
+    @property
     def draw(self) -> Draw | None:
         if not self.is_accelerated or self.device.type == "mps":  # the quantile needs float64
             return None

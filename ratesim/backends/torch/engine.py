@@ -12,7 +12,14 @@ from ratesim.backends.protocol import Chunk, Values
 from ratesim.backends.torch.arrays import TorchArrays
 from ratesim.backends.torch.graphs import GraphedLoop
 from ratesim.backends.torch.scan import Loop, Scan, Tensors
-from ratesim.backends.triton import DoesNotFit, fused_loop, tries_fusing, unfused, with_plain_delays
+from ratesim.backends.triton import (
+    DoesNotFit,
+    eager_loop,
+    fused_loop,
+    tries_fusing,
+    unfused,
+    with_plain_delays,
+)
 from ratesim.plan.passes.straighten import straightened
 from ratesim.plan.program import Plan, Slot
 
@@ -35,7 +42,7 @@ def torch_engine(
             blocks = BlockEngine(plan, values, arrays)
             blocks.kernels = unfused(refusal, compile)
             return blocks
-        engine.kernels = unfused(refusal, compile)
+        engine.give_up_fusing(refusal)
     return engine
 
 
@@ -52,7 +59,7 @@ class ScanEngine(InterpretedEngine):
         self.use(GraphedLoop, None)
 
     def use(self, loop: type[Loop], kernels: str | None) -> None:
-        arrays, machine, is_eager = self._arrays, self._machine, loop is GraphedLoop
+        arrays, machine, is_eager = self._arrays, self._machine, issubclass(loop, GraphedLoop)
         batched = frozenset(slot for slot, array in machine.values.items() if len(array) > 1)
         made = machine.plan.compiled
         per_trial = batched - self._stepped.varying - machine.plan.varying
@@ -61,6 +68,9 @@ class ScanEngine(InterpretedEngine):
             made[form] = Scan(stepped, per_trial, loop, arrays)
         self._scan: Scan = made[form]
         self._is_eager, self.kernels = is_eager, kernels
+
+    def give_up_fusing(self, refusal: DoesNotFit) -> None:
+        self.use(eager_loop(self._arrays, True), unfused(refusal, None))
 
     def snapshot(self) -> Callable[[], Values]:
         plan, values = self._machine.plan, self._machine.values
@@ -107,7 +117,7 @@ class ScanEngine(InterpretedEngine):
             try:
                 made = self._scan.run(machine, series, span, batch, chunk.every)
             except DoesNotFit as refusal:  # which some kernels show only at their launch
-                self.use(GraphedLoop, unfused(refusal, None))
+                self.give_up_fusing(refusal)
                 made = self._scan.run(machine, series, span, batch, chunk.every)
             for slot in made.keys() & buffers.keys():
                 first = chunk.samples_before(span.start)

@@ -89,7 +89,7 @@ class GraphedLoop(EagerLoop):
 class _Block:
     def __init__(self, loop: GraphedLoop, given: Tensors, series: Tensors, batch: int) -> None:
         self._plan, self._arrays, self._state = loop._plan, loop._arrays, loop._state
-        self._eager, self._batch = EagerLoop(self._plan, self._arrays, loop._backwards), batch
+        self._eagerly, self._batch = partial(EagerLoop.run, loop), batch
         with torch.inference_mode(False):  # a later call may be outside it
             self.values = {slot: x.new_empty(x.shape) for slot, x in given.items()}
             self._series = {
@@ -115,7 +115,7 @@ class _Block:
     def _steps(self, count: int, records: bool) -> None:
         machine = Lean(self._plan, self.values, self._arrays, self._cache)
         machine.origin = self._origin
-        made = self._eager.run(machine, self._series, range(count), self._batch, int(records))
+        made = self._eagerly(machine, self._series, range(count), self._batch, int(records))
         for slot, samples in made.items():
             self.samples[slot][:, :count] = samples
         turn_rings(machine, self._plan, -count)

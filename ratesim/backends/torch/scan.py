@@ -5,7 +5,7 @@ few launches, or one fused kernel. Nothing here takes part in autograd.
 """
 
 import operator
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Protocol
 
 import torch
@@ -21,6 +21,8 @@ from ratesim.plan.passes.lift import lifted
 from ratesim.plan.program import Operation, Operations, Plan, Slot
 
 Tensors = dict[Slot, Tensor]
+# What does a run of operations at once, by its first target. Its other targets have None.
+Joined = dict[Slot, Callable[[Interpreter], None] | None]
 
 _MOST_HELD = 1 << 26  # values in the arrays over time, where no gradient needs them all
 
@@ -130,6 +132,7 @@ class EagerLoop:
 
     def __init__(self, plan: Plan, arrays: TorchArrays, backwards: bool) -> None:
         self._plan, self._backwards = plan, backwards
+        self.joined: Joined = {}
 
     @staticmethod
     def leaves_out(operation: Operation) -> bool:
@@ -141,6 +144,8 @@ class EagerLoop:
         plan, order = self._plan, slice(None, None, -1 if self._backwards else 1)
         machine.plan, machine.load = plan, lambda slot: series[slot][:, machine.step - span.start]
         machine.own_rings()
+        assert isinstance(machine, Lean)
+        machine.joined = self.joined
         samples: dict[Slot, list[Tensor]] = {slot: [] for slot in plan.recorded}
 
         def record() -> None:
@@ -156,6 +161,7 @@ class Lean(Interpreter):
     """Joins operations for which torch has one kernel, and computes no expression twice."""
 
     _known: dict[Expression, Tensor]
+    joined: Mapping[Slot, Callable[[Interpreter], None] | None] = {}
 
     @classmethod
     def like(cls, machine: Interpreter) -> "Lean":
@@ -163,31 +169,35 @@ class Lean(Interpreter):
 
     def run(self, operations: Iterable[Operation]) -> None:
         self._known = {}  # within these, only a total is written after it was read
-        super().run(operations)
+        for operation in operations:
+            if operation.target not in self.joined:
+                self.values[operation.target] = self._compute(operation)
+            elif together := self.joined[operation.target]:
+                together(self)
 
     def _compute(self, operation: Operation) -> Tensor:
         if not isinstance(operation, ops.Accumulate):
             return super()._compute(operation)
         if operation.over.wiring is None:
-            return self._joined(Call("add", (operation.target, operation.operand)), self._leaf)
+            return self._in_one(Call("add", (operation.target, operation.operand)), self._leaf)
         (view,) = self._views(operation.over)
         terms = self._on_synapses(operation.operand, view, operation.over)
         return self.values[operation.target] + terms.flatten(1)
 
     def _evaluate(self, expression: Expression, leaf: Leaf) -> Tensor:
         if not isinstance(expression, Call) or leaf != self._leaf:
-            return self._joined(expression, leaf)
+            return self._in_one(expression, leaf)
         if (known := self._known.get(expression)) is None:
-            known = self._known[expression] = self._joined(expression, leaf)
+            known = self._known[expression] = self._in_one(expression, leaf)
         return known
 
-    def _joined(self, expression: Expression, leaf: Leaf) -> Tensor:
+    def _in_one(self, expression: Expression, leaf: Leaf) -> Tensor:
         def of(*parts: Expression) -> list[Tensor]:
             return [self._evaluate(part, leaf) for part in parts]
 
         match expression:
             case Call("add", (a, Call("neg", (b,)))) | Call("add", (Call("neg", (b,)), a)):
-                return self._joined(Call("sub", (a, b)), leaf)
+                return self._in_one(Call("sub", (a, b)), leaf)
             case Call("add", (a, Call("mul", (b, c)))) | Call("add", (Call("mul", (b, c)), a)):
                 return torch.addcmul(*of(a, b, c))
             case Call("sub", (a, Call("mul", (b, c)))):

@@ -1,18 +1,21 @@
 """A plan's whole time loop as one Triton kernel. Triton is imported only when one is launched."""
 
 import os
+from contextlib import suppress
 from dataclasses import replace
 from importlib.util import find_spec
 
 from ratesim.backends.torch.arrays import TorchArrays
+from ratesim.backends.torch.graphs import GraphedLoop
 from ratesim.backends.torch.scan import Loop
+from ratesim.backends.triton.frames import DoesNotFit
 from ratesim.backends.triton.loop import FusedLoop
-from ratesim.backends.triton.source import DoesNotFit
+from ratesim.backends.triton.stages import StagedLoop
 from ratesim.plan.program import DelayedProduct, Operations, Plan
 
 
 def tries_fusing(arrays: TorchArrays, compile: bool | None) -> bool:
-    return arrays.device.type == "cuda" if compile is None else compile
+    return arrays.fuses_by_default if compile is None else compile
 
 
 def fused_loop(arrays: TorchArrays) -> type[Loop]:
@@ -21,6 +24,13 @@ def fused_loop(arrays: TorchArrays) -> type[Loop]:
     if find_spec("triton") is None:
         raise DoesNotFit("Triton is not installed")
     return FusedLoop
+
+
+def eager_loop(arrays: TorchArrays, compile: bool | None) -> type[Loop]:
+    with suppress(DoesNotFit):
+        if tries_fusing(arrays, compile) and fused_loop(arrays):
+            return StagedLoop
+    return GraphedLoop
 
 
 def unfused(refusal: DoesNotFit, compile: bool | None) -> str:

@@ -13,7 +13,8 @@ from ratesim.backends.interpreter import Interpreter
 from ratesim.backends.torch.arrays import TorchArrays
 from ratesim.backends.torch.gradients import past
 from ratesim.backends.torch.scan import Tensors
-from ratesim.backends.triton.source import Argument, DoesNotFit, Source
+from ratesim.backends.triton.frames import Argument, DoesNotFit
+from ratesim.backends.triton.source import Source
 from ratesim.description.wiring import Sparse
 from ratesim.plan.program import History, Operation, Outer, Plan, Product, Side, Slot
 
@@ -75,10 +76,11 @@ class FusedLoop:
 
         tensors = {argument: tensor(argument) for argument in source.arguments}
         flat = [x for own in tensors.values() for x in (own, *own.stride())]
+        programs = -(-batch // source.tile), source.blocks
         sizes = batch, span.start, len(span), every, due
         try:
             with torch.cuda.device_of(flat[0]):
-                launch(source.text, -(-batch // source.tile), source.warps, *sizes, *flat)
+                launch(source.text, programs, source.warps, *sizes, *flat)
         except Exception as error:  # Triton has faults of its own, and needs a C compiler
             if isinstance(error, torch.OutOfMemoryError | torch.AcceleratorError):
                 raise
@@ -114,9 +116,9 @@ class FusedLoop:
         return rows
 
 
-def launch(text: str, programs: int, warps: int, *arguments: Any) -> None:
+def launch(text: str, programs: tuple[int, int], warps: int, *arguments: Any) -> None:
     with np.errstate(all="ignore"):  # Triton's interpreter computes the padding with NumPy
-        kernel_of(text)[programs,](*arguments, num_warps=warps, **OPTIONS)
+        kernel_of(text)[programs](*arguments, num_warps=warps, **OPTIONS)
 
 
 @cache

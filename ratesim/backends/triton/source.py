@@ -6,11 +6,11 @@ again at each step, in strips. Delays read a past in which each unit's steps are
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from math import prod
-from typing import Any, Literal, NamedTuple
+from typing import Any
 
 from ratesim.backends.cpu.codegen.expressions import Names, Printer, comment
+from ratesim.backends.triton.frames import Argument, DoesNotFit, Frame, extent, padded, pointer
 from ratesim.description.wiring import Dense, Sparse
 from ratesim.equations.expression import Call, Expression, Number, call
 from ratesim.plan import program as ops
@@ -23,6 +23,7 @@ HELD = 1 << 12  # values in an array of a program that takes part in any arithme
 HELD_WEIGHT_BYTES = 1 << 17  # of plain products, which is half the registers
 _CACHED_WEIGHT_BYTES = 3 << 16  # more, which the first-level cache keeps. Beyond, cuBLAS is faster.
 _WARP = 32  # threads
+_BLOCK, _MOST_BLOCKS = 1024, 65_535  # the units of one program, and CUDA's limit
 _NATIVE = ("abs", "ceil", "cos", "erf", "exp", "floor", "log", "sin", "sqrt")
 _FUNCTIONS = """arccos arcsin arctan arctan2 clip cosh expm1 exprel integer_power log10 log1p
     maximum minimum power reciprocal relu remainder sigmoid sign sinh softplus tan tanh trunc where
@@ -34,55 +35,8 @@ _OPERATIONS = (
 SIZES = ("batch", "first", "steps", "every", "due")
 
 
-class DoesNotFit(Exception):
-    """The plan has no fused kernel, for the reason given."""
-
-
-class Argument(NamedTuple):
-    """A (batch, time, size) tensor, which the kernel takes as its address and three strides."""
-
-    role: Literal["value", "series", "sample", "final", "total", "past", "lags", "places", "matrix"]
-    of: Any  # a slot, or for the last three a history, a wiring, and (weights, side summed into)
-    by_column: bool = False  # a matrix's order, so that neighbouring threads read neighbours
-
-
-def padded(size: int) -> int:
-    return 1 << max(0, size - 1).bit_length()
-
-
-def extent(space: Space) -> tuple[int, ...]:
-    if (wiring := space.wiring) is None:
-        return (space.size,)
-    if type(wiring) not in (Dense, Sparse):
-        raise DoesNotFit(f"'{space.name}' is no dense or sparse matrix")
-    return wiring.shape
-
-
-def _pointer(name: str, offset: str, shape: tuple[int, ...]) -> str:
-    """A kernel is several times faster if each unit has a thread that sums its synapses alone.
-
-    Triton spreads its threads along the axes that it takes to be contiguous. The hint changes only
-    that: it would join loads only if it knew their alignment, and the strides are hidden from it.
-    """
-    if len(shape) == 2:
-        return f"{name} + ({offset})"
-    hint = min(2, shape[0]), min(2, shape[1]), 1
-    return f"{name} + tl.max_contiguous({offset}, {hint})"
-
-
-@dataclass
-class _Frame:
-    """The entries of a space that are worked on at once: all of them, or a strip."""
-
-    space: Space
-    shape: tuple[int, ...]
-    lines: list[str]  # where what is fixed within the frame is computed
-    element: str  # the batch element, broadcast like the frame's values
-    units: list[str] = field(default_factory=list)  # along each axis
-    place: str = ""  # in the space's flat order
-    exists: str = ""
-    strip: int | None = None  # the axis that is cut
-    known: dict[Any, str] = field(default_factory=dict)
+def _is_local(operation: Operation) -> bool:
+    return type(operation) in (ops.Assign, ops.Load) and operation.target.space.wiring is None
 
 
 class _Printer(Printer):
@@ -115,12 +69,15 @@ class Source:
         self._start: list[str] = []
         self._step: list[str] = []
         self._ends: list[str] = []
-        self._frames: dict[Any, _Frame] = {}
+        self._frames: dict[Any, Frame] = {}
         self._numbers: dict[tuple[str, bool], str] = {}
         self._weights: dict[Argument, tuple[str, int]] = {}  # the held part, and its width
         self._backwards, self._count, self.held_bytes, self.read_bytes = backwards, 0, 0, 0
         self._rings = {history.ring for history in plan.histories}
+        # Where no unit reads another, programs also divide the units among them.
+        self._is_local = all(_is_local(operation) for operation in plan.step)
         longest = self._check_sizes()
+        self.blocks, longest = -(-longest // _BLOCK), min(longest, _BLOCK)
         self.tile = max(1, _WARP // longest)
         self._threads = self.tile * longest
 
@@ -182,10 +139,10 @@ class Source:
             sizes = extent(space)
             if not space.size:
                 raise DoesNotFit(f"'{space.name}' is empty")
-            if max(sizes) > MOST_UNITS:
+            if max(sizes) > (_MOST_BLOCKS * _BLOCK if self._is_local else MOST_UNITS):
                 raise DoesNotFit(f"'{space.name}' spans more than {MOST_UNITS:,} units")
             pairs += padded(sizes[0]) * padded(sizes[1]) if space.wiring else 0
-            longest = max(longest, *map(padded, sizes))
+            longest = max(longest, *(n if n > _BLOCK else padded(n) for n in sizes))
         if pairs > MOST_PAIRS:
             raise DoesNotFit(f"its matrices have more than {MOST_PAIRS:,} entries when padded")
         return longest
@@ -239,7 +196,7 @@ class Source:
         def weights(corner: str, width: int) -> str:
             own, source = f"{frame.place}[:, :, None]", units(corner, width)
             offset = f"b[:, None, None] * {name}_b + {own} * {name}_u"
-            address = _pointer(
+            address = pointer(
                 name, f"{offset} + {source} * {target.space.size}", (*frame.shape, width)
             )
             exists = f"({self._mask(frame)})[:, :, None] & ({source} < {sources})"
@@ -311,7 +268,7 @@ class Source:
             frame, f"tl.atomic_add({address}, {value}, {self._mask(frame)}, 'relaxed')"
         )
 
-    def _frame(self, space: Space) -> _Frame:
+    def _frame(self, space: Space) -> Frame:
         if space not in self._frames:
             frame = self._new_frame(space, self._start)
             if space.wiring and frame.shape[1] * frame.shape[2] > HELD:
@@ -320,7 +277,7 @@ class Source:
             self._threads = max(self._threads, prod(frame.shape) // 16)
         return self._frames[space]
 
-    def _strips(self, space: Space, axis: int) -> _Frame:
+    def _strips(self, space: Space, axis: int) -> Frame:
         """A frame for one operation on synapses, which `_finish` ends."""
         sizes = extent(space)
         if self.tile * padded(sizes[0]) * padded(sizes[1]) <= HELD:
@@ -328,22 +285,23 @@ class Source:
         self._threads = max(self._threads, HELD // 16)
         return self._new_frame(space, [], axis)
 
-    def _finish(self, frame: _Frame, line: str) -> None:
+    def _finish(self, frame: Frame, line: str) -> None:
         if frame.strip is None:
             return self._step.append(line)
         size, width = extent(frame.space)[frame.strip - 1], frame.shape[frame.strip]
         self._step.append(f"for corner in range(0, {size}, {width}):")
         return self._step.extend(f"    {own}" for own in (*frame.lines, line))
 
-    def _new_frame(self, space: Space, lines: list[str], strip: int | None = None) -> _Frame:
+    def _new_frame(self, space: Space, lines: list[str], strip: int | None = None) -> Frame:
         sizes = extent(space)
-        shape = [self.tile, *map(padded, sizes)]
+        shape = [self.tile, *(min(padded(size), _BLOCK) for size in sizes)]
         if strip:
             shape[strip] = min(shape[strip], HELD // shape[3 - strip])
-        frame = _Frame(space, tuple(shape), lines, f"b[:{', None' * len(sizes)}]", strip=strip)
+        frame = Frame(space, tuple(shape), lines, f"b[:{', None' * len(sizes)}]", strip=strip)
         for axis in range(1, len(shape)):
             spread = ", ".join(":" if n == axis else "None" for n in range(len(shape)))
             units = f"{'corner + ' * (axis == strip)}tl.arange(0, {shape[axis]})[{spread}]"
+            units += f" + tl.program_id(1) * {_BLOCK}" * (self.blocks > 1 and space.size > 1)
             frame.units.append(self._let(frame, "unit", units))
         inside = " & ".join(f"({u} < {n})" for u, n in zip(frame.units, sizes, strict=True))
         frame.exists = self._let(frame, "exists", inside)
@@ -356,10 +314,10 @@ class Source:
             frame.exists = self._let(frame, "exists", f"{frame.place} >= 0")
         return frame
 
-    def _value(self, expression: Expression, frame: _Frame) -> str:
+    def _value(self, expression: Expression, frame: Frame) -> str:
         return self._printer.source(expression, lambda leaf: self._leaf(leaf, frame))
 
-    def _leaf(self, leaf: Expression, frame: _Frame) -> str:
+    def _leaf(self, leaf: Expression, frame: Frame) -> str:
         node, wide = (leaf.leaf, True) if isinstance(leaf, ops.Exact) else (leaf, False)
         match node:
             case Slot() if node.space.wiring is None and frame.space.wiring:
@@ -401,7 +359,7 @@ class Source:
         whole = f"tl.broadcast_to({self._leaf(slot, frame)}, {frame.shape})"
         return f"tl.gather({whole}, tl.broadcast_to({units}, {(self.tile, width)}), 1)"
 
-    def _delayed(self, history: ops.History, frame: _Frame) -> str:
+    def _delayed(self, history: ops.History, frame: Frame) -> str:
         """The address of what was sent a lag ago. The past begins a ring's depth before step 0."""
         past = self._argument(Argument("past", history.ring))
         if history not in frame.known:
@@ -410,28 +368,28 @@ class Source:
                 lag = self._listed(Argument("lags", history), frame, 0)
             offset = f"{history.depth} - {lag} + {frame.units[-1]} * {past}_u"
             frame.known[history] = self._let(frame, "offset", offset)
-        return _pointer(
+        return pointer(
             past, f"{frame.element} * {past}_b + k + {frame.known[history]}", frame.shape
         )
 
-    def _address(self, argument: Argument, frame: _Frame, time: str = "0") -> str:
+    def _address(self, argument: Argument, frame: Frame, time: str = "0") -> str:
         if frame.strip and (type(frame.space.wiring) is Dense or argument.role == "places"):
             argument = argument._replace(by_column=True)
         name = self._argument(argument)
         row = f"{frame.element} * {name}_b + ({time}) * {name}_t"
-        return _pointer(name, f"{row} + {frame.place} * {name}_u", frame.shape)
+        return pointer(name, f"{row} + {frame.place} * {name}_u", frame.shape)
 
-    def _mask(self, frame: _Frame) -> str:
+    def _mask(self, frame: Frame) -> str:
         return f"({frame.element} < batch) & {frame.exists}"
 
-    def _load(self, argument: Argument, frame: _Frame, time: str = "0") -> str:
+    def _load(self, argument: Argument, frame: Frame, time: str = "0") -> str:
         return f"tl.load({self._address(argument, frame, time)}, {self._mask(frame)}, 0.0)"
 
-    def _listed(self, table: Argument, frame: _Frame, otherwise: int) -> str:
+    def _listed(self, table: Argument, frame: Frame, otherwise: int) -> str:
         return f"tl.load({self._address(table, frame)}, {self._mask(frame)}, {otherwise})"
 
     def _store(
-        self, argument: Argument, value: str, time: str = "0", frame: _Frame | None = None
+        self, argument: Argument, value: str, time: str = "0", frame: Frame | None = None
     ) -> str:
         frame = frame or self._frame(argument.of.space)
         address = self._address(argument, frame, time)
@@ -446,7 +404,7 @@ class Source:
             self._start.append(f"{name} = tl.full((), float({key[0]!r}), {self._dtype(wide)})")
         return self._numbers[key]
 
-    def _let(self, frame: _Frame, wish: str, value: str) -> str:
+    def _let(self, frame: Frame, wish: str, value: str) -> str:
         frame.lines.append(f"{(name := self._fresh(wish))} = {value}")
         return name
 
