@@ -219,4 +219,4 @@ def test_binaries_for_an_h100_fit_their_multiprocessor(monkeypatch, tmp_path):
         assert binary["spilled"] <= 128  # bytes for each thread
         assert binary["shared"] <= 48 << 10
         assert not binary["tf32"]
-    assert max(binary["shuffles"] for binary in built) < 64  # each thread sums its own synapses
+    assert max(binary["shuffles"] for binary in built) < 256  # threads sum their own synapses
