@@ -1,7 +1,7 @@
 """The one place where a user's values, labels, units, stimuli and lesions meet a plan's slots."""
 
 import copy
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import compress
@@ -37,8 +37,6 @@ class Binding:
     `batch` may already have some dimensions. `changing` names values that the caller will replace.
     """
 
-    kernels: str | None = None  # which ones run, where an engine has a choice
-
     def __init__(
         self,
         model: Model,
@@ -52,6 +50,7 @@ class Binding:
         delays: bool = True,
     ) -> None:
         self.model, self.options, self.dtype = model, options, options.dtype
+        self.kernels: Callable[[], str | None] = lambda: None  # which an engine has come to use
         self.at_end, self._more_results = at_end, more_results
         self._changing, self._delays = tuple(changing), delays
         if not isinstance(options.inputs, Mapping | None):

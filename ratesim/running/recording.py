@@ -185,7 +185,7 @@ class Labeller:
                 "backend": binding.options.backend,
                 "precision": binding.dtype.name,
             }
-            | ({"kernels": binding.kernels} if binding.kernels else {})
+            | ({"kernels": kernels} if (kernels := binding.kernels()) else {})
             | more
         )
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from ratesim.backends.protocol import Advance, Mode
 from ratesim.description.model import Model
 from ratesim.description.variables import find_variable
 from ratesim.equations.dimensions import rescale
@@ -92,12 +93,15 @@ class Criterion:
         self.rules = _Rules(tuple(variable.key for variable in self._named), factors)
         self._largest: dict[Slot, np.ndarray] = {}  # each element's size so far
 
-    def advance(self, simulation: Simulation, count: int, active: np.ndarray) -> np.ndarray:
+    def advance(
+        self, simulation: Simulation, take: Advance, count: int, active: np.ndarray
+    ) -> np.ndarray:
         """Take some steps, and return the residual after them of each element that is active."""
         engine, binding = simulation.engine, simulation.binding
         watched: _Watched = binding.program.more
         before = {slot: engine.read(slot).copy() for slot in watched.limited}
-        simulation.advance(count, {})
+        take(simulation.now, count, Mode.LAST)
+        simulation.now += count
         changes = [(x, engine.read(slot)[:, 0]) for x, slot in watched.changes.items()]
         for x, old in before.items():
             change = np.abs(engine.read(x) - old).max(axis=1, initial=0)
@@ -203,13 +207,14 @@ def _iterate(
     }
     steps, residuals, active = np.zeros(size, np.int64), np.zeros(size), np.arange(size)
     is_running, wasted = np.ones(size, bool), 0
+    take = simulation.prepare(len(binding.steps), {})
     with progress_bar(
         size, "element", binding.options.progress, desc="settling", miniters=0
     ) as bar:
         for first in binding.steps[::check_every]:
             stop = min(first + check_every, binding.steps.stop)
             with np.errstate(invalid="ignore"):
-                residual = criterion.advance(simulation, stop - first, active)
+                residual = criterion.advance(simulation, take, stop - first, active)
             done = is_running & (
                 (residual <= criterion.tol) | ~np.isfinite(residual) | (stop == binding.steps.stop)
             )
@@ -237,6 +242,7 @@ def _iterate(
                 break
             if wasted + int(done.sum()) * check_every * binding.plan.work >= _WORTH_LEAVING:
                 engine.keep(np.flatnonzero(is_running))
+                take = simulation.prepare(binding.steps.stop - stop, {})
                 active, is_running, wasted = active[is_running], is_running[is_running], 0
     # A model's own criterion may overlook a state that has blown up.
     for slot in binding.plan.rates:

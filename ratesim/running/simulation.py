@@ -3,6 +3,7 @@
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from math import isfinite
 from typing import Any, cast
 
@@ -61,8 +62,7 @@ class Simulation:
             if groups
             else started(binding.plan, values, binding.batch.size)
         )
-        self._first_engine = groups[0][0] if groups else self.engine
-        binding.kernels = getattr(self._first_engine, "kernels", None)
+        binding.kernels = partial(getattr, groups[0][0] if groups else self.engine, "kernels", None)
         is_remote = options.backend == "torch" and isinstance(self.engine, Remote)
         self._remote = cast(Remote, self.engine) if is_remote else None
         self._watched = watched(binding.plan) if options.strict else []
@@ -121,7 +121,6 @@ class Simulation:
         taking = time.perf_counter()
         first, self.now = self.now, self.now + count
         prepared(first, count, Mode.LAST)
-        self.binding.kernels = getattr(self._first_engine, "kernels", None)
         if self._remote:
             self._remote.wait()
         taken = time.perf_counter()
