@@ -1,6 +1,7 @@
-"""After which loops a team must meet. It need not if each thread goes on with its own part."""
+"""After which stages a team must meet. It need not if each thread goes on with its own part."""
 
-from collections.abc import Hashable, Iterator
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from ratesim.backends.cpu.codegen.fusion import Loop, Schedule, Stage
@@ -15,33 +16,34 @@ class Access(NamedTuple):
     cut: Hashable | None  # how the threads divide the array; None if each may touch all of it
 
 
-def loops_without_barrier(schedule: Schedule) -> set[Stage]:
-    """Operators always end with a barrier, and so does each part of a step."""
-    free = set[Stage]()
-    for stages in (schedule.evaluate, schedule.observe, schedule.close, schedule.advance):
-        accesses, unfinished = [set(_accesses(stage)) for stage in stages], set[Access]()
-        for stage, own, following in zip(stages, accesses, accesses[1:], strict=False):
-            unfinished |= own
-            if isinstance(stage, Loop) and not _clash(unfinished, following):
-                free.add(stage)
-            else:
-                unfinished = set()
-    return free
+def followed_by_barrier(schedule: Schedule, owners: Mapping[Stage, int]) -> set[Stage]:
+    """Each part of a step ends with one. An operator that the team shares has its own."""
+    barred = set[Stage]()
+    for stages in schedule.parts:
+        accesses = [set(_accesses(stage, owners.get(stage))) for stage in stages]
+        unfinished = defaultdict[Slot, set[Access]](set)
+        for stage, own, following in zip(stages, accesses, [*accesses[1:], None], strict=False):
+            for access in own:
+                unfinished[access.slot].add(access)
+            if not isinstance(stage, Loop) and stage not in owners:
+                unfinished.clear()
+            elif following is None or any(_clash(unfinished[a.slot], a) for a in following):
+                barred.add(stage)
+                unfinished.clear()
+    return barred
 
 
-def _clash(earlier: set[Access], later: set[Access]) -> bool:
+def _clash(earlier: Iterable[Access], later: Access) -> bool:
     return any(
-        one.slot == other.slot and (one.cut is None or one.cut != other.cut)
-        for one in earlier
-        for other in later
-        if one.writes or other.writes
+        one.cut is None or one.cut != later.cut for one in earlier if one.writes or later.writes
     )
 
 
-def _accesses(stage: Stage) -> Iterator[Access]:
-    if not isinstance(stage, Loop) or stage.walk == "scatter":
-        yield from (Access(slot, False, None) for slot in stage.reads)
-        yield from (Access(slot, True, None) for slot in stage.writes)
+def _accesses(stage: Stage, owner: int | None) -> Iterator[Access]:
+    if owner is not None or not isinstance(stage, Loop) or stage.walk == "scatter":
+        cut = None if owner is None else ("thread", owner)
+        yield from (Access(slot, False, cut) for slot in stage.reads)
+        yield from (Access(slot, True, cut) for slot in stage.writes)
         return
     space, wiring = stage.space, stage.space.wiring
     rows: Hashable | None = None

@@ -2,6 +2,8 @@
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import chain
 from typing import Literal
 
 from ratesim.backends.cpu.codegen.rewrites import BlockSum, rewritten, with_block_sums
@@ -91,8 +93,22 @@ class Schedule:
     opening: list[Stage] = field(default_factory=list)
 
     @property
+    def parts(self) -> tuple[list[Stage], ...]:
+        return self.evaluate, self.observe, self.close, self.advance, self.opening
+
+    @property
     def stages(self) -> list[Stage]:
-        return self.evaluate + self.observe + self.close + self.advance + self.opening
+        return list(chain(*self.parts))
+
+    @cached_property
+    def waves(self) -> list[list[Stage]]:
+        """The stages in order, in groups within which none depends on another."""
+        return [wave for part in self.parts for wave in _waves(part)]
+
+    @cached_property
+    def slots(self) -> set[Slot]:
+        """Those that every step touches."""
+        return {s for stage in self.evaluate + self.advance for s in stage.reads | stage.writes}
 
 
 @dataclass(frozen=True)
@@ -166,7 +182,38 @@ def schedule(plan: Plan) -> Schedule:
     again = tuple(op for op in plan.evaluate + plan.observe if op.target in missing)
     close = _fuse(needed(again + plan.close, plan.results), {})
     _mark_temporaries(close, {*plan.results, *(slot for stage in close for slot in _inputs(stage))})
+    places: dict[Slot, float] = {}
+    close, observe, advance, evaluate = (
+        _in_waves(part, places) for part in (close, observe, advance, evaluate)
+    )
     return Schedule(evaluate, observe, close, advance, _fuse(plan.opening, None))
+
+
+def _in_waves(stages: list[Stage], places: dict[Slot, float]) -> list[Stage]:
+    """Within a wave, stages are in the order of their readers, so that one thread gets both.
+
+    `places` has for each slot how far into its wave its next reader stands.
+    """
+    waves = _waves(stages)
+    for wave in reversed(waves):
+        wave.sort(key=lambda stage: min(places.get(slot, 1) for slot in stage.writes))
+        places |= {slot: n / len(wave) for n, stage in enumerate(wave) for slot in stage.reads}
+    return list(chain(*waves))
+
+
+def _waves(stages: list[Stage]) -> list[list[Stage]]:
+    """Each stage joins the first wave that lies after all that it must follow."""
+    waves: list[list[Stage]] = []
+    written, read = dict[Slot, int](), dict[Slot, int]()  # the last wave that does so
+    for stage in stages:
+        reads, writes = stage.reads, stage.writes
+        earlier = [written.get(s, -1) for s in reads | writes] + [read.get(s, -1) for s in writes]
+        if (number := max(earlier) + 1) == len(waves):
+            waves.append([])
+        waves[number].append(stage)
+        written |= dict.fromkeys(writes, number)
+        read |= {slot: max(number, read.get(slot, -1)) for slot in reads}
+    return waves
 
 
 def _cheaper_to_repeat(early: Operations, plan: Plan) -> set[Slot]:

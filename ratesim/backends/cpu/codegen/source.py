@@ -82,7 +82,7 @@ _SCAN = """\
 Parts = TypeVar("Parts", Schedule, ScanSchedule)
 
 
-@dataclass
+@dataclass(eq=False)
 class Kernel(Generic[Parts]):
     """Source, and the positions in its table that the engine must fill."""
 

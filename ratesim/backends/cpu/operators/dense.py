@@ -5,6 +5,7 @@ stays in registers while the depth runs, so each sum has one order however the r
 """
 
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,7 @@ from ratesim.backends.cpu.runtime.openmp import in_team
 from ratesim.backends.cpu.runtime.primitives import (
     ELEMENTS,
     STEP,
+    THREADS,
     array,
     arrays_are_distinct,
     compiled,
@@ -53,6 +55,7 @@ def heights(registers: int) -> list[int]:
     return [highest, *(height for height in (4, 2, 1) if height < highest)]
 
 
+@cache
 def best_registers(rows: int, size: int, dtype: np.dtype) -> int:
     """The width of panel for that many rows. A block waits for its loads, sums or their latency."""
 
@@ -70,10 +73,11 @@ def best_registers(rows: int, size: int, dtype: np.dtype) -> int:
 def packed(matrix: np.ndarray, registers: int, dtype: np.dtype) -> np.ndarray:
     """The panels of a matrix that is indexed [target, source]."""
     width, (size, depth) = registers * REGISTER // dtype.itemsize, matrix.shape
-    panels, by_rows = (
-        aligned_zeros((-(-size // width), depth, width), dtype),
-        not matrix.flags.f_contiguous,
-    )
+    panels = aligned_zeros((-(-size // width), depth, width), dtype)
+    if size <= width:
+        panels[0, :, :size] = matrix.T
+        return panels
+    by_rows = not matrix.flags.f_contiguous
     packer(panels, size, by_rows)(np.ascontiguousarray(matrix if by_rows else matrix.T, dtype))
     return panels
 
@@ -215,17 +219,25 @@ _add_product, _add_packed = (
 def _product_with(registers: int) -> Callable[..., None]:
     multiply = _multiplier(registers)
 
-    def product(a: Any, run: Any, zero: Any) -> None:
-        """source, target, size of the target, size of the source, panels"""
-        size, depth, width = a[4], a[5], registers * lanes(zero_register(zero))
+    @compiled
+    def in_panels(source: Any, target: Any, size: int, depth: int, weights: Any, run: Any) -> None:
+        width = registers * lanes(zero_register(source[0]))
         first, last = share((size + width - 1) // width, run)
         # Going back and forth finds the last step's last panels still in the cache.
         is_turned = run[STEP] & 1
         for turn in range(first, last):
             panel = first + last - 1 - turn if is_turned else turn
-            right = shifted(pointer(a[6], zero), panel * depth * width)
-            out, valid = shifted(array(a, 2, 0, zero), panel * width), size - panel * width
-            multiply(array(a, 0, 0, zero), run[ELEMENTS], right, depth, out, size, valid)
+            right, out = shifted(weights, panel * depth * width), shifted(target, panel * width)
+            multiply(source, run[ELEMENTS], right, depth, out, size, size - panel * width)
+
+    def product(a: Any, run: Any, zero: Any) -> None:
+        """source, target, size of the target, size of the source, panels"""
+        size, depth, width = a[4], a[5], registers * lanes(zero_register(zero))
+        source, target, weights = pointer(a[0], zero), pointer(a[2], zero), pointer(a[6], zero)
+        if size <= width and run[ELEMENTS] == run[THREADS] == 1:  # the loops would take longer
+            multiply(source, 1, weights, depth, target, size, size)
+        else:
+            in_panels(source, target, size, depth, weights, run)
 
     product.__name__ = product.__qualname__ = f"product_{registers}"
     return compiled(product)

@@ -217,18 +217,18 @@ class ProductBuilder:
                 dense.PRODUCTS[registers], [source, target, size, depth, weights], when
             )
 
+        if list(targets) == ["all"]:
+            return [call(source, memory[targets["all"]], False, ALWAYS)]
         total, positive, negative = (
             memory[targets[part]] if part in targets else memory.scratch(size) for part in _PARTS
         )
-        calls = [call(source, total, False, ALWAYS if "all" in targets else IF_OBSERVED)]
-        if len(targets) > ("all" in targets):
-            sizes = memory.scratch(depth)
-            calls += [
-                Invocation(copies.sizes, [sizes, source, depth], IF_OBSERVED),
-                call(sizes, positive, True, IF_OBSERVED),
-                Invocation(copies.halves, [positive, negative, total, size], IF_OBSERVED),
-            ]
-        return calls
+        sizes = memory.scratch(depth)
+        return [
+            call(source, total, False, ALWAYS if "all" in targets else IF_OBSERVED),
+            Invocation(copies.sizes, [sizes, source, depth], IF_OBSERVED),
+            call(sizes, positive, True, IF_OBSERVED),
+            Invocation(copies.halves, [positive, negative, total, size], IF_OBSERVED),
+        ]
 
     def _convolution(
         self, sign: int, source: Rows, target: Rows, adds: bool, when: int

@@ -72,12 +72,12 @@ def emit_add_scaled(builder: Any, total: Any, vector: Any, factor: Any) -> Any:
     return builder.call(function, [vector, splat(builder, kind, factor), total])
 
 
-def emit_prefetch(builder: Any, address: Any, cache_level: int) -> None:
+def emit_prefetch(builder: Any, address: Any, cache_level: int, writes: bool = False) -> None:
     flag = ir.IntType(32)
     kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, flag, flag, flag])
     function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
     line = builder.bitcast(address, cgutils.voidptr_t)
-    builder.call(function, [line, flag(0), flag(4 - cache_level), flag(1)])
+    builder.call(function, [line, flag(int(writes)), flag(4 - cache_level), flag(1)])
 
 
 @intrinsic

@@ -7,7 +7,6 @@ import numpy as np
 
 from ratesim.backends import available_threads
 from ratesim.backends.buffers import allocate
-from ratesim.backends.cpu.codegen.barriers import loops_without_barrier
 from ratesim.backends.cpu.codegen.fusion import Products, Schedule, Stage
 from ratesim.backends.cpu.codegen.rewrites import with_scalars
 from ratesim.backends.cpu.codegen.source import LISTED, Kernel, write_kernel
@@ -17,6 +16,7 @@ from ratesim.backends.cpu.operators.fourier_plans import in_numpy
 from ratesim.backends.cpu.operators.products import ProductBuilder, Transform, as_transform
 from ratesim.backends.cpu.runtime import primitives
 from ratesim.backends.cpu.runtime.cache import callable_at, compile_source
+from ratesim.backends.cpu.runtime.dealing import Dealer
 from ratesim.backends.cpu.runtime.entries import loop_entries, plain_call
 from ratesim.backends.cpu.runtime.memory import Memory, weights_of
 from ratesim.backends.cpu.runtime.primitives import COUNT, FIRST, MODE
@@ -165,7 +165,10 @@ class CompiledEngine:
         kernel = self._kernel
         costs = {stage: geometry.cost for stage, (geometry, _) in self._transforms.items()}
         sizes = self._batch, self._dtype.itemsize, available_threads()
-        self._division = division = divide(kernel.schedule, *sizes, costs)
+        if (key := (Dealer, kernel, *costs)) not in self._plan.compiled:
+            self._plan.compiled[key] = Dealer(kernel.schedule, costs)
+        dealer: Dealer = self._plan.compiled[key]
+        self._division = division = divide(kernel.schedule, *sizes, costs, dealer.unbarred)
         # Where one thread takes the steps, all draw ahead of it.
         self.draws_noise = division.workers > 1 and division.nanoseconds * self._batch > 1000
         products = [stage for stage in kernel.positions if isinstance(stage, Products)]
@@ -175,13 +178,13 @@ class CompiledEngine:
         )  # fmt: skip
         self._table = table = AddressTable(kernel.size, division.workers, self._dtype)
         self._loads: dict[Slot, int] = {}
-        unbarred = loops_without_barrier(kernel.schedule) if division.is_team else set()
+        headers = dealer.headers(memory)
         clock = np.array([self._plan.clock.dt, *self._plan.clock.ratio])
         for stage, position in kernel.positions.items():
-            table.append(kernel.kinds[stage])
+            table.append(*headers[stage], kernel.kinds[stage])
             if stage in kernel.loops:
                 entries = loop_entries(kernel.loops[stage], memory, clock, self._ring_offsets)
-                table.put(position, table.append(stage not in unbarred, *entries))
+                table.put(position, table.append(*entries))
                 continue
             starts = table.put_calls(position, self._calls(stage))
             if isinstance(load := stage.operations[0], ops.Load):

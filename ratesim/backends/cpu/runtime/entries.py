@@ -43,7 +43,7 @@ def loop_entries(
     clock: np.ndarray,
     offsets: Callable[[Wiring, History], np.ndarray],
 ) -> list[Any]:
-    """As `run_loop` reads them, after the first."""
+    """As `run_loop` reads them."""
     loop, wiring, size = source.loop, source.loop.space.wiring, source.loop.space.size
     arrays = [clock, *(memory[slot] for slot in source.arrays)]
     if source.kind == "Blocks":

@@ -13,7 +13,8 @@ LONGEST_FLAT = 256
 
 
 def weights_of(slot: Slot, constants: Mapping[Slot, np.ndarray]) -> np.ndarray:
-    return np.broadcast_to(constants[slot][0], slot.space.size)
+    values = constants[slot][0]
+    return values if len(values) == slot.space.size else np.broadcast_to(values, slot.space.size)
 
 
 class Memory:

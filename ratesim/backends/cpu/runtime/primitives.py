@@ -20,7 +20,14 @@ FIRST, COUNT, MODE, EVERY, ORIGIN, PASSED, BARRIER, YIELD = range(8, 16)
 # And in a scan: a tile's first element and its size, the steps in a block and on the tape, the
 # tape's address, and the direction of time.
 ELEMENT, TILE, BLOCK_STEPS, CAPACITY, TAPE, BACKWARDS = range(16, 22)
+# What `THREAD` and `THREADS` were, while a thread of a team has a stage to itself.
+MEMBER, MEMBERS = 22, 23
 RUN_SIZE = 24
+
+# Before a stage's entries stand: the cache lines to fetch or 0, whether the team then waits, the
+# thread that takes the stage or `SHARED`, and its kind.
+FETCH, WAITS, OWNER = -4, -3, -2
+SHARED = -1
 
 # The part of a scan that `MODE` asks for.
 BEFORE, IN_STEP, AFTER = range(3)

@@ -21,7 +21,7 @@ from ratesim.backends.cpu.operators.learned import Total, WeightOperators
 from ratesim.backends.cpu.runtime import openmp, primitives
 from ratesim.backends.cpu.runtime.cache import callable_at, compile_source, operator_address
 from ratesim.backends.cpu.runtime.entries import loop_entries, plain_call
-from ratesim.backends.cpu.runtime.primitives import COUNT, FIRST, PASSED, TAPE, THREADS
+from ratesim.backends.cpu.runtime.primitives import COUNT, FIRST, PASSED, SHARED, TAPE, THREADS
 from ratesim.backends.cpu.runtime.scan_memory import ScanMemory, tape_layout
 from ratesim.backends.cpu.runtime.table import AddressTable, Invocation, aligned_zeros
 from ratesim.backends.cpu.runtime.threads import (
@@ -78,7 +78,7 @@ class Scan:
                 geometry = fourier_geometry(w, stage.into, self.dtype, True)
                 costs |= {stage: geometry.cost} if geometry else {}
         sizes = batch, self.dtype.itemsize, min(threads, available_threads())
-        return divide(Schedule(stages, [], [], []), *sizes, costs, sparse.GROUP)
+        return divide(Schedule(stages, [], [], []), *sizes, costs, (), sparse.GROUP)
 
 
 class BoundScan:
@@ -248,10 +248,10 @@ class BoundScan:
         for memory.in_block, stages in ((False, parts.step), (True, parts.before + parts.after)):
             step_end = table.size
             for stage in stages:
-                table.append(kernel.kinds[stage])
+                table.append(0, stage in kernel.loops, SHARED, kernel.kinds[stage])
                 if source := kernel.loops.get(stage):
                     entries = loop_entries(source, memory, self._clock, memory.offsets)
-                    table.put(kernel.positions[stage], table.append(True, *entries))
+                    table.put(kernel.positions[stage], table.append(*entries))
                 else:
                     table.put_calls(kernel.positions[stage], self._calls(stage))
         start = table.append(0, compile_source(kernel.source).address) + 2

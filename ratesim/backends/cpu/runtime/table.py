@@ -65,39 +65,45 @@ class Invocation:
 class AddressTable:
     def __init__(self, fixed_entries: int, workers: int, dtype: np.dtype) -> None:
         self._dtype = dtype
-        self._bases = [[0] * fixed_entries for _ in range(workers)]
-        self._per_element = [0] * fixed_entries
+        self._workers, self._entries = workers, [0] * fixed_entries
+        self._own: dict[int, list[int]] = {}  # the entries that differ between workers
+        self._per_element: dict[int, int] = {}
         self._kept: dict[int, Any] = {}  # what the addresses point into
         self._series: list[tuple[int, list[int], Series]] = []
 
     def put(self, position: int, *values: int | np.ndarray | Rows | Private) -> int:
         """Write entries from a position on, and return the position after them."""
+        entries: list[int] = []
         for value in values:
-            self._kept[position] = value
-            if isinstance(value, Series):
-                starts = [array.ctypes.data for array in value.arrays] or [value.on_tape or 0]
-                self._series.append((position, starts, value))
-                self._set(position, starts)
-                position += 1
-                self._set(position, [value.row_bytes])
+            at = position + len(entries)
+            self._per_element.pop(at, None)
+            if isinstance(value, np.ndarray):
+                self._kept[at] = value
+                entries.append(value.ctypes.data)
             elif isinstance(value, Rows | Private):
-                first = value.arrays[0]
-                stride = first.strides[0] if len(first) > 1 else 0
-                moves = isinstance(value, Rows) and value.whole_batch
-                self._set(position, [array.ctypes.data for array in value.arrays], stride * moves)
-                if isinstance(value, Rows):
-                    position += 1
-                    self._set(position, [stride])
+                self._kept[at] = value
+                entries += self._arrays(at, value)
             else:
-                self._set(
-                    position, [value.ctypes.data if isinstance(value, np.ndarray) else int(value)]
-                )
-            position += 1
-        return position
+                entries.append(int(value))
+        self._entries[position : position + len(entries)] = entries
+        return position + len(entries)
+
+    def _arrays(self, position: int, value: Rows | Private) -> list[int]:
+        starts = [array.ctypes.data for array in value.arrays]
+        if isinstance(value, Series):
+            starts, stride = starts or [value.on_tape or 0], value.row_bytes
+            self._series.append((position, starts, value))
+        elif isinstance(value, Rows):
+            stride = value.arrays[0].strides[0] if len(value.arrays[0]) > 1 else 0
+            if value.whole_batch:
+                self._per_element[position] = stride
+        if len(starts) > 1:
+            self._own[position] = starts
+        return starts[:1] if isinstance(value, Private) else [starts[0], stride]
 
     @property
     def size(self) -> int:
-        return len(self._per_element)
+        return len(self._entries)
 
     def append(self, *values: int | np.ndarray | Rows | Private) -> int:
         """Write entries at the end, and return where they start."""
@@ -125,16 +131,15 @@ class AddressTable:
         """
         middle = self.size + 4 * sum(position < below for position, _, _ in self._series)
         for position, starts, series in self._series:
-            self._set(self.append(position) + 1, starts)
-            self.append(series.row_bytes, series.on_tape is not None)
+            at = self.append(position, starts[0], series.row_bytes, series.on_tape is not None)
+            self._own[at + 1] = starts
         return middle
 
     def frozen(self) -> Callable[[int, int], np.ndarray]:
         """A function from a worker and a tile's first element to the table for them."""
-        bases, per_element = np.array(self._bases, np.int64), np.array(self._per_element, np.int64)
+        bases = np.tile(np.array(self._entries, np.int64), (self._workers, 1))
+        for position, starts in self._own.items():
+            bases[:, position] = starts
+        per_element = np.zeros(self.size, np.int64)
+        per_element[list(self._per_element)] = list(self._per_element.values())
         return lambda worker, first: bases[worker] + first * per_element
-
-    def _set(self, position: int, values: Sequence[int], per_element: int = 0) -> None:
-        for worker, entries in enumerate(self._bases):
-            entries[position : position + 1] = [values[worker % len(values)]]
-        self._per_element[position : position + 1] = [per_element]

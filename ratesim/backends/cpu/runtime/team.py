@@ -5,7 +5,8 @@ from Python would double the time that a new model takes.
 """
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from llvmlite import ir
@@ -13,17 +14,24 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from ratesim.backends.cpu.operators.vectors import emit_prefetch
 from ratesim.backends.cpu.runtime.primitives import (
     ALWAYS,
     BARRIER,
     ELEMENTS,
+    FETCH,
     HAS_NEGATIVE,
     IF_OBSERVED,
+    MEMBER,
+    MEMBERS,
     OBSERVED,
+    OWNER,
     PASSED,
+    SHARED,
     STEP,
     THREAD,
     THREADS,
+    WAITS,
     YIELD,
 )
 
@@ -104,6 +112,46 @@ def _share(builder: Any, count: Any, run: Any) -> list[Any]:
     return ends
 
 
+def _step_aside(builder: Any, entries: Any, run: Any) -> None:
+    """For a stage that one thread takes, it becomes a team of one, and the others of none."""
+    with builder.if_then(builder.icmp_signed("!=", _entry(builder, entries, FETCH), _WORD(0))):
+        counts = builder.inttoptr(_entry(builder, entries, FETCH), _TABLE)
+        lines = _place(builder, counts, 2)
+        for writes in (False, True):
+            with cgutils.for_range(builder, count := _entry(builder, counts, int(writes))) as line:
+                address = builder.load(builder.gep(lines, [line.index]))
+                emit_prefetch(builder, builder.inttoptr(address, _TABLE), 1, writes)
+            lines = builder.gep(lines, [count])
+    owner, thread = _entry(builder, entries, OWNER), _entry(builder, run, THREAD)
+    builder.store(thread, _place(builder, run, MEMBER))
+    builder.store(_entry(builder, run, THREADS), _place(builder, run, MEMBERS))
+    with builder.if_then(builder.icmp_signed("!=", owner, _WORD(SHARED))):
+        builder.store(_WORD(0), _place(builder, run, THREAD))
+        is_mine = builder.icmp_signed("==", owner, thread)
+        builder.store(builder.zext(is_mine, _WORD), _place(builder, run, THREADS))
+    builder.ret_void()
+
+
+def _rejoin(builder: Any, entries: Any, run: Any) -> None:
+    builder.store(_entry(builder, run, MEMBER), _place(builder, run, THREAD))
+    builder.store(_entry(builder, run, MEMBERS), _place(builder, run, THREADS))
+    with builder.if_then(builder.icmp_signed("!=", _entry(builder, entries, WAITS), _WORD(0))):
+        _call_shared(builder, _barrier, run)
+    builder.ret_void()
+
+
+@contextmanager
+def _taking_part(builder: Any, entries: Any, run: Any) -> Iterator[None]:
+    """The block is run if this thread has a part in the stage."""
+    in_team = _in_team(builder, run)
+    with builder.if_then(in_team):
+        _call_shared(builder, _step_aside, entries, run)
+    with builder.if_then(builder.icmp_signed("!=", _entry(builder, run, THREADS), _WORD(0))):
+        yield
+    with builder.if_then(in_team):
+        _call_shared(builder, _rejoin, entries, run)
+
+
 def _run_calls(builder: Any, first: Any, run: Any) -> None:
     start, look = builder.block, builder.append_basic_block()
     builder.branch(look)
@@ -156,8 +204,9 @@ def operate(context: Any, table: Any, position: Any, run: Any) -> Any:
     """Run the operators that table[position] leads to: [address, length, when, ...] each."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        table, position, run = arguments
-        _call_shared(builder, _run_calls, _led_to(builder, table, position), run)
+        entries, run = _led_to(builder, *arguments[:2]), arguments[2]
+        with _taking_part(builder, entries, run):
+            _call_shared(builder, _run_calls, entries, run)
         return context.get_dummy_value()
 
     return types.void(table, types.int64, run), generate
@@ -167,9 +216,9 @@ def operate(context: Any, table: Any, position: Any, run: Any) -> Any:
 def run_loop(typing: Any, loop: Any, real: Any, table: Any, position: Any, run: Any) -> Any:
     """Call `loop(first, last, step, ...)` on this thread's part of each batch element.
 
-    table[position] leads to: whether the team then waits, whether a tile is one flat run, the
-    loop's length, whether it is for one thread alone, and the further arguments. Those without a
-    type annotation are `Rows`, and those annotated `float64` are wide ones.
+    table[position] leads to: whether a tile is one flat run, the loop's length, whether it is for
+    one thread alone, and the further arguments. Those without a type annotation are `Rows`, and
+    those annotated `float64` are wide ones.
     """
     parameters = list(inspect.signature(loop.dispatcher.py_func).parameters.values())[3:]
     declared = [real.instance_type if p.annotation is p.empty else p.annotation for p in parameters]
@@ -179,12 +228,17 @@ def run_loop(typing: Any, loop: Any, real: Any, table: Any, position: Any, run: 
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         entries, run = _led_to(builder, *arguments[2:4]), arguments[4]
-        waits, is_flat, is_for_one = (
-            builder.icmp_signed("!=", _entry(builder, entries, n), _WORD(0)) for n in (0, 1, 3)
+        with _taking_part(builder, entries, run):
+            call_loop(context, builder, entries, run)
+        return context.get_dummy_value()
+
+    def call_loop(context: Any, builder: Any, entries: Any, run: Any) -> None:
+        is_flat, is_for_one = (
+            builder.icmp_signed("!=", _entry(builder, entries, n), _WORD(0)) for n in (0, 2)
         )
         elements = _entry(builder, run, ELEMENTS)
         length = builder.mul(
-            _entry(builder, entries, 2), builder.select(is_flat, elements, _WORD(1))
+            _entry(builder, entries, 1), builder.select(is_flat, elements, _WORD(1))
         )
         ends = [
             builder.select(is_for_one, whole, part)
@@ -195,7 +249,7 @@ def run_loop(typing: Any, loop: Any, real: Any, table: Any, position: Any, run: 
         )
         count = builder.select(is_idle, _WORD(0), builder.select(is_flat, _WORD(1), elements))
         with cgutils.for_range(builder, count) as element:
-            values, place = [*ends, _entry(builder, run, STEP)], 4
+            values, place = [*ends, _entry(builder, run, STEP)], 3
             for kind, is_rows in zip(kinds, are_rows, strict=True):
                 value = _entry(builder, entries, place)
                 if is_rows:
@@ -206,8 +260,5 @@ def run_loop(typing: Any, loop: Any, real: Any, table: Any, position: Any, run: 
                 values.append(value)
                 place += 1 + is_rows
             context.get_function(loop, call)(builder, values)
-        with builder.if_then(waits):
-            _wait(builder, run)
-        return context.get_dummy_value()
 
     return types.void(loop, real, table, types.int64, run), generate

@@ -4,7 +4,7 @@ import ctypes
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -13,6 +13,7 @@ from ratesim.description.wiring import Convolution, Dense
 
 _BARRIER_NANOSECONDS = 1000  # with the cache lines that change hands at one
 _TRANSFORM_BARRIERS = 50  # all of its values change hands several times
+_PASSING = 0.003  # barriers, for going past a stage that another thread takes
 _L1_BYTES = 32 << 10
 _TILE_BYTES = 32 << 20
 _FIRST_TRIAL, _LONGEST_TRIAL, _FIRST_PAUSE = 8e6, 1e8, 0.02  # nanoseconds, and seconds
@@ -33,7 +34,8 @@ class Division:
     nanoseconds: float  # a rough cost of one step of one element
 
 
-def _nanoseconds(stage: Stage) -> float:
+def nanoseconds(stage: Stage) -> float:
+    """A rough cost for one element."""
     if isinstance(stage, Products):
         wiring = stage.weight.space.wiring
         assert wiring is not None
@@ -54,18 +56,22 @@ def divide(
     itemsize: int,
     threads: int,
     transforms: Mapping[Stage, float],
+    unbarred: Collection[Stage],
     sparse_tile: int = 4,
 ) -> Division:
-    """`transforms` has the multiply-adds of the products that go by Fourier transform."""
+    """`transforms` has the multiply-adds of the products that go by Fourier transform.
+
+    In a team, the `unbarred` stages would go to one thread each, with no barrier before them.
+    """
     stages = schedule.evaluate + schedule.advance
-    costs = (0.02 * transforms[s] if s in transforms else _nanoseconds(s) for s in stages)
+    costs = (0.02 * transforms[s] if s in transforms else nanoseconds(s) for s in stages)
     cost = sum(costs) + 5 * len(stages) + 1
-    barriers = len(stages) + 1 + _TRANSFORM_BARRIERS * len(transforms)
+    barriers = sum(_PASSING if stage in unbarred else 1 for stage in stages) + 1
+    barriers += _TRANSFORM_BARRIERS * len(transforms)
     team = min(threads, int(cost / (_BARRIER_NANOSECONDS * barriers)))
-    slots = {slot for stage in stages for slot in stage.reads | stage.writes}
     products = [s.weight for s in schedule.stages if isinstance(s, Products) and not s.history]
     transformed = {stage.weight for stage in transforms if isinstance(stage, Products)}
-    element_bytes = max(1, itemsize * sum(slot.space.size for slot in slots.difference(products)))
+    element_bytes = max(1, itemsize * sum(s.space.size for s in schedule.slots - set(products)))
     is_dense = any(isinstance(weight.space.wiring, Dense) for weight in products)
     if team >= 2 * batch:
         return Division(1, team, True, cost)
