@@ -5,7 +5,7 @@ python benchmarks/wide.py [--peers PYTHON] [--only field wc:lesion | --all] [--r
 --peers is the Python of an environment with JAX and neurolib, as `make bench` makes it. Without
 it, ratesim is compared with the NumPy loops alone. ratesim's first run has an empty compile cache,
 unless --cached. --all adds the small form of each model from a paper, in which the fixed cost of
-a call counts most.
+a call counts most, and of each kind of wiring.
 """
 
 import argparse
@@ -20,15 +20,16 @@ from contestants import ROUNDS, Contestant, race
 sys.path.append(str(Path(__file__).with_name("peers")))  # its scripts import each other
 
 from wide_papers_workloads import PAPERS
+from wide_wirings_workloads import WIRINGS
 from wide_workloads import ASSORTED, NOISY
 
-WORKLOADS = ASSORTED | PAPERS
+WORKLOADS = ASSORTED | PAPERS | WIRINGS
 USUAL = [name for name in WORKLOADS if not name.endswith(":small")]
 NAMES = {"jax": "JAX", "numpy": "NumPy", "neurolib": "neurolib"}
 
 
 def measure(name, pythons, rounds, cached):
-    family = "wide_papers" if name in PAPERS else "wide"
+    family = "wide_papers" if name in PAPERS else "wide_wirings" if name in WIRINGS else "wide"
     with tempfile.TemporaryDirectory() as empty:
         cache = {} if cached else {"RATESIM_CACHE_DIR": empty}
         contestants = {"ratesim": Contestant(sys.executable, f"{family}_ratesim", name, **cache)}
