@@ -4,13 +4,15 @@ import numpy as np
 import pytest
 import scipy.signal
 import scipy.sparse
+import scipy.special
 import torch
 import xarray as xr
 from engine.test_adjoint_against_autograd import assert_agree, both_ways
+from engine.test_compiled_shortcuts import on_three_threads
 from support import CURRENT, assert_trees_close
 
 import ratesim as rs
-from ratesim.backends.cpu.operators import fourier_plans
+from ratesim.backends.cpu.operators import fourier_plans, products
 
 SEPARABLE = [
     "w * (x_pre - x_post)",
@@ -90,7 +92,7 @@ def transforms(monkeypatch):
     return made
 
 
-def sums(w, x, post=None, dtype="float64"):
+def sums(w, x, post=None, **options):
     """One step's sum, and its two parts."""
     source = rs.Population(x.shape[1:], "r \n J", name="S")
     target = rs.Population(post or x.shape[1:], "I \n r", name="P")
@@ -98,7 +100,7 @@ def sums(w, x, post=None, dtype="float64"):
     back = rs.Synapses(target, source, "J_post = w * I_pre (summed)", w=link.T, effect=1)
     inputs = {"S.r": xr.DataArray(x[:, None], dims=("trial", "time", *source.layout.dims))}
     network = rs.Network(source, target, link, back, dt=1)
-    rec = network.run(1, inputs=inputs, record=["P.I", "S.J", "L"], dtype=dtype)
+    rec = network.run(1, inputs=inputs, record=["P.I", "S.J", "L"], **options)
     return [
         array.isel(time=0).values for array in (rec["P"].I, rec["S"].J, rec["L"].exc, rec["L"].inh)
     ]
@@ -162,6 +164,69 @@ def test_a_matrix_that_is_a_convolution(grid, shape, wraps, reach, transforms):
         np.testing.assert_allclose(back, total @ matrix, rtol=0, atol=1e-10)
 
 
+@pytest.mark.parametrize(
+    ("stacked", "period", "grid", "wraps", "reach"),
+    [
+        (1, (1, 1), (19, 23), [True, True], 1),
+        (1, (1, 1), (30, 17), [False, True], 2),
+        (1, (2, 2), (16, 16), [True, True], 99),
+        (1, (1, 3), (12, 20), [False, True], 1),
+        (2, (1, 1), (1, 400), [False, True], 999),
+        (3, (2, 1), (7, 16), [True, False], 1),
+    ],
+)
+def test_lattices_and_channels_that_are_stacked_or_interleaved(
+    stacked, period, grid, wraps, reach, monkeypatch
+):
+    rng, found, search = np.random.default_rng(0), [], products.as_convolution
+    monkeypatch.setattr(
+        products, "as_convolution", lambda *a: found.append(search(*a)) or found[-1]
+    )
+    shape = stacked, grid[0] * period[0], grid[1] * period[1]
+    layer, y, x = np.indices(shape).reshape(3, -1)
+    _, channel = np.unique([layer, y % period[0], x % period[1]], axis=1, return_inverse=True)
+    w = np.zeros((len(x), len(x)))
+    for post, pre in np.ndindex(channel.max() + 1, channel.max() + 1):
+        w[np.ix_(channel == post, channel == pre)] = by_offset(grid, wraps, reach, rng)
+    edited, values = w.copy(), rng.normal(size=(2, *shape))
+    edited[300, 300] += 1e-9
+    flat = values.reshape(2, -1)
+    for matrix in (edited, w):
+        found.clear()
+        given = matrix if reach > 90 else scipy.sparse.csr_array(matrix)
+        total, back, excitation, _ = (array.reshape(2, -1) for array in sums(given, values))
+        assert all(found) if matrix is w else not any(found)
+        np.testing.assert_allclose(total, flat @ matrix.T, rtol=0, atol=1e-11)
+        np.testing.assert_allclose(back, total @ matrix, rtol=0, atol=1e-10)
+        gross = abs(flat) @ abs(matrix).T
+        np.testing.assert_allclose(excitation, (total + gross) / 2, rtol=0, atol=1e-11)
+    on_three_threads(monkeypatch, is_team=True)
+    np.testing.assert_array_equal(sums(given, values)[1].reshape(2, -1), back)
+
+
+@pytest.mark.parametrize("trials", [2, 9])
+def test_a_crowded_sparse_wiring_passes_an_infinity_through_its_synapses_alone(trials):
+    rng = np.random.default_rng(0)
+    w = scipy.sparse.csr_array(rng.normal(size=(50, 40)) * (rng.random((50, 40)) < 0.5))
+    x = rng.normal(size=(trials, 40))
+    x[1, 7] = np.inf
+    total, _, excitation, _ = sums(w, x, (50,), strict=False)
+    expected = [np.maximum(w.multiply(row).toarray(), 0).sum(1) for row in x]
+    np.testing.assert_allclose(total, (w @ x.T).T, rtol=0, atol=1e-13)
+    np.testing.assert_allclose(excitation, expected, rtol=0, atol=1e-13)
+
+
+@pytest.mark.parametrize("groups", [3, 24])
+def test_threads_that_each_take_some_groups_of_a_convolution(groups, monkeypatch):
+    rng = np.random.default_rng(0)
+    kernel, x = rng.normal(size=(24, 24 // groups, 3, 3)), rng.normal(size=(2, 24, 30, 27))
+    on_three_threads(monkeypatch, is_team=True)
+    total = sums(rs.connect.conv2d(kernel, padding=1, groups=groups), x)[0]
+    maps, weights = torch.tensor(x), torch.tensor(kernel)
+    expected = torch.nn.functional.conv2d(maps, weights, padding=1, groups=groups)
+    np.testing.assert_allclose(total, expected, rtol=0, atol=1e-12)
+
+
 @pytest.mark.parametrize("dtype", ["float64", "float32"])
 def test_silence_signs_and_counts_survive_the_transform(dtype, transforms):
     rng, x = np.random.default_rng(0), np.zeros((1, 90, 90))
@@ -177,7 +242,7 @@ def test_silence_signs_and_counts_survive_the_transform(dtype, transforms):
     assert not total[0, 41:].any()
 
 
-def test_many_like_populations_share_their_code():
+def test_many_like_populations_share_their_code_and_the_threads(monkeypatch):
     def modules(count):
         rng = np.random.default_rng(0)
         cells = [f"dr/dt = -r + {f}(I + 0.3) \n I" for f in ("tanh", "relu")]
@@ -192,6 +257,9 @@ def test_many_like_populations_share_their_code():
     network = modules(20)
     assert_trees_close(network.run(2.0), network.run(2.0, backend="numpy"), 1e-12)
     assert len(modules(60).source().splitlines()) == len(network.source().splitlines())
+    alone = network.run(50.0)
+    on_three_threads(monkeypatch, is_team=True)
+    assert_trees_close(network.run(50.0), alone)
 
 
 @pytest.mark.parametrize("wraps", [[False, False], [True, True]])
@@ -210,9 +278,12 @@ def test_vectorised_functions_against_numpy_in_units_of_the_last_place(dtype):
     rng = np.random.default_rng(0)
     odd = [0, -0.0, 1, -1, 2, -2, 3, 10, 0.5, -0.5, 1e-30, 1e30, np.inf, -np.inf, np.nan]
     wide = rng.normal(size=(2, 4000)) * 10.0 ** rng.uniform([[-9], [-2]], [[9], [1]], (2, 4000))
+    wide[0, :1000] = rng.uniform(-6, 6, 1000)
     whole = rng.integers(-6, 7, (2, 200))
     x, y = np.hstack([wide, whole, np.reshape(np.meshgrid(odd, odd), (2, -1))]).astype(dtype)
     texts = {"a": "log(x)", "b": "log1p(x)", "c": "x**y", "d": "sin(x)", "e": "cos(x)"}
+    texts |= {"f": "tan(x)", "g": "erf(x)", "h": "sinh(x)", "k": "cosh(x)", "m": "sigmoid(x)"}
+    functions = vars(np) | {"erf": scipy.special.erf, "sigmoid": scipy.special.expit}
     cells = rs.Population(len(x), "\n".join(["x \n y", *map(" = ".join, texts.items())]), name="P")
     inputs = {
         f"P.{k}": xr.DataArray(v[None], dims=("time", "unit")) for k, v in (("x", x), ("y", y))
@@ -220,10 +291,10 @@ def test_vectorised_functions_against_numpy_in_units_of_the_last_place(dtype):
     found = rs.Network(cells, dt=1).run(1, inputs=inputs, dtype=dtype, strict=False)["P"]
     with np.errstate(all="ignore"):
         for name, text in texts.items():
-            expected = eval(text, vars(np) | {"x": x.astype("f8"), "y": y.astype("f8")}).astype(
+            expected = eval(text, functions | {"x": x.astype("f8"), "y": y.astype("f8")}).astype(
                 dtype
             )
-            kept = ~((abs(x) > 1e15) & np.isfinite(x)) if name in "de" else slice(None)
+            kept = ~((abs(x) > 1e15) & np.isfinite(x)) if name in "def" else slice(None)
             info, ours = np.finfo(dtype), found[name].values[0]
             np.testing.assert_allclose(
                 ours[kept], expected[kept], 3 * info.eps, info.tiny, err_msg=text

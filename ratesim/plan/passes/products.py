@@ -145,8 +145,10 @@ class _Writer:
     def _product(self, weight: Expression, sent: Expression, part: ops.Part) -> Expression:
         whole = self._whole
         weights, receivers = self._constant(Assign, whole.over, weight), whole.target.space
-        if sent == UNITY and part == "all" and not isinstance(whole.over.wiring, Convolution):
-            return self._constant(ops.SynapseSum, receivers, weights, whole.over, whole.into)
+        is_fixed = part == "all" and self._is_weight(sent)
+        if is_fixed and not isinstance(whole.over.wiring, Convolution):
+            term = times(weights, sent)
+            return self._constant(ops.SynapseSum, receivers, term, whole.over, whole.into)
         lagged = [found for node in nodes(sent) if (found := sent_with_lags(node))]
         if not lagged:
             source = self._array(sent)
@@ -196,10 +198,9 @@ class _Writer:
             return node.slot if isinstance(node, At) else node
         inner = node.arguments[0] if node.function == "float32" else node
         if isinstance(inner, Call) and inner.function in ("sin", "cos"):
-            plain = map_leaves(node, lambda leaf: leaf.slot if isinstance(leaf, At) else leaf)
-            return self._named(Assign, space, plain)
+            return self._named(Assign, space, _of_units(node))
         if node.function == "float32":
-            return map_leaves(node, lambda leaf: leaf.slot if isinstance(leaf, At) else leaf)
+            return _of_units(node)
         return Call(node.function, tuple(self._at_units(a, space) for a in node.arguments))
 
     def _slot(self, space: Space) -> Slot:
@@ -219,6 +220,10 @@ class _Writer:
             slot = self._lasting[key] = self._slot(space)
             self.setup.append(kind(slot, operand, *arguments))
         return self._lasting[key]
+
+
+def _of_units(node: Expression) -> Expression:
+    return map_leaves(node, lambda leaf: leaf.slot if isinstance(leaf, At) else leaf)
 
 
 def _with_sent(node: Expression, change: Any) -> Expression:

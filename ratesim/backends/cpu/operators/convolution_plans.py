@@ -14,15 +14,10 @@ from typing import Any
 import numpy as np
 
 from ratesim.backends.cpu.operators import convolutions
-from ratesim.backends.cpu.operators.fourier_plans import (
-    FOURIER_MARGIN,
-    Axis,
-    Geometry,
-    fourier_call,
-    shared_geometry,
-    turned,
-)
+from ratesim.backends.cpu.operators.fourier_plans import FOURIER_MARGIN, fourier_call
 from ratesim.backends.cpu.operators.gemm_programs import GemmProgram, correlation, correlation_cost
+from ratesim.backends.cpu.operators.geometry import Axis, Geometry, shared_geometry, turned
+from ratesim.backends.cpu.operators.stencils import stencil_call, stencil_cost
 from ratesim.backends.cpu.operators.vectors import REGISTER
 from ratesim.backends.cpu.runtime.memory import Memory
 from ratesim.backends.cpu.runtime.table import aligned_zeros
@@ -32,10 +27,8 @@ from ratesim.plan.program import Side
 Keep = Callable[[str, Callable[[], Any]], Any]
 Prepared = tuple[GemmProgram, list[np.ndarray]]
 
-_MOST_DIRECT = (
-    25  # positions of a kernel that is always summed term by term, if it has few channels
-)
-_PLANAR = 4  # the cost of one of its terms, in multiply-adds of a matrix product
+_MOST_DIRECT = 25  # positions of a kernel that is never transformed whole
+_FEWEST_CHANNELS = 8  # that fill the vectors of a matrix product
 _RECENT_BYTES = 48 << 20
 _recent: dict[tuple, Prepared] = {}
 
@@ -51,14 +44,20 @@ def convolution_call(
     memory: Memory,
     exact_signs: bool,
     keep: Keep,
+    is_fixed: bool = True,
 ) -> tuple[Callable[..., None], list[Any]]:
-    """`exact_signs` rules out the Fourier form of many channels, whose errors have either sign."""
+    """`exact_signs` rules out the Fourier form of many channels, whose errors have either sign.
+
+    Only a kernel that `is_fixed` has its zeros left out, such as those between groups.
+    """
     forward, dtype = into == "row", memory.dtype
     exact_signs = exact_signs or _has_one_sign(kernel)
     if geometry := fourier_geometry(wiring, into, dtype, exact_signs):
         return fourier_call(geometry, turned(kernel, into), memory, keep)
-    if _is_planar(wiring):
-        return convolutions.planar, keep("planar", lambda: _planar(wiring, kernel, forward, dtype))
+    summed = kernel != 0 if is_fixed else np.ones(kernel.shape, bool)
+    if _suits_stencil(wiring) or (wiring.stride == (1, 1) and 4 * summed.sum() <= summed.size):
+        geometry, summed = _unstrided(wiring, into), turned(summed, into)
+        return stencil_call(geometry, turned(kernel, into), memory, keep, summed)
 
     def prepare() -> Prepared:
         folded = _folded(wiring, kernel)
@@ -107,11 +106,9 @@ def fourier_geometry(
     """If transforming whole maps is the cheapest way."""
     if wiring.stride != (1, 1) or prod(wiring.shape[2:]) <= _MOST_DIRECT:
         return None
-    sides = zip(wiring.source[1:], wiring.target[1:], wiring.shape[2:], wiring.padding, strict=True)
-    geometry = shared_geometry(*wiring.shape[1::-1], tuple(Axis(*side) for side in sides))
-    geometry = geometry if into == "row" else geometry.transposed
-    rival: float = _PLANAR * wiring.rows * prod(wiring.shape[1:])
-    if not _is_planar(wiring):
+    geometry = _unstrided(wiring, into)
+    rival = stencil_cost(geometry, wiring.size)
+    if not _suits_stencil(wiring):
         kernel = *wiring.shape[2:], geometry.sources, geometry.targets
         rival = correlation_cost(
             kernel, tuple(x.targets for x in geometry.axes), dtype, exact_signs
@@ -119,8 +116,14 @@ def fourier_geometry(
     return geometry if FOURIER_MARGIN * geometry.cost < rival else None
 
 
-def _is_planar(wiring: Convolution) -> bool:
-    return max(wiring.shape[:2]) < 4 and wiring.stride == (1, 1)
+def _unstrided(wiring: Convolution, into: Side) -> Geometry:
+    sides = zip(wiring.source[1:], wiring.target[1:], wiring.shape[2:], wiring.padding, strict=True)
+    geometry = shared_geometry(*wiring.shape[1::-1], tuple(Axis(*side) for side in sides))
+    return geometry if into == "row" else geometry.transposed
+
+
+def _suits_stencil(wiring: Convolution) -> bool:
+    return max(wiring.shape[:2]) < _FEWEST_CHANNELS and wiring.stride == (1, 1)
 
 
 def _has_one_sign(kernel: np.ndarray) -> bool:
@@ -191,29 +194,3 @@ def _stamping(
         np.array(stamp, np.int64),
         np.array(back, np.int64),
     ], rows * row_length
-
-
-def _planar(
-    wiring: Convolution, kernel: np.ndarray, forward: bool, dtype: np.dtype
-) -> list[np.ndarray]:
-    made, given = (wiring.target, wiring.source) if forward else (wiring.source, wiring.target)
-    windows = []
-    for y, x, target, source in wiring.offsets():
-        starts = [
-            w[0].start * maps[2] + w[1].start
-            for w, maps in ((target, wiring.target), (source, wiring.source))
-        ]
-        extent = [window.stop - window.start for window in target]
-        windows.append([y * wiring.shape[3] + x, *extent, *(starts if forward else starts[::-1])])
-    areas = made[1] * made[2], given[1] * given[2]
-    geometry = (
-        made[0],
-        given[0],
-        *areas,
-        wiring.shape[2] * wiring.shape[3],
-        len(windows),
-        made[2],
-        given[2],
-    )
-    oriented = np.ascontiguousarray(kernel if forward else kernel.swapaxes(0, 1), dtype)
-    return [oriented, np.array(windows, np.int64), np.array(geometry, np.int64)]

@@ -1,7 +1,4 @@
-"""Operators for convolutions. `convolution_plans` chooses among them and makes their arguments.
-
-All begin with: source, target, and whether to add to the target.
-"""
+"""The operator for a convolution of many channels. `convolution_plans` makes its arguments."""
 
 from typing import Any
 
@@ -18,7 +15,6 @@ from ratesim.backends.cpu.operators.vectors import (
 from ratesim.backends.cpu.runtime.primitives import (
     ELEMENTS,
     array,
-    arrays_are_distinct,
     compiled,
     pointer,
     shifted,
@@ -26,45 +22,6 @@ from ratesim.backends.cpu.runtime.primitives import (
 from ratesim.backends.cpu.runtime.team import share, wait
 
 _IS_WIDE = int(Field.IS_WIDE)
-
-
-@compiled
-def planar(a: Any, run: Any, zero: Any) -> None:
-    """..., kernel, windows, geometry
-
-    For few channels and no stride: each kernel entry scales rows of a map.
-    A window is (kernel position, rows, columns, start in the target, start in the source).
-    """
-    kernel, windows, g = pointer(a[5], zero), pointer(a[6], int64), pointer(a[7], int64)
-    targets, sources, target_area, source_area, positions, count = (
-        g[0],
-        g[1],
-        g[2],
-        g[3],
-        g[4],
-        g[5],
-    )
-    first, last = share(targets, run)
-    for b in range(run[ELEMENTS]):
-        for channel in range(first, last):
-            target = shifted(array(a, 2, b, zero), channel * target_area)
-            for k in range(0 if a[4] else target_area):
-                target[k] = zero
-            for other in range(sources):
-                source = shifted(array(a, 0, b, zero), other * source_area)
-                for n in range(count):
-                    w = shifted(windows, 5 * n)
-                    weight = kernel[(channel * sources + other) * positions + w[0]]
-                    for y in range(w[1]):
-                        row = shifted(target, w[3] + y * g[6])
-                        _add_row(row, shifted(source, w[4] + y * g[7]), weight, w[2])
-
-
-@compiled
-def _add_row(target: Any, source: Any, factor: Any, count: int) -> None:
-    arrays_are_distinct()
-    for x in range(count):
-        target[x] += factor * source[x]
 
 
 @compiled
@@ -129,9 +86,10 @@ def _exchange(maps: Any, pixels: Any, g: Any, to_pixels: bool, adds: bool, run: 
 
 @compiled
 def channels_last(a: Any, run: Any, zero: Any) -> None:
-    """..., records, tasks, stages, start of the result, geometry in and out, the program's four
-    areas; then for a synthesis the most units worth stamping, scratch for their marks and for one
-    place's atoms and values, the atoms, and the geometry of the stamps and of the canvas.
+    """source, target, whether to add, records, tasks, stages, start of the result, geometry in and
+    out, the program's four areas; then for a synthesis the most units worth stamping, scratch for
+    their marks and for one place's atoms and values, the atoms, and the geometry of the stamps and
+    of the canvas.
     """
     areas, most, stamps = shifted(a, 11), a[15], pointer(a[20], int64)
     image, work = pointer(areas[IMAGE], zero), pointer(areas[SHARED], zero)

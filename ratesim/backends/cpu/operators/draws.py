@@ -91,6 +91,32 @@ def _end_mix(bits: Any) -> Any:
     return bits ^ (bits >> uint64(31))
 
 
+@inlined
+def _row_keys(row_keys: Any, keys: Any, count: int, step: Any) -> None:
+    for n in range(count):
+        row_keys[n] = _end_mix(_begin_mix(keys[n] + step))
+
+
+@compiled
+def _counters(counters: Any, row_keys: Any, rows: int, width: int, skipped: Any) -> None:
+    """Rows of one or two units are taken several at a time."""
+    arrays_are_distinct()
+    first = skipped + _GOLDEN
+    if width == 1:
+        for row in range(rows):
+            counters[row] = _begin_mix(row_keys[row] + first)
+    elif width == 2:
+        for row in range(rows):
+            counters[2 * row] = _begin_mix(row_keys[row] + first)
+            counters[2 * row + 1] = _begin_mix(row_keys[row] + first + _GOLDEN)
+    else:
+        for row in range(rows):
+            counter, place, n = row_keys[row] + first, shifted(counters, row * width), 0
+            while n < width:  # which the compiler leaves plain, as suits short rows
+                place[n] = _begin_mix(counter)
+                counter, n = counter + _GOLDEN, n + 1
+
+
 @compiled
 def _uniforms(counters: Any, values: Any, spreads: Any, count: int, offset: float) -> None:
     """u - 1/2 + offset, and 4 u (1 - u), which keeps the tails' digits in single precision."""
@@ -132,6 +158,7 @@ def draw(table: Any, run: Any, zero: Any) -> None:
     counters, work = pointer(table[_SCRATCH], uint64), pointer(table[_SCRATCH], zero)
     values = pointer(table[_SCRATCH] + 8 * _BLOCK, zero)
     spreads = pointer(table[_SCRATCH] + 16 * _BLOCK, zero)
+    row_keys = shifted(counters, _BLOCK)  # used up before the values are written
     drawn = values if table[_UNIFORM] else work
     trials, rows = table[_TRIALS], table[_STEPS] * table[_TRIALS]
     is_contiguous = table[_TRIAL_STRIDE] == units and table[_STEP_STRIDE] == trials * units
@@ -141,14 +168,13 @@ def draw(table: Any, run: Any, zero: Any) -> None:
         for left in range(0, units, _BLOCK):
             width, step, trial = min(_BLOCK, units - left), first_step, first_trial
             skipped = uint64(table[_FIRST_UNIT] + left) * _GOLDEN
-            for row in range(count):
-                key = _end_mix(_begin_mix(keys[trial] + uint64(table[_FIRST] + step + 1) * _GOLDEN))
-                counter, place, n = key + skipped, shifted(counters, row * width), 0
-                while n < width:  # which the compiler leaves plain, as suits short rows
-                    counter += _GOLDEN
-                    place[n] = _begin_mix(counter)
-                    n += 1
-                step, trial = (step + 1, 0) if trial + 1 == trials else (step, trial + 1)
+            done = 0
+            while done < count:  # step by step
+                own, now = min(count - done, trials - trial), uint64(table[_FIRST] + step + 1)
+                _row_keys(shifted(row_keys, done), shifted(keys, trial), own, now * _GOLDEN)
+                step, trial = (step + 1, 0) if trial + own == trials else (step, trial + own)
+                done += own
+            _counters(counters, row_keys, count, width, skipped)
             _uniforms(counters, values, spreads, count * width, 0.5 * table[_UNIFORM])
             if not table[_UNIFORM]:
                 _normals(values, spreads, work, count * width, zero)

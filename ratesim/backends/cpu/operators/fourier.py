@@ -21,6 +21,7 @@ from ratesim.backends.cpu.operators.maths import (
     nearest_integer,
     where,
 )
+from ratesim.backends.cpu.operators.moves import move
 from ratesim.backends.cpu.operators.vectors import (
     load,
     scale,
@@ -35,7 +36,6 @@ from ratesim.backends.cpu.runtime.primitives import (
     array,
     arrays_are_distinct,
     compiled,
-    copy_numbers,
     pointer,
     shifted,
 )
@@ -58,7 +58,7 @@ def _minus(x: Complex, y: Complex) -> Complex:
 
 
 def _times(x: Complex, y: Complex) -> Complex:
-    return x[0] * y[0] - x[1] * y[1], x[0] * y[1] + x[1] * y[0]
+    return x[0].fma(y[0], -(x[1] * y[1])), x[0].fma(y[1], x[1] * y[0])
 
 
 def _either_way(x: Complex, y: Complex) -> tuple[Complex, Complex]:
@@ -126,21 +126,21 @@ def _stockham_pass(radix: int) -> Any:
             def moved(start: Any, count: int, stride: Any) -> Any:
                 return builder.add(start, builder.mul(_WORD(count), stride))
 
-            with cgutils.for_range(builder, groups) as group:
-                own = builder.gep(turns, [builder.mul(group.index, _WORD(2 * radix - 2))])
-                numbers = (builder.load(builder.gep(own, [_WORD(n)])) for n in range(2 * radix - 2))
-                factors = [Value(builder, splat(builder, kind, number)) for number in numbers]
-                start, apart = builder.mul(group.index, done), builder.mul(groups, done)
+            def butterflies(group: Any, factors: list[Value]) -> None:
+                start, apart = builder.mul(group, done), builder.mul(groups, done)
                 with cgutils.for_range(builder, done) as inner:
                     first = builder.add(start, inner.index)
-                    values = _small_transform(
-                        [source[moved(first, k, apart)] for k in range(radix)]
-                    )
-                    for k, value in enumerate(values):
-                        turned = (
-                            _times(value, (factors[2 * k - 2], factors[2 * k - 1])) if k else value
-                        )
-                        target[moved(moved(inner.index, radix, start), k, done)] = turned
+                    values = [source[moved(first, k, apart)] for k in range(radix)]
+                    for k, value in enumerate(_small_transform(values)):
+                        if k and factors:
+                            value = _times(value, (factors[2 * k - 2], factors[2 * k - 1]))
+                        target[moved(moved(inner.index, radix, start), k, done)] = value
+
+            butterflies(_WORD(0), [])  # whose factors are 1
+            with cgutils.for_range(builder, groups, start=_WORD(1)) as group:
+                own = builder.gep(turns, [builder.mul(group.index, _WORD(2 * radix - 2))])
+                numbers = (builder.load(builder.gep(own, [_WORD(n)])) for n in range(2 * radix - 2))
+                butterflies(group.index, [Value(builder, splat(builder, kind, x)) for x in numbers])
             return context.get_dummy_value()
 
         return types.void(target, source, turns, int64, int64), generate
@@ -158,7 +158,7 @@ def _multiplier(of_conjugate: bool) -> Any:
             target, source, factors = (_Strip(builder, a) for a in arguments[:3])
             with cgutils.for_range(builder, arguments[3]) as loop:
                 re, im = source[loop.index]
-                value = _times((re, im * -1.0 if of_conjugate else im), factors[loop.index])
+                value = _times((re, -im if of_conjugate else im), factors[loop.index])
                 with builder.if_else(arguments[4]) as (adding, replacing):
                     with adding:
                         target[loop.index] = _plus(target[loop.index], value)
@@ -224,14 +224,13 @@ def _limits(source: Any, size: int, sums: Any, count: int, facts: Any) -> tuple[
 
 
 @compiled
-def _deliver(target: Any, sums: Any, count: int, limits: Any, adds: bool) -> None:
+def _clean(target: Any, sums: Any, first: int, last: int, limits: Any) -> None:
     """A sum within rounding of a whole number is that number, so silence and counts stay exact."""
     arrays_are_distinct()
-    for k in range(count):
+    for k in range(first, last):
         whole = nearest_integer(sums[k])
         is_whole = type(whole)(absolute(sums[k] - whole) < limits[0])
-        value = clip(where(is_whole, whole + type(whole)(0), sums[k]), limits[1], limits[2])
-        target[k] = target[k] + value if adds else value
+        target[k] = clip(where(is_whole, whole + type(whole)(0), sums[k]), limits[1], limits[2])
 
 
 @compiled
@@ -244,17 +243,13 @@ def convolve(a: Any, run: Any, zero: Any) -> None:
     even, longest = pointer(a[20], zero), max(height, width) * PAIR
     odd, (first, last) = shifted(even, longest), share(width // LANES, run)
     for b in range(run[ELEMENTS]):
-        source, runs = array(a, 0, b, zero), pointer(a[10], int64)
-        for n in range(*share(runs[0], run)):
-            into, start, count = runs[3 * n + 1], runs[3 * n + 2], runs[3 * n + 3]
-            copy_numbers(shifted(images, into), shifted(source, start), count)
+        source = array(a, 0, b, zero)
+        move(images, source, a[10], 0, run)
         wait(run)
         for channel in range(sources):
             for strip in range(first, last):
-                image = shifted(images, channel * area + strip * LANES)
-                for k in range(2 * height):
-                    store(odd, k * LANES, load(image, k * width, empty))
-                result = _transform(odd, height, down, even, odd)
+                image = shifted(images, channel * area + strip * height * PAIR)
+                result = _transform(image, height, down, even, odd)
                 _turn_over(shifted(rows, channel * area), width, strip, result, height)
         wait(run)
         for strip in range(*share(height // LANES, run)):
@@ -278,13 +273,12 @@ def convolve(a: Any, run: Any, zero: Any) -> None:
             for strip in range(first, last):
                 own = shifted(columns, other * area + strip * height * PAIR)
                 result = _transform(own, height, down, even, odd)
-                image = shifted(rows, other * area + strip * LANES)
+                image = shifted(rows, other * area + strip * height * PAIR)
                 for k in range(2 * height):
-                    store(image, k * width, scale(load(result, k * LANES, empty), 1 - 2 * (k & 1)))
+                    store(image, k * LANES, scale(load(result, k * LANES, empty), 1 - 2 * (k & 1)))
         wait(run)
         limits = _limits(source, a[9], rows, targets * area, pointer(a[16], zero))
-        target, runs = array(a, 2, b, zero), pointer(a[11], int64)
-        for n in range(*share(runs[0], run)):
-            into, start, count = runs[3 * n + 1], runs[3 * n + 2], runs[3 * n + 3]
-            _deliver(shifted(target, into), shifted(rows, start), count, limits, a[4] != 0)
+        first_sum, last_sum = share(targets * area, run)
+        _clean(columns, rows, first_sum, last_sum, limits)
         wait(run)
+        move(array(a, 2, b, zero), columns, a[11], a[4], run)

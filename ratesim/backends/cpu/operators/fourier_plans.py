@@ -1,14 +1,8 @@
-"""Lay out a convolution for `fourier.convolve`.
-
-The transform is complex and the kernel real, so the two halves of the output go through at once,
-as the real and the imaginary part. A single line is folded into a rectangle, with a twist between
-the transforms along its two sides.
-"""
+"""Make the arguments of `fourier.convolve`. A folded line has a twist between its transforms."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import cached_property, lru_cache
-from math import log2, prod
+from functools import lru_cache
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -16,128 +10,28 @@ import scipy.fft
 
 from ratesim.backends.cpu.operators import fourier
 from ratesim.backends.cpu.operators.fourier import LANES, PAIR
+from ratesim.backends.cpu.operators.geometry import Geometry
 from ratesim.backends.cpu.runtime.memory import Memory
-from ratesim.plan.program import Side
 
 FOURIER_MARGIN = 1.3  # by which it must be the cheaper way, since it rounds a little more
 
 
-@dataclass(frozen=True)
-class Axis:
-    """Output n is the sum over k of kernel[k] * source[n + k - padding]."""
-
-    sources: int
-    targets: int
-    taps: int
-    padding: int
-    wraps: bool = False
-
-    def layout(self, pieces: int, multiple: int) -> np.ndarray:
-        """The source that each piece's shortest circular line holds at each place, or -1."""
-        count = -(-self.targets // pieces)
-        read = np.arange(pieces)[:, None] * count + np.arange(count + self.taps - 1) - self.padding
-        read = (
-            read % self.sources if self.wraps else np.where(read < self.sources, read, -1).clip(-1)
-        )
-        length = 0
-        while length < count or (read[:, length:] != read[:, :-length]).any():
-            length = multiple * scipy.fft.next_fast_len(length // multiple + 1, real=True)
-        return np.pad(read, [(0, 0), (0, length)], constant_values=-1)[:, :length]
-
-
-@dataclass(frozen=True)
-class Geometry:
-    sources: int  # channels
-    targets: int
-    axes: tuple[Axis, Axis]
-
-    @property
-    def transposed(self) -> "Geometry":
-        axes = (
-            Axis(x.targets, x.sources, x.taps, x.taps - 1 - x.padding, x.wraps) for x in self.axes
-        )
-        return shared_geometry(self.targets, self.sources, tuple(axes))
-
-    @cached_property
-    def lines(self) -> list[Axis]:
-        """The axes that are transformed."""
-        long = [axis for axis in self.axes if (axis.sources, axis.targets, axis.taps) != (1, 1, 1)]
-        return long or [self.axes[1]]
-
-    @cached_property
-    def layouts(self) -> list[np.ndarray]:
-        first, *others = self.lines
-        options = (first.layout(n, LANES if others else LANES**2) for n in (1, 2))
-        return [min(options, key=lambda read: read.shape[1]), *(x.layout(1, LANES) for x in others)]
-
-    @property
-    def lengths(self) -> list[int]:
-        return [layout.shape[1] for layout in self.layouts]
-
-    @property
-    def cost(self) -> float:
-        """In multiply-adds of a matrix product."""
-        area = prod(self.lengths)
-        transforms = (self.sources + self.targets) * (4.5 * area * log2(area) + 3000)
-        return transforms + 16 * area * self.sources * self.targets
-
-    @cached_property
-    def rectangle(self) -> tuple[int, int]:
-        if len(self.lines) == 2:
-            return self.lengths[0], self.lengths[1]
-        blocks = self.lengths[0] // LANES**2
-        height = max(n for n in range(1, int(blocks**0.5) + 1) if blocks % n == 0)
-        return height * LANES, blocks // height * LANES
-
-    @cached_property
-    def runs(self) -> list[np.ndarray]:
-        """The stretches to copy into the images and out of the results.
-
-        Both are (channel, row, real or imaginary, column).
-        """
-        (first, *others), (along, *across) = self.lines, self.layouts
-        count = -(-first.targets // len(along))
-        made = np.arange(len(along))[:, None] * count + np.arange(along.shape[1])
-        made[:, count:] = -1
-        made[made >= first.targets] = -1
-        sides = []
-        for units, channels, name in (
-            (along, self.sources, "sources"),
-            (made, self.targets, "targets"),
-        ):
-            size = prod(getattr(axis, name) for axis in self.axes)
-            for axis, (read,) in zip(others, across, strict=True):
-                own = read if name == "sources" else np.arange(len(read))
-                inside = (units[..., None] >= 0) & (own >= 0) & (own < getattr(axis, name))
-                units = np.where(inside, units[..., None] * getattr(axis, name) + own, -1)
-            image: np.ndarray = np.full((2, *self.rectangle), -1)
-            image[: len(units)] = units.reshape(-1, *self.rectangle)
-            image = image.swapaxes(0, 1).ravel()
-            whole = np.where(image < 0, -1, image + size * np.arange(channels)[:, None]).ravel()
-            places = np.flatnonzero(whole >= 0)
-            sides.append((places, whole[places]))
-        return [_stretches(*sides[0]), _stretches(*sides[1][::-1])]
-
-
-shared_geometry = lru_cache(32)(Geometry)
-
-
-def turned(kernel: np.ndarray, into: Side) -> np.ndarray:
-    return kernel if into == "row" else kernel.swapaxes(0, 1)[:, :, ::-1, ::-1]
-
-
-def in_numpy(geometry: Geometry, kernel: np.ndarray, values: np.ndarray) -> np.ndarray:
+def in_numpy(geometry: Geometry, kernel: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
     """The same product in float64, for the few that are wanted beside a run."""
     (down,), (across,) = (axis.layout(1, 1) for axis in geometry.axes)
-    maps = values.reshape(len(values), geometry.sources, *(axis.sources for axis in geometry.axes))
-    images = np.pad(maps, [(0, 0), (0, 0), (0, 1), (0, 1)])[:, :, down[:, None], across]
-    weights = scipy.fft.rfft2(_folded(kernel, images.shape[2:])).conj()
-    sums = scipy.fft.irfft2(
-        np.einsum("bsyx,tsyx->btyx", scipy.fft.rfft2(images), weights), images.shape[2:]
-    )
-    return sums[:, :, : geometry.axes[0].targets, : geometry.axes[1].targets].reshape(
-        len(values), -1
-    )
+    (sources, targets), shape = geometry.units, (len(down), len(across))
+    weights = scipy.fft.rfft2(_folded(kernel, shape)).conj()
+    places = sources[:, down[:, None], across]
+    is_inside = (down[:, None] >= 0) & (across >= 0)
+
+    def product(values: np.ndarray) -> np.ndarray:
+        spectra = scipy.fft.rfft2(np.where(is_inside, values.take(places, axis=1), 0))
+        sums = scipy.fft.irfft2((spectra[:, None] * weights).sum(2), shape)
+        result = np.empty((len(values), targets.size))
+        result[:, targets] = sums[:, :, : targets.shape[1], : targets.shape[2]]
+        return result
+
+    return product
 
 
 def _folded(kernel: np.ndarray, lengths: Sequence[int]) -> np.ndarray:
@@ -163,8 +57,8 @@ def fourier_call(
     scratch = (memory.shared_scratch(area * n) for n in (channels[0], max(channels), channels[1]))
     strips = memory.private((2 + channels[1]) * max(height, width) * PAIR, dtype)
     return fourier.convolve, [
-        *channels, height, width, size, *geometry.runs, _turns(height, dtype), _turns(width, dtype),
-        spectra, twists, facts, *scratch, strips,
+        *channels, height, width, size, *geometry.fourier_moves,
+        _turns(height, dtype), _turns(width, dtype), spectra, twists, facts, *scratch, strips,
     ]  # fmt: skip
 
 
@@ -195,11 +89,3 @@ def _turns(size: int, dtype: np.dtype) -> np.ndarray:
         passes.append(np.exp(-2j * np.pi * angles).ravel())
         size //= radix
     return np.concatenate(passes).view(np.float64).astype(dtype)
-
-
-def _stretches(targets: np.ndarray, sources: np.ndarray) -> np.ndarray:
-    """Their number, and then each one's start in the target and in the source, and its length."""
-    breaks = np.flatnonzero((np.diff(targets) != 1) | (np.diff(sources) != 1)) + 1
-    starts = np.concatenate([[0], breaks])[: len(targets)]
-    table = np.column_stack([targets[starts], sources[starts], np.diff([*starts, len(targets)])])
-    return np.concatenate([[len(starts)], table.ravel()]).astype(np.int64)

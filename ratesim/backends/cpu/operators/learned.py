@@ -55,7 +55,8 @@ class WeightOperators:
             return Invocation(dense.PRODUCTS[registers], [*ends, *sizes[::-1], panels])
         lists = self._once(self._lists, op.weight, op.into, history)
         if rows < 3:
-            return Invocation(matrices.sparse_product, [*ends, *[0] * 4, sizes[1], 1, 0, *lists])
+            arguments = [*ends, *[0] * 4, sizes[1], 1, 0, *lists, 0]
+            return Invocation(matrices.sparse_product, arguments)
         scratch = (memory.private(sparse.GROUP * n, memory.dtype) for n in (sizes[0], 1))
         return Invocation(sparse.product, [*ends, *sizes, *lists, *scratch])
 
@@ -166,7 +167,7 @@ class WeightOperators:
             self._on_fill(op.weight, fill)
             return kept
 
-        return convolution_call(wiring, kernel, op.into, self.memory, True, keep)
+        return convolution_call(wiring, kernel, op.into, self.memory, True, keep, is_fixed=False)
 
     def _dense_outer(self, op: Outer, wiring: Dense | Sparse, rows: int) -> Invocation:
         memory, width = self.memory, PANEL // self.memory.dtype.itemsize

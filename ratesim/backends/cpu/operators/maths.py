@@ -6,6 +6,7 @@ a few units in the last place; the C library's versions take one value at a time
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from llvmlite import ir
@@ -15,7 +16,22 @@ from numba.extending import intrinsic
 
 # In parts. The first of ln 2 is so short that its product with an exponent is exact.
 _LN2 = 0.6931471803691238, 1.9082149292705877e-10
+_SINGLE_LN2 = 0.693359375, -2.1219444e-4
 _HALF_PI = 1.5707963267948966, 6.123233995736766e-17, -1.4973849048591698e-33
+
+# Chebyshev interpolants of -log(erfc(x)) / (x (x + 4)) up to 6, as powers of x / (x + 4) - 0.3.
+_SINGLE_ERF = (
+    0.4264642028, 0.605562338, 0.3901097215, -0.1224072957, -0.0855049237, 0.1794549146,
+    -0.0413685717, -0.1639081482, 0.138363742, 0.0853792068,
+)  # fmt: skip
+_DOUBLE_ERF = (
+    0.4264642056523443, 0.6055623369650395, 0.3901081399916335, -0.12240670992898564,
+    -0.08536280646784936, 0.17940096179257436, -0.04589646463639148, -0.16209688809547837,
+    0.1989125122060493, 0.05841892756233655, -0.3125137856910235, 0.18054631884837136,
+    0.3063330620656537, -0.49965243429135603, -0.031251517429819034, 0.7731709567189985,
+    -0.5494312485312026, -0.7316041766812994, 1.2513348150223313, 0.34414465792553267,
+    -1.2281718186381803,
+)  # fmt: skip
 
 
 class Value:
@@ -37,6 +53,9 @@ class Value:
     def __sub__(self, other: "Value | float") -> "Value":
         return self._apply("fsub", self, other)
 
+    def __neg__(self) -> "Value":
+        return self._apply("fneg", self)
+
     def __mul__(self, other: "Value | float") -> "Value":
         return self._apply("fmul", self, other)
 
@@ -55,12 +74,16 @@ class Value:
 
     def call(self, name: str, *others: "Value | float") -> "Value":
         """One of LLVM's functions, or of the C library's."""
-        suffixes = (".f32", ".f64") if name.startswith("llvm.") else ("f", "")
+        own = self.raw.type
+        if isinstance(own, ir.VectorType):
+            suffix = f".v{own.count}{own.element.intrinsic_name}"
+        else:
+            suffix = (
+                f".{own.intrinsic_name}" if name.startswith("llvm.") else "f" * (not self.is_double)
+            )
         operands = [self.raw, *map(self._raw, others)]
         kind = ir.FunctionType(self.raw.type, [operand.type for operand in operands])
-        function = cgutils.get_or_insert_function(
-            self.builder.module, kind, name + suffixes[self.is_double]
-        )
+        function = cgutils.get_or_insert_function(self.builder.module, kind, name + suffix)
         return Value(self.builder, self.builder.call(function, operands))
 
     def fma(self, factor: "Value | float", term: "Value | float") -> "Value":
@@ -104,7 +127,7 @@ def _reduced(x: Value, rest: Value | None = None) -> tuple[Value, Value]:
     magic = _rounder(x)
     tagged = x.fma(1 / math.log(2), magic)
     n = tagged - magic
-    high, low = _LN2 if x.is_double else (0.693359375, -2.1219444e-4)
+    high, low = _LN2 if x.is_double else _SINGLE_LN2
     r = n.fma(-low, n.fma(-high, x)) if rest is None else n.fma(-high, x) + n.fma(-low, rest)
     # The Taylor series of (expm1(r) - r) / r**2, in pairs, which shortens the chain of operations.
     terms = [r.number(1 / math.factorial(k)) for k in range(2, 14 if x.is_double else 8)]
@@ -139,21 +162,36 @@ def _exp(x: Value, minus_one: bool = False, below_digits: Value | None = None) -
     return x.call("llvm.fabs").pick("<=", 60.0, series.fma(scale, scale - 1.0), whole - 1.0)
 
 
+def _tanh_fraction(h: Value) -> tuple[Value, Value]:
+    """tanh(h) = h odd / even, for h within ln(2) / 4 of zero."""
+    z = h * h
+    if not h.is_double:
+        return z.fma(6.0, 15.0), z + 15.0
+    return (z * z).fma(z + 210.0, z.fma(4725.0, 10395.0)), z.fma(z.fma(21.0, 1260.0), 10395.0)
+
+
 def _tanh(x: Value) -> Value:
     """x = n ln(2) / 2 + h. A continued fraction gives tanh(h), the addition formula the rest."""
     magic = _rounder(x)
     tagged = x.fma(2 / math.log(2), magic)
     h = (tagged - magic).fma(-math.log(2) / 2, x)
-    z = h * h
-    if x.is_double:
-        odd = z.fma(z.fma(21.0, 1260.0), 10395.0)
-        even = (z * z).fma(z + 210.0, z.fma(4725.0, 10395.0))
-    else:
-        odd, even = z + 15.0, z.fma(6.0, 15.0)
+    even, odd = _tanh_fraction(h)
     scale = _power_of_two(tagged)
     below, above = scale - 1.0, scale + 1.0
     quotient = even.fma(below, odd * (h * above)) / even.fma(above, odd * (h * below))
     return x.call("llvm.fabs").pick(">", 20.0, x.number(1.0).call("llvm.copysign", x), quotient)
+
+
+def _sigmoid(x: Value) -> Value:
+    """-|x| = n ln 2 + 2 h. Its exponential is a fraction in tanh(h), so one division does."""
+    magic, lowest = _rounder(x), -709.0 if x.is_double else -88.0  # where 2**n comes out as 0
+    below = (-x.call("llvm.fabs")).at_least(lowest)
+    tagged = below.fma(1 / math.log(2), magic)
+    n, (high, low) = tagged - magic, _LN2 if x.is_double else _SINGLE_LN2
+    h = n.fma(-low, n.fma(-high, below)) * 0.5
+    even, odd = _tanh_fraction(h)
+    small, large = h.fma(odd, even) * _power_of_two(tagged), (-h).fma(odd, even)
+    return x.pick("<", 0.0, small, large) / (small + large)
 
 
 def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
@@ -166,6 +204,21 @@ def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
             total = total.fma(fourth, coefficient)
         chains.append(total)
     return chains[3].fma(x, chains[2]).fma(square, chains[1].fma(x, chains[0]))
+
+
+def _erf(x: Value) -> Value:
+    size = x.call("llvm.fabs").at_most(6.0)
+    factor = polynomial(size / (size + 4.0) - 0.3, _DOUBLE_ERF if x.is_double else _SINGLE_ERF)
+    return _exp(-size * (size + 4.0) * factor, minus_one=True).call("llvm.copysign", x)
+
+
+def _hyperbolic(x: Value, is_odd: bool) -> Value:
+    """From the exponential of half of it, which overflows later than the result."""
+    less = _exp(x.call("llvm.fabs").at_most(720.0 if x.is_double else 100.0) * 0.5, minus_one=True)
+    twice = less + less / (less + 1.0)  # 2 sinh(x / 2)
+    if is_odd:
+        return (twice * ((less + 1.0) - twice * 0.5)).call("llvm.copysign", x)
+    return twice.fma(twice * 0.5, 1.0)
 
 
 def _split(x: Value) -> tuple[Value, Value]:
@@ -282,10 +335,12 @@ exp = _elementwise(1, _exp)
 expm1 = _elementwise(1, lambda x: _exp(x, minus_one=True))
 exprel = _elementwise(1, lambda x: x.pick("==", 0.0, 1.0, _exp(x, True) / x.at_most(1e30)))
 tanh = _elementwise(1, _tanh)
-sigmoid = _elementwise(1, lambda x: x.number(1.0) / (_exp(x * -1.0) + 1.0))
+sigmoid = _elementwise(1, _sigmoid)
 softplus = _elementwise(1, _softplus)
 log, log1p, power = _elementwise(1, _log), _elementwise(1, _log1p), _elementwise(2, _power)
 sin, cos = _elementwise(1, _sine), _elementwise(1, lambda x: _sine(x, 1))
+tan, erf = _elementwise(1, lambda x: _sine(x) / _sine(x, 1)), _elementwise(1, _erf)
+sinh, cosh = (_elementwise(1, partial(_hyperbolic, is_odd=is_odd)) for is_odd in (True, False))
 reciprocal = _elementwise(2, lambda x, limit: x.number(1.0) / x)
 relu = _elementwise(1, lambda x: x.at_least(0.0))
 sign = _elementwise(1, lambda x: x.pick(">", 0.0, 1.0, x.pick("<", 0.0, -1.0, x)))
@@ -299,8 +354,7 @@ within_turn = _elementwise(1, lambda x: (x * (1 / math.tau)).call("llvm.rint").f
 absolute, sqrt, floor, ceil, trunc, nearest_integer = (
     _library(f"llvm.{name}") for name in ("fabs", "sqrt", "floor", "ceil", "trunc", "rint")
 )
-log10, tan, sinh, cosh, erf = (_library(name) for name in ("log10", "tan", "sinh", "cosh", "erf"))
-arcsin, arccos, arctan = (_library(name) for name in ("asin", "acos", "atan"))
+log10, arcsin, arccos, arctan = (_library(name) for name in ("log10", "asin", "acos", "atan"))
 arctan2 = _library("atan2", 2)
 
 

@@ -50,7 +50,18 @@ def tiny_product(a: Any, run: Any, zero: Any) -> None:
 
 
 @inlined
-def _sparse_rows(a: Any, run: Any, zero: Any, column_of: Any) -> None:
+def _sparse(a: Any, run: Any, zero: Any, column_of: Any) -> None:
+    together = 1 if a[14] else run[ELEMENTS]
+    for b in range(0, run[ELEMENTS], together):
+        source, is_due = array(a, 0, b, zero), not a[14]
+        for k in range(a[14]):
+            is_due |= source[k] - source[k] != 0
+        if is_due:
+            _sparse_rows(a, run, zero, column_of, b, b + together)
+
+
+@inlined
+def _sparse_rows(a: Any, run: Any, zero: Any, column_of: Any, top: int, bottom: int) -> None:
     starts, weights = pointer(a[11], int64), pointer(a[13], zero)
     first, last = share(a[8], run)
     backwards = run[STEP] & 1 and last - first > _STRETCH
@@ -60,7 +71,7 @@ def _sparse_rows(a: Any, run: Any, zero: Any, column_of: Any) -> None:
             done = (turn - first) // _STRETCH * _STRETCH
             row = max(first, last - done - _STRETCH) + turn - first - done
         start, stop = starts[row], starts[row + 1]
-        for b in range(run[ELEMENTS]):
+        for b in range(top, bottom):
             source = array(a, 0, b, zero)
             if a[9]:
                 p, k = zero, start
@@ -89,14 +100,18 @@ def _sparse_rows(a: Any, run: Any, zero: Any, column_of: Any) -> None:
 
 @compiled
 def sparse_product(a: Any, run: Any, zero: Any) -> None:
-    """..., row starts, 32-bit columns, weights"""
-    _sparse_rows(a, run, zero, pointer(a[12], int32))
+    """..., row starts, 32-bit columns, weights, and 0 or the size of the source
+
+    With that size, it redoes just the elements that send an infinity or NaN, which a dense
+    product has passed through its zeros.
+    """
+    _sparse(a, run, zero, pointer(a[12], int32))
 
 
 @compiled
 def narrow_sparse_product(a: Any, run: Any, zero: Any) -> None:
     """The same with 16-bit columns, which leaves less to read from memory."""
-    _sparse_rows(a, run, zero, pointer(a[12], uint16))
+    _sparse(a, run, zero, pointer(a[12], uint16))
 
 
 @compiled

@@ -30,7 +30,6 @@ from ratesim.backends.cpu.runtime.memory import Memory
 from ratesim.backends.cpu.runtime.primitives import (
     ELEMENTS,
     OBSERVED,
-    STEP,
     array,
     compiled,
     copy_numbers,
@@ -42,6 +41,7 @@ from ratesim.backends.cpu.runtime.team import share
 
 _OWN_CACHE, _SHARED_CACHE = 2 << 20, 16 << 20  # bytes, roughly
 _FAINT = 2.0**-12  # of the rounding error of the largest value
+_FEWEST_PANELS = 6  # for which listing the active units pays
 FEWEST_FOR_FAINT = 1 << 15  # weights
 
 
@@ -49,13 +49,15 @@ def packed(matrix: np.ndarray, dtype: np.dtype) -> np.ndarray:
     """(panel, column, lane), with each row's highest and lowest weight as two further columns."""
     width, columns = PANEL // dtype.itemsize, matrix.shape[1]
     panels = aligned_zeros((-(-len(matrix) // width), columns + 2, width), dtype)
-    at_once = max(1, _OWN_CACHE // panels[0].nbytes)
+    at_once = max(1, _OWN_CACHE // 4 // panels[0].nbytes)
 
     def pack(first: int) -> None:
-        for number, panel in enumerate(panels[first : first + at_once], first):
-            block = matrix[number * width : (number + 1) * width]
-            panel[:columns, : len(block)] = block.T
-            panel[columns:, : len(block)] = block.max(axis=1), block.min(axis=1)
+        rows, own = matrix[first * width :][: at_once * width], panels[first : first + at_once]
+        whole = len(rows) // width
+        own[:whole, :columns] = rows[: whole * width].reshape(whole, width, columns).swapaxes(1, 2)
+        own[whole:, :columns, : len(rows) % width] = rows[whole * width :].T
+        for place, extreme in enumerate((rows.max(axis=1), rows.min(axis=1)), columns):
+            own[:, place].flat[: len(rows)] = extreme
 
     for_each(pack, range(0, len(panels), at_once))
     return panels
@@ -63,7 +65,7 @@ def packed(matrix: np.ndarray, dtype: np.dtype) -> np.ndarray:
 
 def arguments(panels: np.ndarray, size: int, memory: Memory) -> list[Any]:
     """Columns, weights, scratch for the list of columns and for a panel, the order of the columns,
-    and the share of the largest value under which a unit is faint."""
+    and the share of the largest value under which a unit is faint, or -1 if none is left out."""
     columns, width = panels.shape[1] - 2, panels.shape[2]
     scratch = memory.private(2 * columns + 2, np.int32), memory.private(3 * width, memory.dtype)
     # Weights beyond the caches arrive faster when several stretches are read side by side.
@@ -71,26 +73,30 @@ def arguments(panels: np.ndarray, size: int, memory: Memory) -> list[Any]:
     stretch = -(-columns // streams)
     order = np.argsort(np.arange(columns) % stretch, kind="stable").astype(np.int32)
     faint = np.finfo(memory.dtype).eps * _FAINT * (size >= FEWEST_FOR_FAINT)
+    faint = faint if len(panels) >= _FEWEST_PANELS else -1
     return [columns, panels, *scratch, order, np.array([faint], memory.dtype)]
 
 
 @compiled
 def panel_product(a: Any, run: Any, zero: Any) -> None:
-    """As for any matrix, then `arguments`."""
+    """As for any matrix, then `arguments`, and scratch for the last direction."""
     rows, columns, empty = a[8], a[11], zero_panel(zero)
     spare, width = pointer(a[14], zero), lanes(empty)
     wants_parts = a[10] != 0 and run[OBSERVED] != 0
     first, last = share((rows + width - 1) // width, run)
     for b in range(run[ELEMENTS]):
         source = array(a, 0, b, zero)
-        smallest, largest, any_negative = _extremes(source, columns, zero)
-        listed, cutoff = pointer(a[15], int32), largest * pointer(a[16], zero)[0]
+        faintness = pointer(a[16], zero)[0]
+        looked_at = columns if wants_parts or faintness >= 0 else 1
+        smallest, largest, any_negative = _extremes(source, looked_at, zero)
+        listed, cutoff = pointer(a[15], int32), largest * faintness
         strong, faint = columns, 0
-        if smallest <= cutoff:
+        if faintness >= 0 and smallest <= cutoff:
             strong, faint = _list_units(source, listed, columns, cutoff, pointer(a[13], int32))
             listed = pointer(a[13], int32)
-        # Going back and forth finds the last step's last panels still in the cache.
-        is_turned, length = (run[STEP] + b) & 1, (columns + 2) * width
+        # Going back and forth finds the last call's last panels still in the cache.
+        is_turned, length = not pointer(a[17], int32)[0], (columns + 2) * width
+        pointer(a[17], int32)[0] = is_turned
         fours = 0 if wants_parts or faint or not a[9] else (min(last, rows // width) - first) // 4
         for turn in range(fours):
             panel = first + 4 * (fours - 1 - turn if is_turned else turn)

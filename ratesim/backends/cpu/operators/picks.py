@@ -7,8 +7,9 @@ the two sides, the picks in a row, the picks, whether `by` is given, and `square
 from typing import Any
 
 import numpy as np
-from numba import int32, int64, uint32
+from numba import int32, int64
 
+from ratesim.backends.cpu.operators.moves import move
 from ratesim.backends.cpu.runtime.primitives import (
     ELEMENTS,
     array,
@@ -83,10 +84,14 @@ def _winner(by: Any, picks: Any, start: int, width: int) -> Any:
 
 
 @compiled
-def _copy(target: Any, source: Any, picks: Any, first: int, last: int, zero: Any) -> None:
-    arrays_are_distinct()
-    for row in range(first, last):
-        target[row] = source[uint32(picks[row])] if picks[row] >= 0 else zero
+def gather_singly(a: Any, run: Any, zero: Any) -> None:
+    """Instead: target, source, the moves, and the number and the list of units that pick none."""
+    first, last = share(a[5], run)
+    for b in range(run[ELEMENTS]):
+        target = array(a, 0, b, zero)
+        move(target, array(a, 2, b, zero), a[4], 0, run)
+        for n in range(first, last):
+            target[pointer(a[6], int64)[n]] = zero
 
 
 @compiled
@@ -95,9 +100,7 @@ def gather(a: Any, run: Any, zero: Any) -> None:
     first, last = share(a[6] // max(across, 1), run)
     for b in range(run[ELEMENTS]):
         target, source, by = array(a, 0, b, zero), array(a, 2, b, zero), array(a, 4, b, zero)
-        if width == 1:
-            _copy(target, source, picks, first, last, zero)
-        elif across:
+        if across:
             for row in range(first * across, last * across, across):
                 at = int64(picks[4 * row])
                 ends = shifted(target, row), shifted(source, at), shifted(by, at)
@@ -115,15 +118,18 @@ def gather(a: Any, run: Any, zero: Any) -> None:
 
 @compiled
 def scatter(a: Any, run: Any, zero: Any) -> None:
-    """Rows may pick the same unit, so one thread takes a whole element."""
-    first, last = share(run[ELEMENTS], run)
+    """Where rows may pick the same unit or leave one out, one thread takes a whole element."""
     width, picks, across = a[8], pointer(a[9], int32), a[11]
+    is_tiled, (first, last) = across > 0 and 4 * a[6] == a[7], share(run[ELEMENTS], run)
+    top, bottom = 0, a[6] // max(across, 1)
+    if is_tiled:
+        first, last, (top, bottom) = 0, run[ELEMENTS], share(bottom, run)
     for b in range(first, last):
         source, target, by = array(a, 0, b, zero), array(a, 2, b, zero), array(a, 4, b, zero)
-        for unit in range(0 if across and 4 * a[6] == a[7] else a[7]):
+        for unit in range(0 if is_tiled else a[7]):
             target[unit] = zero
         if across:
-            for row in range(0, a[6], across):
+            for row in range(top * across, bottom * across, across):
                 at, under = int64(picks[4 * row]), int64(picks[4 * row + 2])
                 ends = shifted(target, at), shifted(target, under), shifted(source, row)
                 _unpool_line(*ends, shifted(by, at), under - at, across, a[10], zero)

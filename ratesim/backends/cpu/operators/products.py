@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse
@@ -11,13 +11,10 @@ import scipy.sparse
 from ratesim.backends.cpu.codegen.fusion import Products
 from ratesim.backends.cpu.operators import copies, delays, dense, matrices, panels
 from ratesim.backends.cpu.operators.convolution_plans import convolution_call, fourier_geometry
-from ratesim.backends.cpu.operators.fourier_plans import (
-    FOURIER_MARGIN,
-    Geometry,
-    fourier_call,
-    turned,
-)
+from ratesim.backends.cpu.operators.fourier_plans import FOURIER_MARGIN, fourier_call
+from ratesim.backends.cpu.operators.geometry import Geometry, turned
 from ratesim.backends.cpu.operators.grids import as_convolution
+from ratesim.backends.cpu.operators.stencils import stencil_call, stencil_cost
 from ratesim.backends.cpu.runtime.memory import Memory
 from ratesim.backends.cpu.runtime.primitives import ALWAYS, IF_NEGATIVE, IF_OBSERVED
 from ratesim.backends.cpu.runtime.table import Invocation, Rows
@@ -29,8 +26,8 @@ _DENSE_TERM, _SPARSE_TERM = 2, 12  # their costs, in multiply-adds of a product 
 _SMALLEST_BATCH = 3
 _PARTS: tuple[Part, ...] = ("all", "positive", "negative")
 _TINY = 25  # weights; a panel would be mostly padding
+_FEWEST_FILLED = 256  # synapses, for which a second call pays
 _SPARSE_BELOW = 0.1  # the share of non-zero weights under which a dense matrix is stored sparse
-Transform = tuple[Geometry, np.ndarray]
 
 # Multiplies a source by the weights of one sign (0: all) into a target, or adds to it.
 SignedCall = Callable[[int, Rows, Rows, bool, int], Invocation]
@@ -40,20 +37,43 @@ def _signed(weights: np.ndarray, sign: int) -> np.ndarray:
     return weights if not sign else (np.maximum if sign > 0 else np.minimum)(weights, 0)
 
 
-def as_transform(stage: Products, weights: np.ndarray, dtype: np.dtype) -> Transform | None:
-    """The geometry and the kernel, if the product is best taken by Fourier transform."""
+def _is_quicker_in_full(wiring: Sparse, dtype: np.dtype) -> bool:
+    """A listed synapse takes as long as so many bytes of a matrix, by the cache that those fit."""
+    size = wiring.rows * wiring.columns * dtype.itemsize
+    worth = 40 if size <= 512 << 10 else 24 if size <= 16 << 20 else 10
+    return wiring.size >= _FEWEST_FILLED and size < worth * wiring.size
+
+
+class Filter(NamedTuple):
+    """A product as a convolution: term by term if it `is_direct`, or else by Fourier transform."""
+
+    geometry: Geometry
+    kernel: np.ndarray
+    is_direct: bool = False
+
+    @property
+    def cost(self) -> float:
+        """In multiply-adds of a matrix product."""
+        if self.is_direct:
+            return stencil_cost(self.geometry, int(np.count_nonzero(self.kernel)))
+        return self.geometry.cost
+
+
+def as_filter(stage: Products, weights: np.ndarray, dtype: np.dtype) -> Filter | None:
+    """For a kernel that is best transformed, or a matrix that is best taken as a kernel."""
     wiring = stage.weight.space.wiring
     assert wiring is not None
     if isinstance(wiring, Convolution):
         geometry = fourier_geometry(wiring, stage.into, dtype, False)
-        return (geometry, turned(wiring.expand(weights), stage.into)) if geometry else None
-    if stage.history or (isinstance(wiring, Sparse) and wiring.bands is not None):
+        return Filter(geometry, turned(wiring.expand(weights), stage.into)) if geometry else None
+    if stage.history or not (found := as_convolution(wiring, weights, stage.space.shape, dtype)):
         return None
-    found = as_convolution(wiring, weights, stage.space.shape, dtype)
-    terms = wiring.size * (_DENSE_TERM if isinstance(wiring, Dense) else _SPARSE_TERM)
-    if found is None or FOURIER_MARGIN * found[0].cost > terms:
-        return None
-    return found[0] if stage.into == "row" else found[0].transposed, turned(found[1], stage.into)
+    geometry = found[0] if stage.into == "row" else found[0].transposed
+    direct = Filter(geometry, turned(found[1], stage.into), True)
+    term = _DENSE_TERM if isinstance(wiring, Dense) else _SPARSE_TERM
+    if FOURIER_MARGIN * geometry.cost < min(direct.cost, term * wiring.size):
+        return direct._replace(is_direct=False)
+    return direct if direct.cost < term * wiring.size else None
 
 
 @dataclass
@@ -63,28 +83,35 @@ class ProductBuilder:
     memory: Memory
     stage: Products
     prepared: dict[Any, Any]
-    transform: Transform | None
+    filter: Filter | None
 
     def calls(self) -> list[Invocation]:
         wiring = self.stage.weight.space.wiring
         if history := self.stage.history:
             is_past = self.stage.operand == history.ring
             return [self._delayed(history) if is_past else self._sparse(history.lag == 0)]
-        if self.transform:
-            return self._by_sign(partial(self._fourier, *self.transform))
+        if self.filter:
+            return self._by_sign(partial(self._filtered, self.filter))
         if isinstance(wiring, Convolution):
             return self._by_sign(self._convolution)
         if isinstance(wiring, Sparse) and wiring.bands is not None:
             bands = self._keep("bands", partial(self._bands, wiring))
             return [Invocation(matrices.banded_product, [*self._leading_arguments(), *bands])]
-        if isinstance(wiring, Sparse) or self._keep("mostly zero", self._is_mostly_zero):
-            return [self._sparse()]
-        size, has_parts = self.stage.weight.space.size, list(self.stage.targets) != ["all"]
+        if isinstance(wiring, Dense):
+            is_sparse = self._keep("mostly zero", self._is_mostly_zero)
+            return [self._sparse()] if is_sparse else self._dense(wiring.size)
+        assert wiring is not None
+        if _is_quicker_in_full(wiring, self.memory.dtype):
+            return [*self._dense(wiring.rows * wiring.columns), self._sparse(mends=True)]
+        return [self._sparse()]
+
+    def _dense(self, size: int) -> list[Invocation]:
+        has_parts = list(self.stage.targets) != ["all"]
         # Here every operator sums in the same order, and looking for silent units would not pay.
         is_small = _TINY < size < panels.FEWEST_FOR_FAINT
         if self.memory.tile >= _SMALLEST_BATCH or (is_small and not has_parts):
             return self._batched()
-        return [self._tiny() if size <= _TINY else self._panels()]
+        return [self._tiny() if size <= _TINY else self._panels(size)]
 
     def _keep(self, form: Any, make: Callable[[], Any]) -> Any:
         key = self.stage.weight, self.stage.into, form
@@ -111,20 +138,26 @@ class ProductBuilder:
             spans = spans * [-1, 1, 1, 1] + spans[:, :1] * [0, 1, 1, -1]
         return [len(spans), spans, weights]
 
-    def _fourier(
-        self, geometry: Geometry, kernel: np.ndarray, sign: int, *ends_and_when: Any
-    ) -> Invocation:
-        *ends, when = ends_and_when
-        operator, arguments = fourier_call(
-            geometry,
-            _signed(kernel, sign),
-            self.memory,
-            lambda form, make: self._keep((form, sign), make),
+    def _filtered(self, found: Filter, sign: int, *ends_and_when: Any) -> Invocation:
+        (*ends, when), kernel = ends_and_when, _signed(found.kernel, sign)
+        call = partial(stencil_call, summed=kernel != 0) if found.is_direct else fourier_call
+        operator, arguments = call(
+            found.geometry, kernel, self.memory, lambda form, make: self._keep((form, sign), make)
         )
         return Invocation(operator, [*ends, *arguments], when)
 
-    def _matrix(self, kept: np.ndarray | None = None) -> Any:
-        """Indexed [target, source], with all synapses or just those that are `kept`."""
+    def _matrix(self) -> np.ndarray:
+        """Indexed [target, source]."""
+        wiring = self.stage.weight.space.wiring
+        assert wiring is not None
+        weights = self._weights()
+        if isinstance(wiring, Sparse):
+            weights = wiring.matrix(weights.astype(self.memory.dtype)).toarray().ravel()
+        matrix = weights.reshape(wiring.rows, wiring.columns)
+        return matrix if self.stage.into == "row" else matrix.T
+
+    def _listed(self, kept: np.ndarray | None) -> scipy.sparse.csr_array:
+        """The same, with all synapses or just those that are `kept`."""
         wiring = self.stage.weight.space.wiring
         assert isinstance(wiring, Dense | Sparse)
         weights = self._weights()
@@ -133,7 +166,7 @@ class ProductBuilder:
             entries = weights[kept], sending_units(wiring)[kept], starts
             return scipy.sparse.csr_array(entries, shape=wiring.shape)
         matrix = wiring.matrix(weights) if isinstance(wiring, Sparse) else wiring.expand(weights)
-        return matrix if self.stage.into == "row" else matrix.T
+        return scipy.sparse.csr_array(matrix if self.stage.into == "row" else matrix.T)
 
     def _leading_arguments(self) -> list[Any]:
         targets, rows = self.stage.targets, self.stage.space.size
@@ -146,9 +179,9 @@ class ProductBuilder:
         outputs = [self.memory[targets[p]] if p in targets else spare for p in _PARTS]
         return [self.memory[self.stage.operand], *outputs, rows, "all" in targets, has_parts]
 
-    def _sparse(self, kept: np.ndarray | None = None) -> Invocation:
+    def _sparse(self, kept: np.ndarray | None = None, mends: bool = False) -> Invocation:
         def compress() -> list[np.ndarray]:
-            matrix = scipy.sparse.csr_array(self._matrix(kept))
+            matrix = self._listed(kept)
             index = np.uint16 if matrix.shape[1] <= 1 << 16 else np.int32
             parts = matrix.indptr, matrix.indices, matrix.data
             kinds = np.int64, index, self.memory.dtype
@@ -159,7 +192,8 @@ class ProductBuilder:
         arrays = self._keep(("sparse", kept is None), compress)
         narrow = arrays[1].dtype == np.uint16
         operator = matrices.narrow_sparse_product if narrow else matrices.sparse_product
-        return Invocation(operator, [*self._leading_arguments(), *arrays])
+        checked = self.stage.operand.space.size * mends
+        return Invocation(operator, [*self._leading_arguments(), *arrays, checked])
 
     def _delayed(self, history: History) -> Invocation:
         memory, wiring = self.memory, self.stage.weight.space.wiring
@@ -179,11 +213,12 @@ class ProductBuilder:
         arguments = [*self._leading_arguments(), weights.shape[1], weights]
         return Invocation(matrices.tiny_product, arguments)
 
-    def _panels(self) -> Invocation:
-        weights = self._keep("panels", lambda: panels.packed(self._matrix(), self.memory.dtype))
-        size = self.stage.weight.space.size
-        arguments = [*self._leading_arguments(), *panels.arguments(weights, size, self.memory)]
-        return Invocation(panels.panel_product, arguments)
+    def _panels(self, size: int) -> Invocation:
+        memory = self.memory
+        weights = self._keep("panels", lambda: panels.packed(self._matrix(), memory.dtype))
+        arguments = [*self._leading_arguments(), *panels.arguments(weights, size, memory)]
+        direction = self._keep(("direction", memory.workers), partial(memory.private, 1, np.int32))
+        return Invocation(panels.panel_product, [*arguments, direction])
 
     def _by_sign(self, call: SignedCall) -> list[Invocation]:
         """Like signs make the positive terms, and unlike signs the negative ones."""

@@ -28,17 +28,15 @@ class _Deal(NamedTuple):
 
 
 class Dealer:
-    """`convolving` products are always shared, since they have scratch in common."""
+    """`filters` are the products whose cost does not follow from their wiring."""
 
-    def __init__(self, schedule: Schedule, convolving: Collection[Stage]) -> None:
+    def __init__(self, schedule: Schedule, filters: Collection[Stage]) -> None:
         def is_short(stage: Stage) -> bool:
-            if isinstance(stage, Products) and isinstance(stage.weight.space.wiring, Convolution):
-                return False
-            return stage not in convolving and nanoseconds(stage) < _LONGEST
+            return stage not in filters and nanoseconds(stage) < _LONGEST
 
         groups = (list(filter(is_short, wave)) for wave in schedule.waves)
-        self._schedule, self._groups = schedule, [g for g in groups if len(g) >= _FEWEST]
-        self.unbarred = {stage for group in self._groups for stage in group[1:]}
+        self._schedule, self._short = schedule, [g for g in groups if len(g) >= _FEWEST]
+        self.unbarred = {stage for group in self._short for stage in group[1:]}
         self._deals: dict[int, _Deal] = {}
 
     def headers(self, memory: Memory) -> dict[Stage, tuple[Private | int, bool, int]]:
@@ -60,7 +58,11 @@ class Dealer:
     def _deal(self, threads: int) -> _Deal:
         """Neighbours stay together, since they tend to serve one population."""
         owners, users = dict[Stage, int](), defaultdict[Slot, set[int]](set)
-        for group in self._groups:
+        groups = list(self._short)
+        for wave in self._schedule.waves:  # long ones too, such as the groups of a convolution
+            if len(wave) % threads == 0 and _are_like_convolutions(wave) and wave not in groups:
+                groups.append(wave)
+        for group in groups:
             costs = np.array([_CALL + nanoseconds(stage) for stage in group])
             middles = (np.cumsum(costs) - costs / 2) / costs.sum()
             owners |= {stage: int(at * threads) for stage, at in zip(group, middles, strict=True)}
@@ -73,8 +75,13 @@ class Dealer:
             own = Stage([op for s in group if owners[s] == thread for op in s.operations])
             return own.reads & common, own.writes & common
 
-        lists = {g[0]: [crossing(g, thread) for thread in range(threads)] for g in self._groups}
+        lists = {g[0]: [crossing(g, thread) for thread in range(threads)] for g in groups}
         return _Deal(owners, followed_by_barrier(self._schedule, owners), lists)
+
+
+def _are_like_convolutions(stages: list[Stage]) -> bool:
+    kinds = {(s.weight.space.wiring, s.into) if isinstance(s, Products) else (0, 0) for s in stages}
+    return len(kinds) == 1 and isinstance(kinds.pop()[0], Convolution)
 
 
 def _cache_lines(memory: Memory, *sides: set[Slot]) -> np.ndarray:

@@ -1,6 +1,6 @@
 """Bind a plan's compiled time loop to one run's arrays."""
 
-from functools import partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from ratesim.backends.cpu.codegen.source import LISTED, Kernel, write_kernel
 from ratesim.backends.cpu.operators import copies, draws
 from ratesim.backends.cpu.operators.delays import ring_offsets
 from ratesim.backends.cpu.operators.fourier_plans import in_numpy
-from ratesim.backends.cpu.operators.products import ProductBuilder, Transform, as_transform
+from ratesim.backends.cpu.operators.products import Filter, ProductBuilder, as_filter
 from ratesim.backends.cpu.runtime import primitives
 from ratesim.backends.cpu.runtime.cache import callable_at, compile_source
 from ratesim.backends.cpu.runtime.dealing import Dealer
@@ -47,18 +47,23 @@ class CompiledEngine:
         }
         self.write({slot: values[slot] for slot in plan.carried if slot in values})
         self._prepared: dict[Any, Any] = {}
-        self._transforms: dict[Any, Transform] = {
+        self._filters: dict[Any, Filter] = {
             stage: found
             for stage in self._kernel.positions
             if isinstance(stage, Products)
-            and (found := as_transform(stage, weights_of(stage.weight, self._constants), dtype))
+            and (found := as_filter(stage, weights_of(stage.weight, self._constants), dtype))
         }
         self._bind()
 
     def shortcuts(self) -> Shortcuts:
+        return self._shortcuts
+
+    @cached_property
+    def _shortcuts(self) -> Shortcuts:
         return {
-            (stage.weight, stage.into): partial(in_numpy, *transform)
-            for stage, transform in self._transforms.items()
+            (stage.weight, stage.into): in_numpy(geometry, kernel)
+            for stage, (geometry, kernel, is_direct) in self._filters.items()
+            if not is_direct
         }
 
     def read(self, slot: Slot) -> np.ndarray:
@@ -163,7 +168,7 @@ class CompiledEngine:
 
     def _bind(self) -> None:
         kernel = self._kernel
-        costs = {stage: geometry.cost for stage, (geometry, _) in self._transforms.items()}
+        costs = {stage: (found.cost, found.is_direct) for stage, found in self._filters.items()}
         sizes = self._batch, self._dtype.itemsize, available_threads()
         if (key := (Dealer, kernel, *costs)) not in self._plan.compiled:
             self._plan.compiled[key] = Dealer(kernel.schedule, costs)
@@ -181,6 +186,7 @@ class CompiledEngine:
         headers = dealer.headers(memory)
         clock = np.array([self._plan.clock.dt, *self._plan.clock.ratio])
         for stage, position in kernel.positions.items():
+            memory.is_dealt = headers[stage][-1] != primitives.SHARED
             table.append(*headers[stage], kernel.kinds[stage])
             if stage in kernel.loops:
                 entries = loop_entries(kernel.loops[stage], memory, clock, self._ring_offsets)
@@ -199,9 +205,7 @@ class CompiledEngine:
     def _calls(self, stage: Stage) -> list[Invocation]:
         memory, operation = self._memory, stage.operations[0]
         if isinstance(stage, Products):
-            return ProductBuilder(
-                memory, stage, self._prepared, self._transforms.get(stage)
-            ).calls()
+            return ProductBuilder(memory, stage, self._prepared, self._filters.get(stage)).calls()
         target, size = memory[operation.target], operation.target.space.size
         match operation:
             case ops.Load(slot):

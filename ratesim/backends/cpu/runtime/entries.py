@@ -2,16 +2,19 @@
 
 from collections.abc import Callable
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from ratesim.backends.cpu.codegen.loops import LoopSource
 from ratesim.backends.cpu.codegen.rewrites import BLOCK, Total
-from ratesim.backends.cpu.operators import copies, picks
+from ratesim.backends.cpu.operators import copies, moves, picks
 from ratesim.backends.cpu.runtime.memory import LONGEST_FLAT, Memory
 from ratesim.backends.cpu.runtime.table import Invocation
 from ratesim.description.wiring import Dense, Sparse, Wiring
-from ratesim.plan.program import Gather, History, Operation, Picking, Reduce, Window
+from ratesim.plan.program import Gather, History, Operation, Picking, Picks, Reduce, Window
+
+_moves = WeakKeyDictionary[Picks, list[Any]]()
 
 
 def plain_call(operation: Operation, memory: Memory) -> Invocation:
@@ -26,6 +29,12 @@ def plain_call(operation: Operation, memory: Memory) -> Invocation:
             places = min(size, source.space.size), 1, max(0, -offset), 0, 0, max(0, offset), 0, 0
             dtype = source.dtype(memory.dtype)
             return Invocation(copies.copy, [target, memory[source], *places], dtype=dtype)
+        case Gather(_, source, chosen) if chosen.places.shape[1] == 1:
+            if chosen not in _moves:
+                empty = np.flatnonzero(chosen.places < 0).astype(np.int64)
+                _moves[chosen] = [moves.picked(chosen.places), len(empty), empty]
+            arguments = [target, memory[source], *_moves[chosen]]
+            return Invocation(picks.gather_singly, arguments, dtype=source.dtype(memory.dtype))
         case Picking(_, source, _, by):
             is_gather, index = isinstance(operation, Gather), operation.picks.places
             rows, picked = (operation.target, source)[:: 1 if is_gather else -1]

@@ -37,6 +37,7 @@ class Memory:
         self._constants, self._repeated = constants, repeated
         self._rows = {slot: Rows([array], whole_batch=True) for slot, array in lasting.items()}
         self._passing: Private | None = None
+        self.is_dealt = False  # while a stage is bound that one thread of a team takes alone
 
     def __getitem__(self, slot: Slot) -> Rows:
         if slot not in self._rows:
@@ -60,6 +61,8 @@ class Memory:
 
     def passing_scratch(self, size: int) -> Private:
         """The same, but other operators use it too, so that it stays in the cache."""
+        if self.is_dealt:
+            return self.private(size, self.dtype)
         if self._passing is None or len(self._passing.arrays[0]) < size:
             self._passing = self.shared_scratch(size)
         return self._passing

@@ -70,13 +70,13 @@ class Scan:
         self.bound = lru_cache(8 if plan.work < 1 << 20 else 2)(partial(BoundScan, self))
 
     def divide(self, batch: int, threads: int) -> Division:
-        stages, costs = self.kernel.schedule.step, dict[Stage, float]()
+        stages, costs = self.kernel.schedule.step, dict[Stage, tuple[float, bool]]()
         for stage in stages:
             if isinstance(stage, Products) and isinstance(
                 w := stage.weight.space.wiring, Convolution
             ):
                 geometry = fourier_geometry(w, stage.into, self.dtype, True)
-                costs |= {stage: geometry.cost} if geometry else {}
+                costs |= {stage: (geometry.cost, False)} if geometry else {}
         sizes = batch, self.dtype.itemsize, min(threads, available_threads())
         return divide(Schedule(stages, [], [], []), *sizes, costs, (), sparse.GROUP)
 

@@ -55,22 +55,22 @@ def divide(
     batch: int,
     itemsize: int,
     threads: int,
-    transforms: Mapping[Stage, float],
+    filters: Mapping[Stage, tuple[float, bool]],
     unbarred: Collection[Stage],
     sparse_tile: int = 4,
 ) -> Division:
-    """`transforms` has the multiply-adds of the products that go by Fourier transform.
+    """`filters` has the multiply-adds of the products that go as one, and whether it is direct.
 
     In a team, the `unbarred` stages would go to one thread each, with no barrier before them.
     """
     stages = schedule.evaluate + schedule.advance
-    costs = (0.02 * transforms[s] if s in transforms else nanoseconds(s) for s in stages)
+    costs = (0.02 * filters[s][0] if s in filters else nanoseconds(s) for s in stages)
     cost = sum(costs) + 5 * len(stages) + 1
     barriers = sum(_PASSING if stage in unbarred else 1 for stage in stages) + 1
-    barriers += _TRANSFORM_BARRIERS * len(transforms)
+    barriers += sum(2 if is_direct else _TRANSFORM_BARRIERS for _, is_direct in filters.values())
     team = min(threads, int(cost / (_BARRIER_NANOSECONDS * barriers)))
     products = [s.weight for s in schedule.stages if isinstance(s, Products) and not s.history]
-    transformed = {stage.weight for stage in transforms if isinstance(stage, Products)}
+    transformed = {stage.weight for stage in filters if isinstance(stage, Products)}
     element_bytes = max(1, itemsize * sum(s.space.size for s in schedule.slots - set(products)))
     is_dense = any(isinstance(weight.space.wiring, Dense) for weight in products)
     if team >= 2 * batch:

@@ -1,0 +1,52 @@
+"""Copy numbers to listed places: a vector at a time where neighbours stay neighbours."""
+
+from typing import Any
+
+import numpy as np
+from numba import uint32
+
+from ratesim.backends.cpu.operators.vectors import add, load, store, zeros_of
+from ratesim.backends.cpu.runtime.primitives import arrays_are_distinct, compiled, pointer, shifted
+from ratesim.backends.cpu.runtime.team import share
+
+_LANES = 8
+_zero_lanes = zeros_of(lambda itemsize: _LANES)
+
+
+def listed_moves(targets: np.ndarray, sources: np.ndarray) -> np.ndarray:
+    """The numbers of vectors and of single values, and then each one's target and source."""
+    is_first = np.r_[True, (np.diff(targets) != 1) | (np.diff(sources) != 1)][: len(targets)]
+    starts = np.flatnonzero(is_first)
+    lengths = np.diff(starts, append=len(targets))
+    along = np.arange(len(targets)) - np.repeat(starts, lengths)
+    is_single = along >= np.repeat(lengths - lengths % _LANES, lengths)
+    vectors, singles = np.flatnonzero(~is_single)[::_LANES], np.flatnonzero(is_single)
+    pairs = np.column_stack([side[np.r_[vectors, singles]] for side in (targets, sources)])
+    return np.r_[len(vectors), len(singles), pairs.ravel()].astype(np.uint32)
+
+
+def picked(places: np.ndarray) -> np.ndarray:
+    """The moves for target[k] = source[places[k]], wherever that place is not negative."""
+    kept = np.flatnonzero(places >= 0)
+    return listed_moves(kept, places.ravel()[kept])
+
+
+def placed(places: np.ndarray) -> np.ndarray:
+    """The same for target[places[k]] = source[k]."""
+    kept = np.flatnonzero(places >= 0)
+    return listed_moves(places.ravel()[kept], kept)
+
+
+@compiled
+def move(target: Any, source: Any, address: int, adds: int, run: Any) -> None:
+    """This thread's part of the moves at that address."""
+    arrays_are_distinct()
+    counts, empty = pointer(address, uint32), _zero_lanes(source[0])
+    vectors, singles = shifted(counts, 2), shifted(counts, 2 + 2 * counts[0])
+    for n in range(*share(counts[0], run)):
+        values = load(source, vectors[2 * n + 1], empty)
+        values = add(values, load(target, vectors[2 * n], empty)) if adds else values
+        store(target, vectors[2 * n], values)
+    for n in range(*share(counts[1], run)):
+        value = source[singles[2 * n + 1]]
+        target[singles[2 * n]] = value + target[singles[2 * n]] if adds else value
