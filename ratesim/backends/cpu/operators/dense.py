@@ -113,8 +113,10 @@ def collector(
     return take
 
 
-def _multiplier(registers: int, adds: bool = False, is_packed: bool = False) -> Any:
-    """A packed left-hand matrix is (block, depth, row in the block), and has whole blocks only."""
+def _multiplier(
+    registers: int, blocks: list[int], adds: bool = False, is_packed: bool = False
+) -> Any:
+    """`blocks` are the heights to use. A packed left-hand matrix is (block, depth, row in it)."""
 
     @intrinsic
     def multiply(
@@ -132,7 +134,7 @@ def _multiplier(registers: int, adds: bool = False, is_packed: bool = False) -> 
         def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
             left, rows, right, depth, out, out_row, valid = arguments
             done = _WORD(0)
-            for height in [HEIGHT] if is_packed else heights(registers):
+            for height in blocks:
                 count = builder.udiv(builder.sub(rows, done), _WORD(height))
                 with cgutils.for_range(builder, count) as block:
                     first = builder.add(done, builder.mul(block.index, _WORD(height)))
@@ -211,17 +213,20 @@ def _put_lanes(builder: Any, outs: list[Any], sums: list[list[Any]], valid: Any,
                 cgutils.raw_memcpy(builder, out, spare, valid, _itemsize(out))
 
 
-_add_product, _add_packed = (
-    _multiplier(PANEL // REGISTER, True, packed) for packed in (False, True)
-)
+_add_product = _multiplier(PANEL // REGISTER, heights(PANEL // REGISTER), adds=True)
+_add_packed = _multiplier(PANEL // REGISTER, [HEIGHT], adds=True, is_packed=True)
 
 
 def _product_with(registers: int) -> Callable[..., None]:
-    multiply = _multiplier(registers)
+    multiply, multiply_row = (_multiplier(registers, each) for each in (heights(registers), [1]))
 
-    @compiled
-    def in_panels(source: Any, target: Any, size: int, depth: int, weights: Any, run: Any) -> None:
-        width = registers * lanes(zero_register(source[0]))
+    def product(a: Any, run: Any, zero: Any) -> None:
+        """source, target, size of the target, size of the source, panels"""
+        size, depth, width = a[4], a[5], registers * lanes(zero_register(zero))
+        source, target, weights = pointer(a[0], zero), pointer(a[2], zero), pointer(a[6], zero)
+        if (size <= width) & (run[ELEMENTS] * run[THREADS] == 1):  # the loops would take longer
+            multiply_row(source, 1, weights, depth, target, size, size)
+            return
         first, last = share((size + width - 1) // width, run)
         # Going back and forth finds the last step's last panels still in the cache.
         is_turned = run[STEP] & 1
@@ -229,15 +234,6 @@ def _product_with(registers: int) -> Callable[..., None]:
             panel = first + last - 1 - turn if is_turned else turn
             right, out = shifted(weights, panel * depth * width), shifted(target, panel * width)
             multiply(source, run[ELEMENTS], right, depth, out, size, size - panel * width)
-
-    def product(a: Any, run: Any, zero: Any) -> None:
-        """source, target, size of the target, size of the source, panels"""
-        size, depth, width = a[4], a[5], registers * lanes(zero_register(zero))
-        source, target, weights = pointer(a[0], zero), pointer(a[2], zero), pointer(a[6], zero)
-        if size <= width and run[ELEMENTS] == run[THREADS] == 1:  # the loops would take longer
-            multiply(source, 1, weights, depth, target, size, size)
-        else:
-            in_panels(source, target, size, depth, weights, run)
 
     product.__name__ = product.__qualname__ = f"product_{registers}"
     return compiled(product)

@@ -91,21 +91,12 @@ def _end_mix(bits: Any) -> Any:
     return bits ^ (bits >> uint64(31))
 
 
-@inlined
-def _row_keys(row_keys: Any, keys: Any, count: int, step: Any) -> None:
-    for n in range(count):
-        row_keys[n] = _end_mix(_begin_mix(keys[n] + step))
-
-
 @compiled
 def _counters(counters: Any, row_keys: Any, rows: int, width: int, skipped: Any) -> None:
-    """Rows of one or two units are taken several at a time."""
+    """Rows of two units, as in a decision circuit, are taken several at a time."""
     arrays_are_distinct()
     first = skipped + _GOLDEN
-    if width == 1:
-        for row in range(rows):
-            counters[row] = _begin_mix(row_keys[row] + first)
-    elif width == 2:
+    if width == 2:
         for row in range(rows):
             counters[2 * row] = _begin_mix(row_keys[row] + first)
             counters[2 * row + 1] = _begin_mix(row_keys[row] + first + _GOLDEN)
@@ -171,7 +162,8 @@ def draw(table: Any, run: Any, zero: Any) -> None:
             done = 0
             while done < count:  # step by step
                 own, now = min(count - done, trials - trial), uint64(table[_FIRST] + step + 1)
-                _row_keys(shifted(row_keys, done), shifted(keys, trial), own, now * _GOLDEN)
+                for n in range(own):
+                    row_keys[done + n] = _end_mix(_begin_mix(keys[trial + n] + now * _GOLDEN))
                 step, trial = (step + 1, 0) if trial + own == trials else (step, trial + own)
                 done += own
             _counters(counters, row_keys, count, width, skipped)

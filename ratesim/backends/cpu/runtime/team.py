@@ -64,6 +64,8 @@ def _call_shared(builder: Any, write: Callable[..., None], *tables: Any) -> None
         kind = ir.FunctionType(ir.VoidType(), [_TABLE] * len(tables))
         function = ir.Function(builder.module, kind, name)
         function.linkage = "internal"
+        if write is not _run_calls:  # the others serve a team, for which a call costs nothing
+            function.attributes.add("noinline")
         write(ir.IRBuilder(function.append_basic_block()), *function.args)
     builder.call(builder.module.globals[name], tables)
 
