@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from numba import uint32
+from numba import int64
 
 from ratesim.backends.cpu.operators.vectors import add, load, store, zeros_of
 from ratesim.backends.cpu.runtime.primitives import arrays_are_distinct, compiled, pointer, shifted
@@ -14,15 +14,15 @@ _zero_lanes = zeros_of(lambda itemsize: _LANES)
 
 
 def listed_moves(targets: np.ndarray, sources: np.ndarray) -> np.ndarray:
-    """The numbers of vectors and of single values, and then each one's target and source."""
+    """The numbers of vectors and of single values, and then each one's source and target in a word."""
     is_first = np.r_[True, (np.diff(targets) != 1) | (np.diff(sources) != 1)][: len(targets)]
     starts = np.flatnonzero(is_first)
     lengths = np.diff(starts, append=len(targets))
     along = np.arange(len(targets)) - np.repeat(starts, lengths)
     is_single = along >= np.repeat(lengths - lengths % _LANES, lengths)
     vectors, singles = np.flatnonzero(~is_single)[::_LANES], np.flatnonzero(is_single)
-    pairs = np.column_stack([side[np.r_[vectors, singles]] for side in (targets, sources)])
-    return np.r_[len(vectors), len(singles), pairs.ravel()].astype(np.uint32)
+    pairs = sources.astype(np.int64) << 32 | targets
+    return np.r_[len(vectors), len(singles), pairs[vectors], pairs[singles]]
 
 
 def picked(places: np.ndarray) -> np.ndarray:
@@ -41,12 +41,11 @@ def placed(places: np.ndarray) -> np.ndarray:
 def move(target: Any, source: Any, address: int, adds: int, run: Any) -> None:
     """This thread's part of the moves at that address."""
     arrays_are_distinct()
-    counts, empty = pointer(address, uint32), _zero_lanes(source[0])
-    vectors, singles = shifted(counts, 2), shifted(counts, 2 + 2 * counts[0])
+    counts, empty = pointer(address, int64), _zero_lanes(source[0])
+    vectors, singles = shifted(counts, 2), shifted(counts, 2 + counts[0])
     for n in range(*share(counts[0], run)):
-        values = load(source, vectors[2 * n + 1], empty)
-        values = add(values, load(target, vectors[2 * n], empty)) if adds else values
-        store(target, vectors[2 * n], values)
+        to, values = vectors[n] & 0xFFFFFFFF, load(source, vectors[n] >> 32, empty)
+        store(target, to, add(values, load(target, to, empty)) if adds else values)
     for n in range(*share(counts[1], run)):
-        value = source[singles[2 * n + 1]]
-        target[singles[2 * n]] = value + target[singles[2 * n]] if adds else value
+        to, value = singles[n] & 0xFFFFFFFF, source[singles[n] >> 32]
+        target[to] = value + target[to] if adds else value

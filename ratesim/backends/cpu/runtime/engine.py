@@ -19,7 +19,7 @@ from ratesim.backends.cpu.runtime.cache import callable_at, compile_source
 from ratesim.backends.cpu.runtime.dealing import Dealer
 from ratesim.backends.cpu.runtime.entries import loop_entries, plain_call
 from ratesim.backends.cpu.runtime.memory import Memory, weights_of
-from ratesim.backends.cpu.runtime.primitives import COUNT, FIRST, MODE
+from ratesim.backends.cpu.runtime.primitives import COUNT, ELEMENTS, FIRST, MODE
 from ratesim.backends.cpu.runtime.table import AddressTable, Invocation, Rows, aligned_zeros
 from ratesim.backends.cpu.runtime.threads import YIELD_ADDRESS, crowding, divide, run_together
 from ratesim.backends.interpreter import Interpreter
@@ -112,17 +112,24 @@ class CompiledEngine:
             if slot in chunk.out:
                 self._table.put(position, Rows([chunk.out[slot]], whole_batch=True))
         division, table_for = self._division, self._table.frozen()
-        run = _new_run(chunk, self._batch)
-        table, entries = table_for(0, 0), run.data
-        main, addresses = self._main, (table.ctypes.data, run.ctypes.data)
-        is_simple = division.tile == self._batch
-        most_alone = _WORTH_THREADS / (division.nanoseconds * self._batch) if is_simple else 0
+        firsts = range(0, self._batch, division.tile)
+        is_simple = len(firsts) <= division.workers
+        most_alone = _WORTH_THREADS / (division.nanoseconds * self._batch) if is_simple else -1
+        run, tables = _new_run(chunk), [table_for(0, first) for first in firsts if is_simple]
+        main, entries, address = self._main, run.data, run.ctypes.data
+        tiles = [
+            (table.ctypes.data, min(division.tile, self._batch - first))
+            for table, first in zip(tables, firsts, strict=False)
+        ]
 
-        def advance(first: int, count: int, mode: int, kept: Any = table) -> None:  # alive with it
+        def advance(first: int, count: int, mode: int, kept: Any = tables) -> None:  # alive with it
             if count > most_alone:
-                return self._share_out(chunk, table_for, first, count, mode)
+                self._share_out(chunk, table_for, first, count, mode)
+                return
             entries[FIRST], entries[COUNT], entries[MODE] = first, count, mode
-            return main(*addresses)
+            for table, elements in tiles:
+                entries[ELEMENTS] = elements
+                main(table, address)
 
         return advance
 
@@ -148,14 +155,14 @@ class CompiledEngine:
         queue, aborted = iter(firsts), list[bool]()
 
         def work_on_tiles(worker: int) -> None:
-            run = _new_run(chunk, 0)
+            run = _new_run(chunk)
             run[[primitives.THREAD, primitives.THREADS]] = worker % team, team
             run[[FIRST, COUNT, MODE]] = call
             run[[primitives.BARRIER, primitives.YIELD]] = barrier.ctypes.data, YIELD_ADDRESS
             for first in firsts if division.is_team else queue:
                 if aborted:
                     return
-                run[primitives.ELEMENTS] = min(division.tile, self._batch - first)
+                run[ELEMENTS] = min(division.tile, self._batch - first)
                 table = table_for(worker, first)
                 self._main(table.ctypes.data, run.ctypes.data)
 
@@ -231,9 +238,9 @@ class CompiledEngine:
         return self._prepared[history]
 
 
-def _new_run(chunk: Chunk, elements: int) -> np.ndarray:
+def _new_run(chunk: Chunk) -> np.ndarray:
     run = aligned_zeros((primitives.RUN_SIZE,), np.int64)
-    run[primitives.THREADS], run[primitives.ELEMENTS] = 1, elements
+    run[primitives.THREADS] = 1
     run[primitives.EVERY], run[primitives.ORIGIN] = chunk.every, chunk.steps.start
     return run
 

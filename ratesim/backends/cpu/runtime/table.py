@@ -68,12 +68,13 @@ class AddressTable:
         self._workers, self._entries = workers, [0] * fixed_entries
         self._own: dict[int, list[int]] = {}  # the entries that differ between workers
         self._per_element: dict[int, int] = {}
+        self._frozen: Callable[[int, int], np.ndarray] | None = None
         self._kept: dict[int, Any] = {}  # what the addresses point into
         self._series: list[tuple[int, list[int], Series]] = []
 
     def put(self, position: int, *values: int | np.ndarray | Rows | Private) -> int:
         """Write entries from a position on, and return the position after them."""
-        entries: list[int] = []
+        self._frozen, entries = None, list[int]()
         for value in values:
             at = position + len(entries)
             self._per_element.pop(at, None)
@@ -137,7 +138,11 @@ class AddressTable:
 
     def frozen(self) -> Callable[[int, int], np.ndarray]:
         """A function from a worker and a tile's first element to the table for them."""
-        bases = np.tile(np.array(self._entries, np.int64), (self._workers, 1))
+        self._frozen = self._frozen or self._freeze()
+        return self._frozen
+
+    def _freeze(self) -> Callable[[int, int], np.ndarray]:
+        bases = np.array([self._entries], np.int64).repeat(self._workers, axis=0)
         for position, starts in self._own.items():
             bases[:, position] = starts
         per_element = np.zeros(self.size, np.int64)
