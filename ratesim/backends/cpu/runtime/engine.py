@@ -1,6 +1,6 @@
 """Bind a plan's compiled time loop to one run's arrays."""
 
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -25,7 +25,7 @@ from ratesim.backends.cpu.runtime.threads import YIELD_ADDRESS, crowding, divide
 from ratesim.backends.interpreter import Interpreter
 from ratesim.backends.numpy_arrays import NumpyArrays
 from ratesim.backends.protocol import Advance, Chunk, Mode, Shortcuts, Values
-from ratesim.description.wiring import Wiring
+from ratesim.description.wiring import Dense, Wiring
 from ratesim.plan import program as ops
 from ratesim.plan.passes.products import with_products
 from ratesim.plan.program import Plan, Slot
@@ -60,11 +60,19 @@ class CompiledEngine:
 
     @cached_property
     def _shortcuts(self) -> Shortcuts:
-        return {
-            (stage.weight, stage.into): in_numpy(geometry, kernel)
-            for stage, (geometry, kernel, is_direct) in self._filters.items()
-            if not is_direct
-        }
+        """Just for the plan's own slots. Those of a pass may mean something else to the caller."""
+        own, found = {*self._plan.values, *(op.target for op in self._plan.setup)}, dict[Any, Any]()
+        for stage in self._kernel.positions:
+            if not isinstance(stage, Products) or stage.history or stage.weight not in own:
+                continue
+            wiring, form = stage.weight.space.wiring, self._filters.get(stage)
+            if form and not form.is_direct:
+                found[stage.weight, stage.into] = in_numpy(form.geometry, form.kernel)
+            elif isinstance(wiring, Dense) and self._division.is_team:
+                matrix = wiring.expand(weights_of(stage.weight, self._constants))
+                if matrix.dtype == np.float64:
+                    found[stage.weight, stage.into] = partial(_on_one_thread, matrix, stage.into)
+        return found
 
     def read(self, slot: Slot) -> np.ndarray:
         if slot in self._lasting:
@@ -236,6 +244,13 @@ class CompiledEngine:
         if history not in self._prepared:
             self._prepared[history] = ring_offsets(wiring, history)
         return self._prepared[history]
+
+
+def _on_one_thread(matrix: np.ndarray, into: ops.Side, values: np.ndarray) -> np.ndarray:
+    """After a matrix product, BLAS's threads would go on spinning on the cores of the team."""
+    if into == "row":
+        return np.vecdot(matrix, values[:, None])
+    return np.einsum("st,bs->bt", matrix, values)
 
 
 def _new_run(chunk: Chunk) -> np.ndarray:
