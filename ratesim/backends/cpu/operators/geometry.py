@@ -77,7 +77,7 @@ class Geometry:
             (sources, targets), span = self.units, self.axes[1].span
             y, x = (axis.source_at(np.arange(axis.span)) for axis in self.axes)
             image = np.pad(sources, [(0, 0), (0, 1), (0, 1)], constant_values=-1)[:, y[:, None], x]
-            channel, y, x = np.indices(targets.shape, sparse=True)
+            channel, y, x = np.ix_(*map(np.arange, targets.shape))
             sums = channel * length + y * span + x
             moves = listed_moves(targets.ravel(), sums.ravel())
             self._stencil_moves[length] = [picked(image), moves]
@@ -126,7 +126,7 @@ class Geometry:
         made = np.arange(len(along))[:, None] * count + np.arange(along.shape[1])
         made[:, count:] = -1
         made[made >= first.targets] = -1
-        sides = []
+        sides: list[np.ndarray] = []
         for units, maps in zip((along, made), self.units, strict=True):
             name = "targets" if sides else "sources"
             for axis, (read,) in zip(others, across, strict=True):

@@ -94,7 +94,7 @@ def _holds(
     tolerance: float,
 ) -> bool:
     """Whether each synapse has its offset's weight, and no pair that needs a synapse lacks one."""
-    (channel, y, x), area = np.indices(units.shape, np.int32, sparse=True), table[0, 0].size
+    (channel, y, x), area = np.ix_(*map(np.arange, units.shape)), table[0, 0].size
     as_source, as_target = np.empty((2, units.size), np.int32)
     as_source[units] = channel * area + y * table.shape[3] + x
     as_target[units] = channel * len(table) * area + area // 2 - y * table.shape[3] - x

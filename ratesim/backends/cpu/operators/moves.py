@@ -14,7 +14,7 @@ _zero_lanes = zeros_of(lambda itemsize: _LANES)
 
 
 def listed_moves(targets: np.ndarray, sources: np.ndarray) -> np.ndarray:
-    """The numbers of vectors and of single values, and then each one's source and target in a word."""
+    """How many vectors and single values, and then for each a word with its source and target."""
     is_first = np.r_[True, (np.diff(targets) != 1) | (np.diff(sources) != 1)][: len(targets)]
     starts = np.flatnonzero(is_first)
     lengths = np.diff(starts, append=len(targets))
