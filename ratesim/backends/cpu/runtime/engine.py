@@ -1,31 +1,31 @@
 """Bind a plan's compiled time loop to one run's arrays."""
 
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from ratesim.backends import available_threads
 from ratesim.backends.buffers import allocate
-from ratesim.backends.cpu.codegen.barriers import loops_without_barrier
 from ratesim.backends.cpu.codegen.fusion import Products, Schedule, Stage
 from ratesim.backends.cpu.codegen.rewrites import with_scalars
 from ratesim.backends.cpu.codegen.source import LISTED, Kernel, write_kernel
 from ratesim.backends.cpu.operators import copies, draws
 from ratesim.backends.cpu.operators.delays import ring_offsets
 from ratesim.backends.cpu.operators.fourier_plans import in_numpy
-from ratesim.backends.cpu.operators.products import ProductBuilder, Transform, as_transform
+from ratesim.backends.cpu.operators.products import Filter, ProductBuilder, as_filter
 from ratesim.backends.cpu.runtime import primitives
 from ratesim.backends.cpu.runtime.cache import callable_at, compile_source
+from ratesim.backends.cpu.runtime.dealing import Dealer
 from ratesim.backends.cpu.runtime.entries import loop_entries, plain_call
 from ratesim.backends.cpu.runtime.memory import Memory, weights_of
-from ratesim.backends.cpu.runtime.primitives import COUNT, FIRST, MODE
+from ratesim.backends.cpu.runtime.primitives import COUNT, ELEMENTS, FIRST, MODE
 from ratesim.backends.cpu.runtime.table import AddressTable, Invocation, Rows, aligned_zeros
 from ratesim.backends.cpu.runtime.threads import YIELD_ADDRESS, crowding, divide, run_together
 from ratesim.backends.interpreter import Interpreter
 from ratesim.backends.numpy_arrays import NumpyArrays
 from ratesim.backends.protocol import Advance, Chunk, Mode, Shortcuts, Values
-from ratesim.description.wiring import Wiring
+from ratesim.description.wiring import Dense, Wiring
 from ratesim.plan import program as ops
 from ratesim.plan.passes.products import with_products
 from ratesim.plan.program import Plan, Slot
@@ -47,19 +47,32 @@ class CompiledEngine:
         }
         self.write({slot: values[slot] for slot in plan.carried if slot in values})
         self._prepared: dict[Any, Any] = {}
-        self._transforms: dict[Any, Transform] = {
+        self._filters: dict[Any, Filter] = {
             stage: found
             for stage in self._kernel.positions
             if isinstance(stage, Products)
-            and (found := as_transform(stage, weights_of(stage.weight, self._constants), dtype))
+            and (found := as_filter(stage, weights_of(stage.weight, self._constants), dtype))
         }
         self._bind()
 
     def shortcuts(self) -> Shortcuts:
-        return {
-            (stage.weight, stage.into): partial(in_numpy, *transform)
-            for stage, transform in self._transforms.items()
-        }
+        return self._shortcuts
+
+    @cached_property
+    def _shortcuts(self) -> Shortcuts:
+        """Just for the plan's own slots. Those of a pass may mean something else to the caller."""
+        own, found = {*self._plan.values, *(op.target for op in self._plan.setup)}, dict[Any, Any]()
+        for stage in self._kernel.positions:
+            if not isinstance(stage, Products) or stage.history or stage.weight not in own:
+                continue
+            wiring, form = stage.weight.space.wiring, self._filters.get(stage)
+            if form and not form.is_direct:
+                found[stage.weight, stage.into] = in_numpy(form.geometry, form.kernel)
+            elif isinstance(wiring, Dense) and self._division.is_team:
+                matrix = wiring.expand(weights_of(stage.weight, self._constants))
+                if matrix.dtype == np.float64:
+                    found[stage.weight, stage.into] = partial(_on_one_thread, matrix, stage.into)
+        return found
 
     def read(self, slot: Slot) -> np.ndarray:
         if slot in self._lasting:
@@ -107,17 +120,24 @@ class CompiledEngine:
             if slot in chunk.out:
                 self._table.put(position, Rows([chunk.out[slot]], whole_batch=True))
         division, table_for = self._division, self._table.frozen()
-        run = _new_run(chunk, self._batch)
-        table, entries = table_for(0, 0), run.data
-        main, addresses = self._main, (table.ctypes.data, run.ctypes.data)
-        is_simple = division.tile == self._batch
-        most_alone = _WORTH_THREADS / (division.nanoseconds * self._batch) if is_simple else 0
+        firsts = range(0, self._batch, division.tile)
+        is_simple = len(firsts) <= division.workers
+        most_alone = _WORTH_THREADS / (division.nanoseconds * self._batch) if is_simple else -1
+        run, tables = _new_run(chunk), [table_for(0, first) for first in firsts if is_simple]
+        main, entries, address = self._main, run.data, run.ctypes.data
+        tiles = [
+            (table.ctypes.data, min(division.tile, self._batch - first))
+            for table, first in zip(tables, firsts, strict=False)
+        ]
 
-        def advance(first: int, count: int, mode: int, kept: Any = table) -> None:  # alive with it
+        def advance(first: int, count: int, mode: int, kept: Any = tables) -> None:  # alive with it
             if count > most_alone:
-                return self._share_out(chunk, table_for, first, count, mode)
+                self._share_out(chunk, table_for, first, count, mode)
+                return
             entries[FIRST], entries[COUNT], entries[MODE] = first, count, mode
-            return main(*addresses)
+            for table, elements in tiles:
+                entries[ELEMENTS] = elements
+                main(table, address)
 
         return advance
 
@@ -143,14 +163,14 @@ class CompiledEngine:
         queue, aborted = iter(firsts), list[bool]()
 
         def work_on_tiles(worker: int) -> None:
-            run = _new_run(chunk, 0)
+            run = _new_run(chunk)
             run[[primitives.THREAD, primitives.THREADS]] = worker % team, team
             run[[FIRST, COUNT, MODE]] = call
             run[[primitives.BARRIER, primitives.YIELD]] = barrier.ctypes.data, YIELD_ADDRESS
             for first in firsts if division.is_team else queue:
                 if aborted:
                     return
-                run[primitives.ELEMENTS] = min(division.tile, self._batch - first)
+                run[ELEMENTS] = min(division.tile, self._batch - first)
                 table = table_for(worker, first)
                 self._main(table.ctypes.data, run.ctypes.data)
 
@@ -163,9 +183,12 @@ class CompiledEngine:
 
     def _bind(self) -> None:
         kernel = self._kernel
-        costs = {stage: geometry.cost for stage, (geometry, _) in self._transforms.items()}
+        costs = {stage: (found.cost, found.is_direct) for stage, found in self._filters.items()}
         sizes = self._batch, self._dtype.itemsize, available_threads()
-        self._division = division = divide(kernel.schedule, *sizes, costs)
+        if (key := (Dealer, kernel, *costs)) not in self._plan.compiled:
+            self._plan.compiled[key] = Dealer(kernel.schedule, costs)
+        dealer: Dealer = self._plan.compiled[key]
+        self._division = division = divide(kernel.schedule, *sizes, costs, dealer.unbarred)
         # Where one thread takes the steps, all draw ahead of it.
         self.draws_noise = division.workers > 1 and division.nanoseconds * self._batch > 1000
         products = [stage for stage in kernel.positions if isinstance(stage, Products)]
@@ -175,13 +198,14 @@ class CompiledEngine:
         )  # fmt: skip
         self._table = table = AddressTable(kernel.size, division.workers, self._dtype)
         self._loads: dict[Slot, int] = {}
-        unbarred = loops_without_barrier(kernel.schedule) if division.is_team else set()
+        headers = dealer.headers(memory)
         clock = np.array([self._plan.clock.dt, *self._plan.clock.ratio])
         for stage, position in kernel.positions.items():
-            table.append(kernel.kinds[stage])
+            memory.is_dealt = headers[stage][-1] != primitives.SHARED
+            table.append(*headers[stage], kernel.kinds[stage])
             if stage in kernel.loops:
                 entries = loop_entries(kernel.loops[stage], memory, clock, self._ring_offsets)
-                table.put(position, table.append(stage not in unbarred, *entries))
+                table.put(position, table.append(*entries))
                 continue
             starts = table.put_calls(position, self._calls(stage))
             if isinstance(load := stage.operations[0], ops.Load):
@@ -196,9 +220,7 @@ class CompiledEngine:
     def _calls(self, stage: Stage) -> list[Invocation]:
         memory, operation = self._memory, stage.operations[0]
         if isinstance(stage, Products):
-            return ProductBuilder(
-                memory, stage, self._prepared, self._transforms.get(stage)
-            ).calls()
+            return ProductBuilder(memory, stage, self._prepared, self._filters.get(stage)).calls()
         target, size = memory[operation.target], operation.target.space.size
         match operation:
             case ops.Load(slot):
@@ -224,9 +246,16 @@ class CompiledEngine:
         return self._prepared[history]
 
 
-def _new_run(chunk: Chunk, elements: int) -> np.ndarray:
+def _on_one_thread(matrix: np.ndarray, into: ops.Side, values: np.ndarray) -> np.ndarray:
+    """After a matrix product, BLAS's threads would go on spinning on the cores of the team."""
+    if into == "row":
+        return np.vecdot(matrix, values[:, None])
+    return np.einsum("st,bs->bt", matrix, values)
+
+
+def _new_run(chunk: Chunk) -> np.ndarray:
     run = aligned_zeros((primitives.RUN_SIZE,), np.int64)
-    run[primitives.THREADS], run[primitives.ELEMENTS] = 1, elements
+    run[primitives.THREADS] = 1
     run[primitives.EVERY], run[primitives.ORIGIN] = chunk.every, chunk.steps.start
     return run
 
