@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ratesim.description.low_rank import LowRank
+from ratesim.description.sealed import remembered
 from ratesim.description.sliding import Pooling, Sliding
 from ratesim.description.wiring import AnyWiring, Convolution, Implicit
 from ratesim.errors import RatesimError, line_error
@@ -78,11 +79,11 @@ def check_options_fit(wiring: AnyWiring, synapses: "Synapses") -> None:
 
 def check_bounds(weights: np.ndarray, synapses: "Synapses") -> None:
     low, high = synapses.bounds
-    is_free = (low, high) == (-np.inf, np.inf)
-    if not weights.size or (
-        is_free and np.isfinite(np.vdot(weights, weights))
-    ):  # the quickest look
+    if not weights.size:
         return
+    is_free = (low, high) == (-np.inf, np.inf)
+    if is_free and remembered(weights, "finite", lambda: np.isfinite(np.vdot(weights, weights))):
+        return  # the quickest look there is
     smallest, largest = extremes(weights)
     if not np.isfinite([smallest, largest]).all():
         raise RatesimError(f"The weights of '{synapses.name}' hold NaN or infinity.")
@@ -125,6 +126,10 @@ def normalised(weights: np.ndarray, wiring: AnyWiring, order: int) -> np.ndarray
 
 def extremes(weights: np.ndarray) -> tuple[float, float]:
     """The smallest and the largest, or NaN. Block by block, so that memory is read only once."""
-    blocks = (weights[start : start + _BLOCK] for start in range(0, len(weights), _BLOCK))
-    lows, highs = np.array([(block.min(), block.max()) for block in blocks]).T
-    return lows.min(), highs.max()
+
+    def find() -> tuple[float, float]:
+        blocks = (weights[start : start + _BLOCK] for start in range(0, len(weights), _BLOCK))
+        lows, highs = np.array([(block.min(), block.max()) for block in blocks]).T
+        return lows.min(), highs.max()
+
+    return remembered(weights, "extremes", find)

@@ -294,10 +294,10 @@ class Synapses(Component):
         connection = self.connection
         if self.tied_to is None:
             return with_unit(self._weights.lend(connection), self.site.unit)
-        weights = connection.as_given()
-        weights = weights.T if connection.is_matrix else weights
-        weights = weights.copy() if isinstance(connection.wiring, Sparse) else weights
-        return with_unit(weights, self.site.unit)
+        if isinstance(connection.wiring, Sparse):
+            return with_unit(connection.as_given().T.copy(), self.site.unit)
+        weights = self.tied_to._weights.lend(connection)
+        return with_unit(weights.T if connection.is_matrix else weights, self.site.unit)
 
     def set(self, name: str, value: Any) -> None:
         if name != "w":

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ratesim.description.connection import Connection, Rule, Site, from_matrix
+from ratesim.description.sealed import seal, unseal
 from ratesim.description.wiring import Sparse
 from ratesim.errors import RatesimError
 
@@ -23,7 +24,7 @@ class Weights:
         return cls(None, {None: connection})
 
     def replace(self, source: Rule | Connection) -> None:
-        self._lent = {}
+        self._lent = {own: lent for own, lent in self._lent.items() if own is source}
         if isinstance(source, Rule):
             self.rule, self._drawn = source, {}
         else:
@@ -47,16 +48,22 @@ class Weights:
             rng = np.random.default_rng(int.from_bytes(digest))
             self._drawn[key] = admit(self.rule.wire(site, rng))
         connection = self._drawn[key]
-        if connection in self._lent and _is_rewired(connection, self._lent[connection]):
+        if self._lent.get(connection) is not None and _is_rewired(
+            connection, self._lent[connection]
+        ):
             matrix = self._lent.pop(connection)
             matrix.sum_duplicates()
             connection = self._drawn[key] = from_matrix(matrix, site)
             matrix.data, self._lent[connection] = connection.weights, matrix
+        if connection not in self._lent:
+            seal(connection.weights)
         return connection
 
     def lend(self, connection: Connection) -> Any:
         """The weights for a user to read or edit in place. Edits of a sparse pattern count too."""
+        unseal(connection.weights)
         if not isinstance(connection.wiring, Sparse):
+            self._lent[connection] = None
             return connection.as_given()
         if connection not in self._lent:
             matrix = self._lent[connection] = connection.as_given()

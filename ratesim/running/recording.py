@@ -135,7 +135,9 @@ class Labeller:
                 name = free_name(member.name, taken.union(others))
                 own, array = dims[member.name], values[member.key]
                 all_dims = own if array.ndim == len(own) else (*leading, *own)
-                arrays[name] = xr.Variable(all_dims, array, member.described())
+                arrays[name] = xr.Variable(
+                    all_dims, array, member.described(), fastpath=array.ndim > 0
+                )
             datasets[owner] = as_dataset(
                 arrays, labels, self._object_attrs(self.binding.model[owner])
             )

@@ -1,8 +1,12 @@
 """What is given with start= is used or refused, and noise is shared only where it should be."""
 
+import copy
+
 import numpy as np
 import pint
 import pytest
+import scipy.linalg
+import scipy.sparse
 import xarray as xr
 from support import assert_trees_close, sweep
 
@@ -196,3 +200,26 @@ def test_with_state_takes_what_prev_will_read(steps, backend):
     assert net.with_state(sim.recording()).run(1)["P"].x == 2 ** (steps + 1) - 1
     sim["P.x"] = 10
     assert net.with_state(sim.recording()).run(1)["P"].x == 21
+
+
+@pytest.mark.parametrize("through", ["S", "T", "copy"])
+@pytest.mark.parametrize("is_sparse", [False, True])
+def test_weights_that_are_edited_in_place_after_a_run(through, is_sparse, monkeypatch):
+    monkeypatch.setattr(rs.description.sealed, "SMALLEST", 1)
+    ring = scipy.linalg.circulant(np.cos(np.arange(256)) * (np.arange(256) < 100))
+    cells = rs.Population(256, "r \n I \n J", name="P")
+    cells.r, line = np.arange(256), "I_post = w * r_pre (summed)"
+    own = rs.Synapses(
+        cells, cells, line, w=scipy.sparse.csr_array(ring) if is_sparse else ring, name="S"
+    )
+    back = rs.Synapses(cells, cells, line.replace("I", "J"), w=own.T, name="T")
+    network = rs.Network(cells, own, back, dt=1)
+    network.run(1, record=["P.I"])
+    network = copy.deepcopy(network) if through == "copy" else network
+    weights = network["T" if through == "T" and not is_sparse else "S"].w
+    for value in 5, -3:  # the second comes through an array that was taken before the last run
+        weights[7, 7] = ring[7, 7] = value
+        np.testing.assert_allclose(network.run(1, record=["P.I"])["P"].I[0], ring @ cells.r)
+    weights[7, 7] = np.nan
+    with pytest.raises(rs.RatesimError, match="NaN"):
+        network.run(1)

@@ -19,6 +19,7 @@ from ratesim.backends.cpu.runtime.memory import Memory
 from ratesim.backends.cpu.runtime.primitives import ALWAYS, IF_NEGATIVE, IF_OBSERVED
 from ratesim.backends.cpu.runtime.table import Invocation, Rows
 from ratesim.backends.synapse_views import sending_units
+from ratesim.description.sealed import remembered
 from ratesim.description.wiring import Convolution, Dense, Sparse
 from ratesim.plan.program import History, Part
 
@@ -66,7 +67,8 @@ def as_filter(stage: Products, weights: np.ndarray, dtype: np.dtype) -> Filter |
     if isinstance(wiring, Convolution):
         geometry = fourier_geometry(wiring, stage.into, dtype, False)
         return Filter(geometry, turned(wiring.expand(weights), stage.into)) if geometry else None
-    if stage.history or not (found := as_convolution(wiring, weights, stage.space.shape, dtype)):
+    find = partial(as_convolution, wiring, weights, stage.space.shape, dtype)
+    if stage.history or not (found := remembered(weights, (stage.space.shape, dtype), find)):
         return None
     geometry = found[0] if stage.into == "row" else found[0].transposed
     direct = Filter(geometry, turned(found[1], stage.into), True)
