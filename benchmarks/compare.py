@@ -1,6 +1,6 @@
 """Run ratesim and its peers side by side, check their answers, and write a table and a chart.
 
-python benchmarks/compare.py [--peers PYTHON] [--only small dense1k] [--out DIR]
+python benchmarks/compare.py [--peers PYTHON] [--only small dense1k] [--rounds 3] [--out DIR]
 
 --peers is the Python of an environment made from peers/requirements.txt. Without it, ratesim is
 compared with the plain NumPy loop alone.
@@ -56,14 +56,14 @@ def checked(python, peer, workload, dtype, options=(), **environment):
     return contestant
 
 
-def race(pythons, workload, dtype):
+def race(pythons, workload, dtype, rounds):
     """The simulators take turns, so that a slow spell of the machine falls on all alike."""
     contestants = [
         checked(python, peer, workload, dtype, options)
         for peer, python in pythons.items()
         for options in setups(peer, workload, dtype)
     ]
-    for _ in range(ROUNDS):
+    for _ in range(rounds):
         for contestant in contestants:
             contestant.time()
     best = {}
@@ -98,6 +98,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peers", type=os.path.abspath)
     parser.add_argument("--only", nargs="+", choices=SIZES, default=list(SIZES))
+    parser.add_argument("--rounds", type=int, default=ROUNDS)
     parser.add_argument("--out", type=Path, default=Path("out/bench"))
     arguments = parser.parse_args()
     pythons = dict.fromkeys(["ratesim", "numpy"], sys.executable)
@@ -105,7 +106,7 @@ def main():
         pythons |= dict.fromkeys(["brainpy", "annarchy", "brian2", "pyrates"], arguments.peers)
     rows = []
     for workload, dtype in product(arguments.only, TOLERANCE):
-        rows.append(race(pythons, workload, dtype))
+        rows.append(race(pythons, workload, dtype, arguments.rounds))
         for peer, result in rows[-1]["peers"].items():
             print(workload, dtype, peer, result, flush=True)
     results = {"rows": rows, "first_runs": first_runs(arguments.peers)}
