@@ -15,11 +15,11 @@ import pandas as pd
 import pint
 import xarray as xr
 
-from ratesim.data import tables
 from ratesim.data.arithmetic import outranks_quantities, plain
 from ratesim.data.cells import from_text
 from ratesim.data.formats import Source, choose, reading, variables
 from ratesim.data.matrices import matrix_in, stored, table_in, triangle_size
+from ratesim.data.tables import find_table
 from ratesim.errors import RatesimError, suggest
 
 LENGTH_NAMES = ("lengths", "tract_lengths")
@@ -217,8 +217,8 @@ def _read_tvb(
 def _centres(
     source: Source, encoding: str = "utf-8-sig", decimal: str | None = None, **_: Any
 ) -> xr.DataArray:
-    cells = from_text(source.content, source.name, encoding, None, tables.fit)
-    table = tables.Sheet(cells).table(header=False, row_labels=True, decimal=decimal)
+    cells = from_text(source.text(encoding), source.name)
+    table = find_table(cells, header=False, row_labels=True, skip_empty=None, decimal=decimal)
     if table.values.shape[1] < 3:
         raise RatesimError(f"{source.name} needs a name and three coordinates on each line.")
     return xr.DataArray(table.values[:, :3], {"post": table.row_labels, "axis": ["x", "y", "z"]})

@@ -11,9 +11,8 @@ import pandas as pd
 import xarray as xr
 
 from ratesim.data.cells import BLANK, NUMBER, WORD, Cells, from_sheet, from_text
-from ratesim.data.formats import Edges, Source, choose, variables
+from ratesim.data.formats import SIDES, Edges, Source, choose, variables
 from ratesim.data.matrices import DENSE_LIST, edge_table, oriented
-from ratesim.data.tables import SIDES
 from ratesim.errors import RatesimError
 
 
@@ -92,14 +91,15 @@ def read_edges(
 
 
 def _cells(source: Source, variable: str | None, encoding: str, delimiter: str | None) -> Cells:
-    def cuts_most_lines(cells: Cells) -> bool:
-        return 2 * (cells.widths[~cells.is_comment] > 1).sum() > (~cells.is_comment).sum()
-
     if (found := variables(source)) is None:
-        return from_text(source.content, source.name, encoding, delimiter, cuts_most_lines)
+        return from_text(source.text(encoding), source.name, delimiter, _cuts_most_lines)
     if not isinstance(sheet := choose(found, variable, source.name), Cells):
         raise RatesimError(f"{source.name} is no table of connections. Read it with read_matrix.")
     return sheet
+
+
+def _cuts_most_lines(lines: list[str], delimiter: str) -> bool:
+    return 2 * sum(delimiter in re.sub('"[^"]*"', "", line) for line in lines) > len(lines)
 
 
 def _rows(cells: Cells, given: dict[str, Any], header: bool | None) -> tuple[np.ndarray, list[str]]:

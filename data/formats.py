@@ -21,6 +21,8 @@ from ratesim.data.cells import NUMBER, Cells, from_sheet
 from ratesim.errors import RatesimError, suggest
 
 ARRAY_FILES = (".npy", ".npz", ".mat")
+SIDES = dict.fromkeys(("pre", "from", "source"), "pre")
+SIDES |= dict.fromkeys(("post", "to", "target"), "post")
 _UNPACKERS: dict[str, Any] = {".gz": gzip, ".bz2": bz2, ".xz": lzma}
 _MATLAB_NUMBERS = re.compile(rb"double|single|logical|u?int\d+")
 
@@ -47,6 +49,28 @@ class Source:
             with reading(name):
                 content, inner = _UNPACKERS[inner.suffix].decompress(content), PurePath(inner.stem)
         return cls(name, ".mtx" if content.startswith(b"%%MatrixMarket") else inner.suffix, content)
+
+    def text(self, encoding: str) -> str:
+        try:
+            if "\0" in (text := io.TextIOWrapper(io.BytesIO(self.content), encoding).read()):
+                raise UnicodeError("it is binary, or UTF-16")
+        except (UnicodeError, LookupError) as error:
+            raise RatesimError(
+                f"{self.name} is not text in the encoding '{encoding}' ({error}). Save it as "
+                "UTF-8, or give its encoding, such as encoding='cp1252' or encoding='utf-16'."
+            ) from None
+        return text
+
+
+@dataclass
+class Table:
+    """A matrix as it lies in its file: an array with NaN for missing values, or a sparse one."""
+
+    values: Any
+    row_labels: list[str] | None = None
+    column_labels: list[str] | None = None
+    corner: str = ""
+    lines: np.ndarray | None = None
 
 
 @dataclass

@@ -12,10 +12,10 @@ import scipy.sparse
 import xarray as xr
 from scipy.sparse import issparse
 
-from ratesim.data import tables
 from ratesim.data.cells import Cells, from_text
-from ratesim.data.formats import ARRAY_FILES, Edges, Source, choose, variables
-from ratesim.data.tables import SIDES, Table
+from ratesim.data.formats import ARRAY_FILES, SIDES, Edges, Source, Table, choose, variables
+from ratesim.data.lookalikes import refuse_lookalikes
+from ratesim.data.tables import find_table
 from ratesim.errors import RatesimError
 
 DENSE_LIST = 2048**2  # pairs, up to which a list of entries is made dense
@@ -131,13 +131,15 @@ def table_in(
     elif variable is not None:
         raise RatesimError(f"{name} is text and holds one matrix: omit variable.")
     else:
-        item = from_text(source.content, name, encoding, delimiter, tables.fit)
+        item = from_text(source.text(encoding), name, delimiter)
     if getattr(item, "ndim", 2) > 2:
         return Table(_layer(item, layer, name).astype(float))
     if layer is not None:
         raise RatesimError(f"{name} holds a single matrix there: omit layer.")
     if isinstance(item, Cells):
-        return tables.Sheet(item).table(header, row_labels, skip_empty, decimal)
+        table = find_table(item, header, row_labels, skip_empty, decimal)
+        refuse_lookalikes(table, name, header, row_labels)
+        return table
     return edge_table(item, name, repeats) if isinstance(item, Edges) else Table(item.astype(float))
 
 

@@ -47,6 +47,7 @@ RESAVED = {
     "semicolons": lambda text: text.replace(",", ";"),
     "decimal commas": european,
     "thousands": lambda text: european(text).replace("1234", "1.234"),
+    "commas and tabs": lambda text: text.replace(",", ",\t"),
     "spaced": lambda text: text.replace(",", ", "),
     "title": lambda text: "Weights of subject 12\n\n" + text,
     "padded title": lambda text: "Weights,,,\n,,,\n" + text,
@@ -84,6 +85,8 @@ def test_resaved_text_gives_the_same_matrix(read, resave):
         "Subject,12,,\n" + LABELLED,
         "\tAx\t71\t9\nAx\t0\t0.5\t-2\n71\t1234.5\t0\t0.25\n9\t3\t1e-3\t0",
         "V1,46,MT\n" + BARE,
+        "# 17,4,9\n" + BARE,
+        "id,17,4,9\n17,0,0.5,-2\n4,1234.5,0,0.25\n9,3,1e-3,0\n".replace(",", "\t"),
         "NaN,17,4,9\n17,0,0.5,-2\n4,1234.5,0,0.25\n9,3,1e-3,0",
         '"0" "1" "2"\n"0" 0 0.5 -2\n"1" 1234.5 0 0.25\n"2" 3 1e-3 0',
         ',"two\nlines",b,c\n"two\nlines",0,0.5,-2\nb,1234.5,0,0.25\nc,3,1e-3,0',
@@ -96,6 +99,11 @@ def test_layouts_of_r_pandas_matlab_and_spreadsheets(read, text):
 
 def test_spaces_between_whole_numbers_separate_cells(read):
     np.testing.assert_array_equal(read("100 200\n300 400"), [[100, 200], [300, 400]])
+
+
+def test_a_decimal_comma_is_no_delimiter_beside_labels_or_blanks(read):
+    np.testing.assert_array_equal(read("a;0,5\nb;1,5"), [[0.5], [1.5]])
+    np.testing.assert_array_equal(read("\t0,5\n1,5\t", missing=0), [[0, 0.5], [1.5, 0]])
 
 
 def test_direction_is_asked_for_unless_symmetric_or_stated(read):
@@ -130,6 +138,12 @@ def test_direction_is_asked_for_unless_symmetric_or_stated(read):
         ("0,1003,1007,2011\n1003,0,0.2,0.1\n1007,0.2,0,0.4\n2011,0.1,0.4,0", "header=True"),
         ("2011,1003,1007\n" + BARE, "header=True"),
         ("1003,0,8,2\n1007,8,0,4\n2011,2,4,0", "row_labels=True"),
+        ("17,4,9\n0,8,2\n8,0,4\n2,4,0", "header=True"),
+        ("0,17,4,9\n17,0,8,2\n4,5,0,4\n9,2,4,0", "header=True"),
+        ("0,17,4,9\n17,0,0.5,2\n4,5,0,4\n9,2,4,0\n30,1,1,1", "header=True"),
+        ("40,0.5,1,0,2,0\n7,0.1,0,0,3,1\n12,0,0,4,0,0", "row_labels=True"),
+        (",17,4,9\n21,3,,2\n8,5,1,", "header=True"),
+        ("17,4,9,\n17,0,8,2\n4,5,0,4\n9,2,4,0", "header=True"),
         ("0,4,7\n4,0,2\nInf,Inf,Inf", "line 3: value 1 is missing"),
         ("0,4,7\n4,0,2\n,,", "skip_empty=True"),
         ("0,4,7\n4,0,2\n?,?,?", "line 3, value 1"),
@@ -194,9 +208,13 @@ def test_blanks_for_zeros_lose_no_unit(read, seed):
     values[rng.integers(5)] = values[:, rng.integers(5)] = values[2, 2] = 0
     table = pd.DataFrame(values, [*"abcde"], [*"abcde"]).replace(0, np.nan)
     for header, index in itertools.product([True, False], repeat=2):
-        np.testing.assert_array_equal(
-            read(table.to_csv(header=header, index=index), missing=0), values
-        )
+        text = table.to_csv(header=header, index=index)
+        try:
+            found = read(text, missing=0)
+        except RatesimError:  # an empty row and outer column may be the margins of a smaller square
+            assert not any([header, index, values[:, [0, -1]].any(axis=0).all()])
+            found = read(text, missing=0, skip_empty=False)
+        np.testing.assert_array_equal(found, values)
 
 
 @pytest.mark.parametrize("text", ["0 25 7\n0 0 11\n0 0 0", "0,,\n25,0,\n7,11,0", ",25,7\n,,11\n,,"])
