@@ -1,4 +1,4 @@
-"""The checks of what a projection is given: its target, weights and delay."""
+"""The checks of what a projection is given: its options, weights and delay."""
 
 from collections.abc import Collection
 from typing import TYPE_CHECKING, Any
@@ -16,29 +16,26 @@ from ratesim.description.constraints import (
     weight_signs,
 )
 from ratesim.description.masks import masked
-from ratesim.description.population import Population
-from ratesim.equations.parser import Kind
-from ratesim.errors import RatesimError, suggest
+from ratesim.description.signs import lone_signs
+from ratesim.errors import RatesimError
 from ratesim.units import ONE, as_numbers, split_unit, with_unit
 
 if TYPE_CHECKING:
     from ratesim.description.synapses import Synapses
 
 
-def target_problem(name: str, post: Population) -> str | None:
-    """Why a summed line cannot have this name, if it cannot."""
-    target = name.removesuffix("_post")
-    if name == target:
-        return f"A (summed) line sets a variable of '{post.name}', written as 'x_post'."
-    if target not in post.declared:
-        hint = suggest(target, post.declared)
-        return f"'{post.name}' has no line '{target} : unit' to sum into. Add one. {hint}"
-    declaration = post.declared[target]
-    if declaration.kind is not Kind.PARAMETER or declaration.flags:
-        return (
-            f"Only a plain parameter can be summed into, but '{post.name}' has: {declaration.line}"
+def check_arguments(name: str, w: Any, effect: Any, normalize: Any, params: Any) -> None:
+    if w is None:
+        raise RatesimError(
+            f"'{name}' needs w=: a [post, pre] array, or a rule such as "
+            "rs.connect.random(p=0.1, weight=0.5). There is no separate connect() step."
         )
-    return None
+    if isinstance(effect, np.ndarray) or effect not in (None, 1, -1):
+        raise RatesimError(f"effect of '{name}' must be +1 or -1, not {effect!r}.")
+    if normalize not in (None, *NORM_ORDERS):
+        raise RatesimError(f"normalize of '{name}' must be 'l1' or 'l2', not {normalize!r}.")
+    if params and "w" in params:
+        raise RatesimError(f"The weights of '{name}' are given as w=, not in params.")
 
 
 def admitted(synapses: "Synapses", connection: Connection) -> Connection:
@@ -48,7 +45,7 @@ def admitted(synapses: "Synapses", connection: Connection) -> Connection:
     check_options_fit(connection.wiring, synapses)
     check_bounds(connection.weights, synapses)
     if synapses.obeys_dale and not synapses.saved_polarity:  # the network checks what is open here
-        signs = synapses._lone_signs()
+        signs = lone_signs(synapses)
         positive, negative = (signs.polarity(synapses, w, connected=False) or 0 for w in (1, -1))
         is_plain = positive == -negative
         if factor := is_plain and positive * (signs.certain_effect(synapses) or 0):

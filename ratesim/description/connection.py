@@ -9,7 +9,7 @@ import scipy.sparse
 import xarray as xr
 
 from ratesim.description.subgroup import Subgroup
-from ratesim.description.wiring import KERNEL_DIMS, AnyWiring, Convolution, Dense, Implicit, Sparse
+from ratesim.description.wiring import KERNEL_DIMS, AnyWiring, Dense, Shared, Sparse
 from ratesim.errors import RatesimError
 from ratesim.units import Unit, split_unit, with_unit
 
@@ -94,7 +94,7 @@ def refilled(wiring: AnyWiring | None, numbers: Any, site: Site) -> Connection:
         return from_matrix(numbers, site)
     if numbers.ndim == 0:
         return Connection(wiring, np.full(wiring.size, numbers, np.float64))
-    if isinstance(wiring, Convolution | Implicit):
+    if isinstance(wiring, Shared):
         if wiring.shape not in (numbers.shape, (1, 1, *numbers.shape)):
             held = "a kernel of" if len(wiring.shape) > 2 else f"{wiring}, in the shape"
             raise RatesimError(f"'{site.name}.w' is {held} {wiring.shape}, not {numbers.shape}.")

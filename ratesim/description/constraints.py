@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ratesim.description.low_rank import LowRank
-from ratesim.description.sliding import Pooling, Sliding
-from ratesim.description.wiring import AnyWiring, Convolution, Implicit
+from ratesim.description.sliding import Pooling
+from ratesim.description.wiring import AnyWiring, Implicit, Kernel
 from ratesim.errors import RatesimError, line_error
 
 if TYPE_CHECKING:
@@ -48,7 +48,7 @@ def weight_signs(synapses: "Synapses", wiring: AnyWiring, factor: int) -> np.nda
         raise RatesimError(
             f"'{name}' has one weight, so its senders in '{sender.name}' must all have one sign."
         )
-    if isinstance(wiring, Convolution | Sliding):
+    if isinstance(wiring, Kernel):
         maps = wiring.source if is_own else wiring.target
         if np.ptp(signs.reshape(maps[0], -1), axis=1).any():
             raise RatesimError(

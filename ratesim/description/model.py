@@ -9,13 +9,15 @@ from typing import Any, Self, TypeVar
 
 import xarray as xr
 
+from ratesim.description.actions import action
 from ratesim.description.clamps import Clamp, make_clamp
 from ratesim.description.clock import Clock
 from ratesim.description.component import Component
+from ratesim.description.judge import Answers, value_range
 from ratesim.description.lesions import add_mask, lesion_layout, lesion_mask
 from ratesim.description.methods import choose_method
 from ratesim.description.population import Population
-from ratesim.description.signs import Answers, Signs, value_range
+from ratesim.description.signs import Signs
 from ratesim.description.synapses import Synapses
 from ratesim.equations.parser import Kind
 from ratesim.equations.signs.intervals import hull
@@ -123,7 +125,7 @@ class Model:
         """What more activity in a projection's source does to its target, as the summary says."""
         if not isinstance(self[name], Synapses):
             raise RatesimError(f"'{name}' is a population, and only a projection has an action.")
-        return str(self.signs().action(self[name]))
+        return str(action(self.signs(), self[name]))
 
     def signs(self, given: Mapping[str, Any] | None = None, late: Collection[str] = ()) -> Signs:
         return Signs(self.objects, self.clock, given, late, self._answers, self.fixed_effects)

@@ -1,64 +1,33 @@
 """The signs of a network's projections, judged with the values of a run."""
 
 from collections import ChainMap
-from collections.abc import Callable, Collection, Iterator, Mapping
-from enum import StrEnum
+from collections.abc import Collection, Iterator, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import scipy.sparse
 
 from ratesim.description.clock import Clock
-from ratesim.description.conditions import Conditions, Read
+from ratesim.description.conditions import Conditions
 from ratesim.description.constraints import (
     NORM_ORDERS,
     Constraint,
     check_bounds,
     check_signs,
-    extremes,
     weight_signs,
 )
-from ratesim.description.low_rank import LowRank
-from ratesim.description.population import Population
+from ratesim.description.judge import Judge, positive_part
 from ratesim.description.subgroup import Selection
 from ratesim.equations.expression import Name
 from ratesim.equations.parser import Kind
 from ratesim.equations.signs.cell import SUMMED
 from ratesim.equations.signs.effect import effect, first_change
-from ratesim.equations.signs.intervals import ANY, NOTHING, Interval, half_line, hull, point, times
+from ratesim.equations.signs.intervals import ANY, NOTHING, Interval, half_line, hull, point
 from ratesim.errors import RatesimError
+from ratesim.units import ONE, second
 
 if TYPE_CHECKING:
     from ratesim.description.synapses import Synapses
-
-Question = Callable[[Conditions], Interval]
-Value = tuple[str, str, Selection | None]  # an object, one of its names, and some rows
-Answer = tuple[int | None, bool]  # a sign, and whether a gain of zero has switched the path off
-Answers = dict[tuple, tuple[dict[Value, Interval], Answer]]  # each with the values that it rests on
-
-_SLIGHT = 1e-9
-
-
-class Action(StrEnum):
-    """What more activity in a projection's source does to its target."""
-
-    EXCITATORY = "excitatory"
-    INHIBITORY = "inhibitory"
-    MIXED = "both signs"
-    VARYING = "sign depends on the state"
-    NONE = "delivers nothing"
-
-
-def value_range(values: Any) -> Interval:
-    """The smallest and the largest value, without a copy of a large array."""
-    if scipy.sparse.issparse(values):
-        values = values.data if values.format in ("csr", "csc", "coo") else values.tocoo().data
-    values = np.asarray(values)
-    if values.size < 2:
-        return hull(values.flat) if values.size else NOTHING
-    is_flat = values.flags.c_contiguous
-    return hull(extremes(values.reshape(-1)) if is_flat else (values.min(), values.max()))
 
 
 def ask_for_effect(synapses: "Synapses", need: str = "") -> RatesimError:
@@ -71,32 +40,8 @@ def ask_for_effect(synapses: "Synapses", need: str = "") -> RatesimError:
     )
 
 
-class Signs:
-    """`given` holds a run's values by "object.name", each with its units along the last axis.
-
-    They replace the stored ones, except that those in `late` take over from them during the run.
-    An answer is kept in `answers` for as long as the values that it rests on stay the same.
-    """
-
-    def __init__(
-        self,
-        objects: Mapping[str, Any],
-        clock: Clock,
-        given: Mapping[str, Any] | None = None,
-        late: Collection[str] = (),
-        answers: Answers | None = None,
-        fixed: Mapping[str, int | None] | None = None,
-    ) -> None:
-        self._objects, self._clock, self._given, self._late = objects, clock, given or {}, late
-        self._answers = {} if answers is None else answers
-        self._fixed = fixed or {}
-        self._synapses = [item for item in objects.values() if not isinstance(item, Population)]
-        self._tied = [item for item in self._synapses if item.tied_to]
-        self._arriving: dict[tuple[str, str], list[Synapses]] = {}
-        for item in (item for item in self._synapses if item.target):
-            self._arriving.setdefault((item.post.name, item.target), []).append(item)
-        self._whole: tuple[Conditions, dict[Value, Interval]] | None = None
-        self._ranges: dict[Value, Interval] = {}
+class Signs(Judge):
+    """Each projection's effect and polarity, and what Dale's law then asks of its weights."""
 
     def effect(self, synapses: "Synapses") -> int | None:
         """+1 or -1: how the target variable acts on the cell. None if it has no one sign."""
@@ -150,7 +95,7 @@ class Signs:
                 return 0
             raise _breaks_dales_law(synapses, "its summed line has the wrong sign")
         if positive is None:
-            gains = _positive_part(self._read, but=sender)
+            gains = positive_part(self._read, but=sender)
             if self._sign(partial(self._polarity, synapses.name, 1), gains, [False]):
                 raise _breaks_dales_law(synapses, "a factor of its summed line takes both signs")
         factor = effect * (positive or 1)  # with a sign that depends on the state, w alone decides
@@ -178,41 +123,6 @@ class Signs:
                     check_bounds(weights.reshape(-1), owner)
                     for synapses, signs in self._laws(owner):
                         check_signs(weights, signs, synapses, owner.connection.wiring)
-
-    def action(self, synapses: "Synapses") -> Action:
-        if synapses.target is None:
-            return Action.NONE
-        post, target, owner = synapses.post.name, synapses.target, synapses.tied_to or synapses
-        learns = owner.is_plastic or "w" in owner.trainable
-        signs = synapses.site.pre.population.unit_signs()
-        if learns and signs is not None and self._read(owner.name, "w", None) == NOTHING:
-            by_law = {1: Action.EXCITATORY, -1: Action.INHIBITORY, None: Action.MIXED}
-            return by_law[value_range(signs[synapses.site.pre.span]).sign]
-
-        def delivery(known: Conditions) -> Interval:
-            # The receiving unit's state is left open, as a run may start or drive it anywhere.
-            receiver = self._conditions(known.read, False).bounds(post, {})
-            ends = {f"{name}_post": name for name in self._objects[post].units}
-            reads = known.bounds(synapses.name, {}).cell.upstream([SUMMED])
-            held = {read: receiver.value(Name(ends[read])) for read in reads if read in ends}
-            return self._delivery(known, synapses, known.read(owner.name, "w", None), held)
-
-        def undriven(owner: str, name: str, rows: Any) -> Interval:
-            is_input = (
-                isinstance(item := self._objects[owner], Population) and name in item.declared
-            )
-            return (_slightly(self._read) if is_input else self._read)(owner, name, rows)
-
-        delivered, acts = self._sign(delivery, undriven), self.effect(synapses)
-        if delivered == 0:
-            return Action.NONE
-        if delivered and acts:
-            return Action.EXCITATORY if delivered == acts else Action.INHIBITORY
-        delivered = self._sign(delivery, _positive_part(undriven))
-        acts = acts or self._sign(
-            partial(self._effect, post, target, None), _positive_part(self._read)
-        )
-        return Action.MIXED if delivered and acts else Action.VARYING
 
     def outputs(self, population: str, rows: Any = None) -> list[str]:
         """The variables of a population, or of some of its rows, that its synapses pass on."""
@@ -261,74 +171,6 @@ class Signs:
         in_cell = is_judged and self._judged(("effect", *_target(synapses)), self._effect)[1]
         return in_cell or self._judged(("polarity", synapses.name, 1), self._polarity)[1]
 
-    def _judged(self, key: tuple, ask: Callable[..., Interval], connected: bool = True) -> Answer:
-        if key in self._answers:
-            rests_on, answer = self._answers[key]
-            if all(self._read(*value) == then for value, then in rests_on.items()):
-                return answer
-        rests_on, question = {}, partial(ask, *key[1:])
-        read = _noting(self._read, rests_on)
-        sign = self._sign(question, read, [False])
-        if sign is None and connected:
-            if self._whole is None:  # its ranges take long to find, so all questions share them
-                notes: dict[Value, Interval] = {}
-                self._whole = self._conditions(_noting(self._read, notes), True), notes
-            sign = _sign_of(question, self._whole[0])
-            rests_on |= self._whole[1]
-        is_off, tiers = sign == 0, [False, True] if connected else [False]
-        if is_off and self._given:  # a gain that a run turns off keeps the side that it had
-            sign = self._sign(question, Signs(self._objects, self._clock)._read, tiers)
-        if sign == 0 or (is_off and sign is None):
-            sign = self._sign(question, _slightly(read), tiers)
-        if not (is_off and self._given):
-            self._answers[key] = rests_on, (sign, is_off)
-        return sign, is_off
-
-    def _sign(
-        self, question: Question, read: Read, tiers: Collection[bool] = (False, True)
-    ) -> int | None:
-        """First from the cell alone, and only then from the whole network."""
-        signs = (_sign_of(question, self._conditions(read, connected)) for connected in tiers)
-        return next((sign for sign in signs if sign is not None), None)
-
-    def _conditions(self, read: Read, connected: bool) -> Conditions:
-        return Conditions(self._objects, self._arriving, self._clock, read, connected)
-
-    def _read(self, owner: str, name: str, rows: Selection | None) -> Interval:
-        if (value := (owner, name, rows)) not in self._ranges:
-            item, arrays = self._objects[owner], self._arrays(owner, name)
-            if rows:
-                arrays = [a[..., rows.span] if a.shape[-1] == item.size else a for a in arrays]
-            is_weights = name == "w" and not isinstance(item, Population)
-            if is_weights and isinstance(wiring := item.connection.wiring, LowRank):
-                arrays = [wiring.weight_bounds(np.asarray(array)) for array in arrays]
-            found = hull(bound for array in arrays for bound in value_range(array))
-            # Only the weights' sign is used, so that learning seldom calls for a new answer.
-            self._ranges[value] = half_line(found) if is_weights and found != NOTHING else found
-        return self._ranges[value]
-
-    def _arrays(self, owner: str, name: str) -> list[Any]:
-        item, key = self._objects[owner], f"{owner}.{name}"
-        arrays = [self._given[key]] if key in self._given else []
-        if arrays and key not in self._late:
-            return arrays
-        if name == "w" and not isinstance(item, Population):
-            return [*arrays, item.connection.weights]
-        stored = item.stored.get(name, np.zeros(1))
-        return [*arrays, stored if scipy.sparse.issparse(stored) else stored.reshape(-1)]
-
-
-def _noting(read: Read, notes: dict[Value, Interval]) -> Read:
-    return lambda *value: notes.setdefault(value, read(*value))
-
-
-def _sign_of(question: Question, known: Conditions) -> int | None:
-    try:
-        with np.errstate(all="ignore"):
-            return question(known).sign
-    except (RecursionError, RatesimError):  # too deep, or wrong as the plan will explain
-        return None
-
 
 def _target(synapses: "Synapses") -> tuple[str, Any, Selection | None]:
     post = synapses.site.post
@@ -342,24 +184,12 @@ def _breaks_dales_law(synapses: "Synapses", cause: str) -> RatesimError:
     )
 
 
-def _slightly(read: Read) -> Read:
-    """Zero as a little more, and the rest as a little less, so that 1 - g is not zero either."""
-
-    def moved(owner: str, name: str, rows: Any) -> Interval:
-        found = read(owner, name, rows)
-        return point(_SLIGHT) if found == NOTHING else times(found, point(1 - _SLIGHT))
-
-    return moved
-
-
-def _positive_part(read: Read, but: Population | None = None) -> Read:
-    """As if the values that take both signs took one. A sender's own lines can be spared."""
-
-    def changed(owner: str, name: str, rows: Any) -> Interval:
-        found, is_spared = (
-            read(owner, name, rows),
-            but and owner == but.name and name in but.declared,
-        )
-        return Interval(0, found.high) if found.sign is None and not is_spared else found
-
-    return changed
+def lone_signs(synapses: "Synapses") -> Signs:
+    """As far as they can be judged outside a network, whose step is not known yet."""
+    pre, post = synapses.site.pre.population, synapses.site.post.population
+    clock = Clock(1.0, second)
+    try:
+        post.cell(second), synapses.cell(second)
+    except RatesimError:
+        clock = Clock(1.0, ONE)
+    return Signs({item.name: item for item in (pre, post, synapses)}, clock)

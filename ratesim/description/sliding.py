@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ratesim.description.wiring import KERNEL_DIMS, Implicit, Sparse
+from ratesim.description.wiring import Implicit, Kernel, Sparse
 
 PADDING_MODES = {"zeros": "constant", "circular": "wrap", "reflect": "reflect", "replicate": "edge"}
 
@@ -52,7 +52,7 @@ def flat_places(maps: Maps, channel: Any, y: np.ndarray, x: np.ndarray) -> np.nd
 
 
 @dataclass(frozen=True, eq=False)
-class Sliding(Implicit):
+class Sliding(Kernel, Implicit):
     """A convolution with any of torch's options. One along a line has a single row."""
 
     shape: tuple[int, ...]  # (out channels, in channels of a group, [height,] width)
@@ -62,29 +62,12 @@ class Sliding(Implicit):
     kind = "convolutional"
 
     @property
-    def dims(self) -> tuple[str, ...]:
-        return (*KERNEL_DIMS[:2], *KERNEL_DIMS[2 - len(self.shape) :])
-
-    @property
     def source(self) -> Maps:
         return self.shape[1] * self.groups, self.axes[0].length, self.axes[1].length
 
     @property
     def target(self) -> Maps:
         return self.shape[0], self.axes[0].outputs, self.axes[1].outputs
-
-    @property
-    def rows(self) -> int:
-        return prod(self.target)
-
-    @property
-    def columns(self) -> int:
-        return prod(self.source)
-
-    @property
-    def row_starts(self) -> np.ndarray:
-        """Where each output channel's kernel starts."""
-        return np.arange(self.shape[0] + 1) * prod(self.shape[1:])
 
     @property
     def synapse_count(self) -> int:
@@ -112,10 +95,6 @@ class Sliding(Implicit):
         """For values that are uniform within each channel."""
         channels = values.reshape(self.source)[self.source_channels, 0, 0]
         return np.repeat(channels, prod(self.shape[2:]))
-
-    def at_rows(self, values: np.ndarray) -> np.ndarray:
-        """For values that are uniform within each channel."""
-        return np.repeat(values.reshape(self.target)[:, 0, 0], prod(self.shape[1:]))
 
     def recipe(self) -> tuple[str, dict[str, Any]]:
         axes = self.axes[2 - len(self.shape) :]

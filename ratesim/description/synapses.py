@@ -3,16 +3,14 @@
 import copy
 import weakref
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 import numpy as np
 
-from ratesim.description.admission import admitted, checked_delay, target_problem
-from ratesim.description.clock import Clock
+from ratesim.description.admission import admitted, check_arguments, checked_delay
 from ratesim.description.component import (
-    UNBOUNDED,
     Bounds,
     Component,
     check_object_name,
@@ -27,35 +25,22 @@ from ratesim.description.connection import (
     refilled,
     without_masked,
 )
-from ratesim.description.constraints import (
-    NORM_ORDERS,
-)
 from ratesim.description.correlation import correlate
 from ratesim.description.layout import Layout
 from ratesim.description.masks import read_mask
 from ratesim.description.pair_labels import matrix_layout, order_of, ordered
 from ratesim.description.population import Population, as_subgroup
-from ratesim.description.signs import Signs, ask_for_effect
+from ratesim.description.signs import ask_for_effect, lone_signs
 from ratesim.description.subgroup import Subgroup
+from ratesim.description.synapse_lines import End, adds_weights, at_end, read_lines, summed_from
+from ratesim.description.ties import Transpose, tie
 from ratesim.description.weights import Weights
-from ratesim.description.wiring import KERNEL_DIMS, Convolution, Implicit, Sparse
-from ratesim.equations.expression import Name, call, factors, names, nodes
-from ratesim.equations.parser import Equation, Kind, parse_equations
+from ratesim.description.wiring import Shared, Sparse
+from ratesim.equations.expression import names
+from ratesim.equations.parser import Equation, Kind
 from ratesim.equations.signs.cell import Cell
-from ratesim.errors import RatesimError, line_error
-from ratesim.units import ONE, Unit, magnitude_in, second, with_unit
-
-SPLITS = ("exc", "inh", "exc_sent", "inh_sent")
-End = Literal["pre", "post"]
-ENDS: tuple[End, End] = ("pre", "post")
-DEGREES: dict[str, End] = {"N_incoming": "post", "N_outgoing": "pre"}
-
-
-@dataclass(frozen=True)
-class Transpose:
-    """``synapses.T``: the same weights, used in the other direction."""
-
-    owner: "Synapses"
+from ratesim.errors import RatesimError
+from ratesim.units import ONE, Unit, magnitude_in, with_unit
 
 
 class Synapses(Component):
@@ -139,21 +124,12 @@ class Synapses(Component):
         source, target = as_subgroup(pre, "pre"), as_subgroup(post, "post")
         name = check_object_name(f"{pre.name}_to_{post.name}" if name is None else name)
         refuse_arguments(name, unsupported)
-        if w is None:
-            raise RatesimError(
-                f"'{name}' needs w=: a [post, pre] array, or a rule such as "
-                "rs.connect.random(p=0.1, weight=0.5). There is no separate connect() step."
-            )
-        if isinstance(effect, np.ndarray) or effect not in (None, 1, -1):
-            raise RatesimError(f"effect of '{name}' must be +1 or -1, not {effect!r}.")
-        if normalize not in (None, *NORM_ORDERS):
-            raise RatesimError(f"normalize of '{name}' must be 'l1' or 'l2', not {normalize!r}.")
-        if params and "w" in params:
-            raise RatesimError(f"The weights of '{name}' are given as w=, not in params.")
+        check_arguments(name, w, effect, normalize, params)
+        own, summed = read_lines(equations, name, target.population)
         self._define(name=name, equations=equations, pre=pre, post=post, normalize=normalize)
-        own = self._own_equations(parse_equations(equations, name), target.population)
         self._define(
             site=Site(name, source, target, own["w"].unit),
+            summed=summed,
             given_effect=None if effect is None else int(effect),
             bounds=parse_bounds(bounds, own["w"].unit, f"bounds of '{name}'"),
             tied_to=w.owner if isinstance(w, Transpose) else None,
@@ -170,11 +146,14 @@ class Synapses(Component):
             self._define(allowed_pairs=read_mask(mask, self.site))
         self._declare(own.values(), params)
         self._declare_trainable(["w"] * trainable if isinstance(trainable, bool) else trainable)
-        self._define(delay=self._check_delay(delay))
+        if delay is not None:
+            what = f"The delay of '{name}'"
+            delay = checked_delay(self._ordered(delay, what), self.site, what)
+        self._define(delay=delay)
         if self.tied_to is None:
             self.set("w", w)
         else:
-            self._check_tie(self.tied_to)
+            tie(self, self.tied_to)
 
     @property
     def T(self) -> Transpose:
@@ -192,7 +171,7 @@ class Synapses(Component):
     def effect(self) -> int:
         """+1 if the target variable raises the receiving cell, and -1 if it lowers it."""
         network = self._network and self._network()
-        effect = (network.signs() if network else self._lone_signs()).effect(self)
+        effect = (network.signs() if network else lone_signs(self)).effect(self)
         if effect is None:
             raise ask_for_effect(self)
         return effect
@@ -210,15 +189,7 @@ class Synapses(Component):
 
     def split_name(self, name: str) -> tuple[End, str] | None:
         """('pre', 'r') for 'r_pre'. As in Brian, `i` and `j` number the units at the two ends."""
-        if name in self.units:
-            return None
-        if name in DEGREES:
-            return DEGREES[name], name
-        stem, _, suffix = {"i": "i_pre", "j": "i_post"}.get(name, name).rpartition("_")
-        for end in ENDS:
-            if suffix == end and stem in (*getattr(self.site, end).population.units, "i", "N"):
-                return end, stem
-        return None
+        return None if name in self.units else at_end(name, self.site)
 
     def unit_of(self, name: str, time: Unit) -> Unit | None:
         if found := self.split_name(name):
@@ -227,13 +198,7 @@ class Synapses(Component):
 
     def sent_names(self) -> dict[str, str]:
         """The sender's variables that reach the summed line, other than by teaching the weights."""
-        lines, seen = [self.summed] if self.summed else [], {"w": None}
-        for line in lines:
-            for name in names(line.expression) if line.expression else ():
-                if name not in seen:
-                    seen[name] = None
-                    lines += [self.declared[name]] if name in self.declared else []
-        ends = {name: self.split_name(name) for name in seen}
+        ends = {name: self.split_name(name) for name in summed_from(self.summed, self.declared)}
         return {name: end[1] for name, end in ends.items() if end and end[0] == "pre"}
 
     def reads(self, name: str) -> bool:
@@ -249,16 +214,6 @@ class Synapses(Component):
         """Whether a rule changes its weights: ``dw/dt = ...`` or ``w = prev(w) + ...``."""
         return self.kind("w") is not Kind.PARAMETER
 
-    @property
-    def adds_weights(self) -> bool:
-        """Whether two synapses of one pair act as one with the sum of their weights."""
-        if not (self.summed and self.summed.expression) or self.is_plastic:
-            return False
-        parts = [f for f in factors(self.summed.expression) if "w" in names(f[0])]
-        own = [line.expression for line in self.declared.values() if line.expression]
-        is_plain = not own and not any(map(self.reads, ["N", *DEGREES]))
-        return parts == [(Name("w"), False)] and is_plain and not self.normalize
-
     def is_per_synapse(self, name: str) -> bool:
         if name in self.declared:
             return name not in self.shared
@@ -268,9 +223,7 @@ class Synapses(Component):
         if not self.is_per_synapse(name):
             return Layout()
         wiring = self.connection.wiring
-        if isinstance(wiring, Convolution):
-            return Layout(KERNEL_DIMS, wiring.shape)
-        if isinstance(wiring, Implicit):
+        if isinstance(wiring, Shared):
             return Layout(wiring.dims, wiring.shape)
         return matrix_layout(self.site, self._order)
 
@@ -342,83 +295,12 @@ class Synapses(Component):
         lines = [line for line in lines if (line.name, line.kind) != ("w", Kind.DEFINITION)]
         return Cell.read(lines, lambda name: self.unit_of(name, time), time, 1)
 
-    def _lone_signs(self) -> Signs:
-        """As far as they can be judged outside a network, whose step is not known yet."""
-        objects = {
-            item.name: item for item in (self.site.pre.population, self.site.post.population)
-        }
-        clock = Clock(1.0, second)
-        try:
-            self.site.post.population.cell(second), self.cell(second)
-        except RatesimError:
-            clock = Clock(1.0, ONE)
-        return Signs(objects | {self.name: self}, clock)
-
-    def _own_equations(self, parsed: Iterable[Equation], post: Population) -> dict[str, Equation]:
-        """Set the summed line aside, and return the lines that declare this object's variables."""
-        own = {"w": Equation(Kind.PARAMETER, "w", None, ONE, frozenset(), "w : 1")}
-        self._define(summed=None)
-        for equation in parsed:
-            if problem := self._line_problem(equation, post):
-                raise line_error(self.name, equation.line, problem)
-            if "summed" in equation.flags:
-                self._define(summed=equation)
-            else:
-                own[equation.name] = equation
-        read = (node for line in own.values() for node in nodes(line.expression or Name("")))
-        if own["w"].kind is Kind.DEFINITION and call("prev", Name("w")) not in read:
-            problem = "'w' is given by w=, so a line for it must be a rule: 'w = prev(w) + ...'."
-            raise line_error(self.name, own["w"].line, problem)
-        return own
-
-    def _line_problem(self, equation: Equation, post: Population) -> str | None:
-        name = equation.name
-        if "summed" not in equation.flags:
-            if name.endswith(("_pre", "_post")):
-                return "Only a line that ends in (summed) may set a variable of a population."
-            if name == "w" and "shared" in equation.flags:
-                return "'w' is given by w=, for each synapse, so it cannot be (shared)."
-            return f"'{name}' is recorded for all synapses. Rename it." if name in SPLITS else None
-        if self.summed is not None:
-            return "Synapses have one (summed) line. Put this one in a second Synapses."
-        return target_problem(name, post)
-
-    def _check_delay(self, delay: Any) -> Any:
-        if delay is None:
-            return None
-        what = f"The delay of '{self.name}'"
-        return checked_delay(self._ordered(delay, what), self.site, what)
-
-    def _check_tie(self, owner: "Synapses") -> None:
-        site, other = self.site, owner.site
-        if (site.pre.size, site.post.size) != (other.post.size, other.pre.size):
-            raise RatesimError(
-                f"'{self.name}' is the transpose of '{owner.name}', so it must join "
-                f"{other.post.size} units to {other.pre.size}, not {site.pre.size} to "
-                f"{site.post.size}."
-            )
-        if self.declared["w"].line != "w : 1" and site.unit != other.unit:
-            raise RatesimError(f"'{self.name}' must declare w in the same unit as '{owner.name}'.")
-        limited = self.bounds != UNBOUNDED or self.normalize
-        if self.is_plastic or limited or "w" in set(self.trainable) - set(owner.trainable):
-            raise RatesimError(
-                f"'{self.name}' shares the weights of '{owner.name}'. Put dw/dt, trainable=, "
-                "bounds= and normalize= there."
-            )
-        if self.allowed_pairs:
-            raise RatesimError(
-                f"'{self.name}' shares the synapses of '{owner.name}'. Put mask= there."
-            )
-        self.units["w"] = other.unit
-        self.trainable.pop("w", None)
-        self._define(site=Site(self.name, site.pre, site.post, other.unit))
-
     def _connect(self, value: Any) -> Connection:
         what, is_wired = f"'{self.name}.w'", self._weights.is_wired(self._seed)
         if is_wired and not self.connection.is_matrix:
             value = kernel_in_order(value)
         else:
-            value = self._ordered(without_masked(value), what, self.adds_weights)
+            value = self._ordered(without_masked(value), what, adds_weights(self))
         numbers = magnitude_in(value, self.site.unit, what)
         wiring = self.connection.wiring if is_wired else self.allowed_pairs
         return refilled(wiring, numbers, self.site)

@@ -10,7 +10,8 @@ import xarray as xr
 from ratesim.description.connection import per_synapse
 from ratesim.description.layout import Layout
 from ratesim.description.model import Model
-from ratesim.description.synapses import SPLITS, Synapses
+from ratesim.description.synapse_lines import SPLITS
+from ratesim.description.synapses import Synapses
 from ratesim.description.wiring import AnyWiring, Dense, Sparse
 from ratesim.equations.parser import Kind
 from ratesim.errors import RatesimError

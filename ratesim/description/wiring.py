@@ -121,8 +121,57 @@ class Sparse:
         return np.repeat(values, np.diff(self.row_starts))
 
 
+class Shared:
+    """A wiring whose synapses follow from a few shared values."""
+
+    shape: Any  # of the values held
+    dims: Any
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+    @property
+    def row_starts(self) -> np.ndarray:
+        """Where each set of values that is normalised together starts."""
+        return np.array([0, self.size])
+
+    def flatten(self, values: np.ndarray) -> np.ndarray:
+        return values.reshape(*values.shape[: values.ndim - len(self.shape)], self.size)
+
+    def expand(self, flat: np.ndarray) -> np.ndarray:
+        return flat.reshape((*flat.shape[:-1], *self.shape))
+
+
+class Kernel(Shared):
+    """What all convolutions have: a kernel for each channel of `target`, slid over `source`."""
+
+    source: Any  # (channel, y, x)
+    target: Any
+
+    @property
+    def dims(self) -> tuple[str, ...]:
+        return (*KERNEL_DIMS[:2], *KERNEL_DIMS[2 - len(self.shape) :])
+
+    @property
+    def rows(self) -> int:
+        return prod(self.target)
+
+    @property
+    def columns(self) -> int:
+        return prod(self.source)
+
+    @property
+    def row_starts(self) -> np.ndarray:
+        return np.arange(self.shape[0] + 1) * prod(self.shape[1:])
+
+    def at_rows(self, values: np.ndarray) -> np.ndarray:
+        """For values that are uniform within each channel."""
+        return np.repeat(values.reshape(self.target)[:, 0, 0], prod(self.shape[1:]))
+
+
 @dataclass(frozen=True, eq=False)
-class Convolution:
+class Convolution(Kernel):
     """One kernel at every position. The values held are the kernel's entries."""
 
     shape: tuple[int, ...]  # (out channels, in channels, height, width)
@@ -138,37 +187,10 @@ class Convolution:
         )
         return self.shape[0], height, width
 
-    @property
-    def rows(self) -> int:
-        return prod(self.target)
-
-    @property
-    def columns(self) -> int:
-        return prod(self.source)
-
-    @property
-    def size(self) -> int:
-        return prod(self.shape)
-
-    @property
-    def row_starts(self) -> np.ndarray:
-        """Where each output channel's kernel starts."""
-        return np.arange(self.shape[0] + 1) * prod(self.shape[1:])
-
-    def flatten(self, values: np.ndarray) -> np.ndarray:
-        return values.reshape(*values.shape[:-4], self.size)
-
-    def expand(self, flat: np.ndarray) -> np.ndarray:
-        return flat.reshape(*flat.shape[:-1], *self.shape)
-
     def at_columns(self, values: np.ndarray) -> np.ndarray:
         """For values that are uniform within each channel."""
         channels = values.reshape(self.source)[:, :1, :1]
         return np.broadcast_to(channels, self.shape).ravel()
-
-    def at_rows(self, values: np.ndarray) -> np.ndarray:
-        """For values that are uniform within each channel."""
-        return np.repeat(values.reshape(self.target)[:, 0, 0], prod(self.shape[1:]))
 
     def offsets(self) -> list[tuple[int, int, tuple[slice, slice], tuple[slice, slice]]]:
         """For each kernel position: the target window that it reaches, and the source window."""
@@ -194,34 +216,14 @@ class Convolution:
 Wiring: TypeAlias = Dense | Sparse | Convolution
 
 
-class Implicit:
-    """A wiring whose synapses follow from a few shared values, and which no backend sees.
-
-    `plan/implicit.py` rewrites its sums in terms of the wirings above.
-    """
+class Implicit(Shared):
+    """A wiring that no backend sees: `plan/implicit.py` rewrites its sums with those above."""
 
     kind: str  # completes "These synapses are"
     # Each is a field or a property, as suits the wiring.
-    shape: Any  # of the values held
     synapse_count: Any
-    dims: Any
     rows: Any
     columns: Any
-
-    @property
-    def size(self) -> int:
-        return prod(self.shape)
-
-    @property
-    def row_starts(self) -> np.ndarray:
-        """Where each set of values that is normalised together starts."""
-        return np.array([0, self.size])
-
-    def flatten(self, values: np.ndarray) -> np.ndarray:
-        return values.reshape(*values.shape[: values.ndim - len(self.shape)], self.size)
-
-    def expand(self, flat: np.ndarray) -> np.ndarray:
-        return flat.reshape((*flat.shape[:-1], *self.shape))
 
     def at_columns(self, values: np.ndarray) -> np.ndarray:
         raise NotImplementedError

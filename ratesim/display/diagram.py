@@ -9,8 +9,8 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.patches import Circle, Polygon
 
+from ratesim.description.actions import Action, action
 from ratesim.description.model import Model
-from ratesim.description.signs import Action
 from ratesim.description.synapses import Synapses
 
 # Places in the plane are complex numbers, in radii of a population's circle.
@@ -56,7 +56,7 @@ def draw(model: Model, ax: Axes | None) -> Axes:
         else:
             curve = _arc(radius * directions[pre], radius * directions[post], drawn[pair])
         drawn[pair] += 1
-        acts = signs.action(synapses)
+        acts = action(signs, synapses)
         actions[pre].add(acts)
         legend |= _draw_projection(ax, curve, synapses.name, acts, _condition(model, synapses))
 

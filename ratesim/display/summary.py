@@ -8,11 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from ratesim.description.actions import action
 from ratesim.description.component import UNBOUNDED, Bounds
+from ratesim.description.judge import value_range
 from ratesim.description.low_rank import LowRank
 from ratesim.description.model import Model
 from ratesim.description.population import Population
-from ratesim.description.signs import Signs, value_range
+from ratesim.description.signs import Signs
 from ratesim.description.synapses import Synapses
 from ratesim.description.wiring import Convolution, Dense, Implicit
 from ratesim.equations.parser import Kind
@@ -140,7 +142,7 @@ def _projection(model: Model, synapses: Synapses, signs: Signs) -> Section:
     }
     lines = [function.line for function in synapses._functions.values()]
     lines += [line.line for line in (synapses.summed, *synapses.declared.values()) if line]
-    title = f"{synapses.name}: {site.pre!r} -> {site.post!r}, {signs.action(synapses)}"
+    title = f"{synapses.name}: {site.pre!r} -> {site.post!r}, {action(signs, synapses)}"
     return Section(title, [line for line in lines if line != "w : 1"], facts)
 
 

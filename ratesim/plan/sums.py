@@ -6,7 +6,7 @@ unless the target variable has no one effect.
 
 from dataclasses import replace
 
-from ratesim.description.synapses import End
+from ratesim.description.synapse_lines import End
 from ratesim.equations.dimensions import strip_units
 from ratesim.equations.expression import ZERO, Expression, Number, call, factors, product, times
 from ratesim.equations.expression import total as add_up

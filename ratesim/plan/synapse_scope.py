@@ -6,7 +6,8 @@ import numpy as np
 import scipy.sparse
 
 from ratesim.description.connection import per_synapse
-from ratesim.description.synapses import DEGREES, ENDS, End, Synapses
+from ratesim.description.synapse_lines import DEGREES, ENDS, End
+from ratesim.description.synapses import Synapses
 from ratesim.description.wiring import Convolution, Implicit, degrees
 from ratesim.equations.expression import Call, Expression, Name, call, names, nodes
 from ratesim.equations.functions import DRAWS, REDUCTIONS, is_noise

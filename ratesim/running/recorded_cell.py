@@ -11,8 +11,8 @@ import xarray as xr
 
 from ratesim.description.clock import Clock
 from ratesim.description.conditions import Conditions
+from ratesim.description.judge import value_range
 from ratesim.description.population import Population
-from ratesim.description.signs import value_range
 from ratesim.equations.dimensions import measure, strip_units
 from ratesim.equations.expression import Call, Expression, Name, names, times
 from ratesim.equations.functions import REDUCTIONS, as_text

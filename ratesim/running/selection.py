@@ -13,7 +13,8 @@ from ratesim.description.low_rank import MOST_SPLIT_UNASKED, LowRank
 from ratesim.description.model import Model
 from ratesim.description.population import Population
 from ratesim.description.signs import Signs, ask_for_effect
-from ratesim.description.synapses import SPLITS, Synapses
+from ratesim.description.synapse_lines import SPLITS
+from ratesim.description.synapses import Synapses
 from ratesim.description.variables import LARGEST_MATRIX, Variable, find_input, find_variable
 from ratesim.equations.parser import Kind
 from ratesim.errors import RatesimError

@@ -11,8 +11,8 @@ from torch import Tensor
 from ratesim.backends.torch.arrays import is_transformed
 from ratesim.description.connection import Connection, per_synapse
 from ratesim.description.constraints import Constraint
+from ratesim.description.judge import value_range
 from ratesim.description.model import Model
-from ratesim.description.signs import value_range
 from ratesim.description.synapses import Synapses
 from ratesim.description.variables import Variable, find_variable
 from ratesim.description.wiring import Sparse
