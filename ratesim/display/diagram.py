@@ -1,7 +1,7 @@
-"""A wiring diagram: populations on a circle, and a curve for each projection."""
+"""A wiring diagram: populations on a circle, and a curve for each projection and link."""
 
 from collections import Counter
-from typing import Literal
+from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -31,7 +31,8 @@ _OUTLINES = {
     "s": np.array([0.14j, -0.28 + 0.14j, -0.28 - 0.14j, -0.14j]),
     "x": np.outer(1j ** np.arange(4), [0.16 + 0.12j, 0.12 + 0.16j, 0.04j]).ravel() - 0.16,
 }
-_LINES: dict[str, Literal["--", ":", "-"]] = {"plastic": "--", "lesioned": ":", "": "-"}
+_LINES: dict[str, Any] = {"plastic": "--", "lesioned": ":", "": "-"}
+_LINK: dict[str, Any] = {"color": "0.25", "linestyle": "-.", "linewidth": 1}
 
 
 def draw(model: Model, ax: Axes | None) -> Axes:
@@ -44,21 +45,27 @@ def draw(model: Model, ax: Axes | None) -> Axes:
         side = min(2.6 + 0.5 * radius, 12)
         ax = plt.subplots(figsize=(side, side), layout="constrained")[1]
 
-    loops = Counter(s.pre.name for s in model.synapses.values() if s.pre.name == s.post.name)
     signs = model.signs()
-    drawn: Counter[tuple[str, str]] = Counter()
+    pairs = {s.name: (s.pre.name, s.post.name) for s in model.synapses.values()}
+    links = {
+        f"{link.source.name} to {item.name}": (link.source.name, item.name)
+        for item in model.objects.values()
+        for link in item._links.values()
+    }
+    pairs |= {name: pair for name, pair in links.items() if pair[1] in directions}
+    curves = _curves(pairs, radius, directions)
     legend: dict[str, Line2D] = {}
     actions: dict[str, set[Action]] = {name: set() for name in directions}
-    for synapses in model.synapses.values():
-        pre, post = pair = synapses.pre.name, synapses.post.name
-        if pre == post:
-            curve = _loop(radius * directions[pre], directions[pre], drawn[pair], loops[pre])
-        else:
-            curve = _arc(radius * directions[pre], radius * directions[post], drawn[pair])
-        drawn[pair] += 1
-        acts = action(signs, synapses)
-        actions[pre].add(acts)
-        legend |= _draw_projection(ax, curve, synapses.name, acts, _condition(model, synapses))
+    for name, synapses in model.synapses.items():
+        actions[synapses.pre.name].add(acts := action(signs, synapses))
+        legend |= _draw_projection(ax, curves[name], name, acts, _condition(model, synapses))
+    for name, (source, reader) in links.items():
+        if name not in curves:  # synapses read it, so it ends on their curve
+            middle = curves[reader][len(curves[reader]) // 2]
+            curve = _bent(radius * directions[source], middle, -0.8)
+            curves[name] = curve[abs(curve - radius * directions[source]) > 1]
+        _draw_link(ax, curves[name], name)
+        legend["link"] = Line2D([], [], **_LINK)
 
     for name, direction in directions.items():
         kinds = actions[name] - {Action.NONE}
@@ -80,13 +87,26 @@ def draw(model: Model, ax: Axes | None) -> Axes:
     return ax
 
 
-def _arc(start: complex, end: complex, earlier: int) -> np.ndarray:
-    """It bends to its left, clear of the way back, and further than any earlier one."""
-    heading = (end - start) / abs(end - start)
-    bend = (start + end) / 2 + 1j * heading * (0.8 + 1.1 * earlier)
+def _curves(
+    pairs: dict[str, tuple[str, str]], radius: float, directions: dict[str, complex]
+) -> dict[str, np.ndarray]:
+    """Each bends to its left, clear of the way back, and further than any earlier one."""
+    totals, drawn, curves = Counter(pairs.values()), Counter[tuple[str, str]](), {}
+    for name, pair in pairs.items():
+        start, end = (radius * directions[population] for population in pair)
+        if pair[0] == pair[1]:
+            curves[name] = _loop(start, directions[pair[0]], drawn[pair], totals[pair])
+        else:
+            curve = _bent(start, end, 0.8 + 1.1 * drawn[pair])
+            curves[name] = curve[(abs(curve - start) > 1) & (abs(curve - end) > 1.05)]
+        drawn[pair] += 1
+    return curves
+
+
+def _bent(start: complex, end: complex, leftwards: float) -> np.ndarray:
+    bend = (start + end) / 2 + 1j * leftwards * (end - start) / abs(end - start)
     t = np.linspace(0, 1, 400)
-    curve = (1 - t) ** 2 * start + 2 * t * (1 - t) * bend + t**2 * end
-    return curve[(abs(curve - start) > 1) & (abs(curve - end) > 1.05)]
+    return (1 - t) ** 2 * start + 2 * t * (1 - t) * bend + t**2 * end
 
 
 def _loop(centre: complex, outward: complex, earlier: int, count: int) -> np.ndarray:
@@ -120,6 +140,13 @@ def _draw_projection(
     if condition:
         entries[condition] = Line2D([], [], color="0.3", linestyle=_LINES[condition])
     return entries
+
+
+def _draw_link(ax: Axes, curve: np.ndarray, name: str) -> None:
+    ax.plot(curve.real, curve.imag, gid=name, **_LINK)
+    heading = curve[-1] - curve[-20:][0]
+    head = curve[-1] + 0.6 * _OUTLINES[">"][[1, 0, 2]] * heading / abs(heading)
+    ax.add_patch(Polygon(np.c_[head.real, head.imag], closed=False, fill=False, color="0.25"))
 
 
 def _label_populations(ax: Axes, model: Model, centres: dict[str, complex]) -> None:

@@ -36,6 +36,8 @@ def train(
     optimizer: Callable[..., Any] | None = None,
     clip: float | None = None,
     recompute: int | None = None,
+    every: int | None = None,
+    average: bool = False,
     validate: Callable[["NetworkModule"], Any] | None = None,
     checkpoint: PathLike | None = None,
     exact: bool = True,
@@ -75,6 +77,8 @@ def train(
         The largest norm of the gradient.
     recompute
         Saves memory on long trials: see `NetworkModule.forward`.
+    every, average
+        The loss gets one sample in so many steps, or with `average` their mean.
     validate
         Given the module after each epoch, without gradients. Its number goes into the history.
     checkpoint
@@ -108,14 +112,16 @@ def train(
     network = network if checkpoint is None else as_begun(network, as_path(checkpoint))
     seed = network.noise_seed if seed is None else check_seed(seed)
     lr, clip = float(lr), None if clip is None else float(clip)
+    options = {"recompute": recompute, "every": every, "average": average}
     stepper = Stepper(
-        network, loss, modules=modules, optimizer=optimizer, lr=lr, clip=clip, recompute=recompute,
+        network, loss, modules=modules, optimizer=optimizer, lr=lr, clip=clip, options=options,
         seed=seed, dtype=dtype, device=device, compile=compile,
     )  # fmt: skip
     store = None
     if checkpoint is not None:
         settings = {"lr": lr, "seed": seed, "clip": clip}
         settings |= {"epochs": int(epochs)} if schedule else {}
+        settings |= {"every": int(every), "average": bool(average)} if every else {}
         store = Checkpoint(checkpoint, network, stepper, settings, factors)
     training = Training(stepper, batches, steps, validate, generators, store, CHECKPOINT_SECONDS)
     with stepper.learner.in_mode(training=True):

@@ -19,6 +19,7 @@ from ratesim.plan.system import Variant
 from ratesim.running.noise import NoiseSource
 from ratesim.running.programs import Program, program_for, stored_values
 from ratesim.training.runner import Runner
+from ratesim.training.sampling import Sampling
 from ratesim.training.scales import learning_scale
 from ratesim.training.state import State
 from ratesim.training.stretch import Stretch
@@ -113,6 +114,8 @@ class NetworkModule(torch.nn.Module):
         plastic: bool = True,
         recompute: int | None = None,
         state: State | None = None,
+        every: int | None = None,
+        average: bool = False,
     ) -> dict[str, Any]:
         """Run from the initial values, and return (trial, time, unit dims...) tensors by name.
 
@@ -133,21 +136,28 @@ class NetworkModule(torch.nn.Module):
             again there. About the square root of `steps` takes the least memory.
         state
             Go on from an earlier call's "final", and from its time. A value in `inputs` wins.
+        every, average
+            Return one sample in so many steps, or with `average` their mean, as `Network.run` does.
         """
         if torch.compiler.is_dynamo_compiling():  # planning is not for tracing
             return torch.compiler.disable(NetworkModule.forward)(
                 self, steps, inputs, record, seed, trials=trials, first_trial=first_trial,
-                plastic=plastic, recompute=recompute, state=state,
+                plastic=plastic, recompute=recompute, state=state, every=every, average=average,
             )  # fmt: skip
-        for name, count in (("steps", steps), ("trials", trials), ("recompute", recompute)):
+        counts = {"steps": steps, "trials": trials, "recompute": recompute, "every": every}
+        for name, count in counts.items():
             if (count is not None or name == "steps") and not (
                 isinstance(count, Integral) and count > 0
             ):
-                raise RatesimError(f"{name} must be a positive integer, not {count!r}.")
+                hint = " It counts steps." * (name != "trials")
+                raise RatesimError(f"{name} must be a positive integer, not {count!r}.{hint}")
+        if average and every is None:
+            raise RatesimError("average=True gives the mean of each window, so it needs every=.")
         if not isinstance(state, State | None):
             raise RatesimError("state must be what an earlier call gave for record=['final'].")
         first = 0 if state is None else state.step
-        span = range(first, first + steps)
+        span, sampling = range(first, first + steps), Sampling(every or 1, bool(average))
+        sampling.check(span)
         record, with_final = self._without_final(record)
         given = self._read_inputs({} if inputs is None else inputs, span, with_final or first > 0)
         carried = {} if state is None else state.tensors
@@ -173,6 +183,7 @@ class NetworkModule(torch.nn.Module):
             {slots[key]: value for key, value in given.items()},
             Stretch(span, trials, noise, with_final),
             recompute,
+            sampling,
         )
         self.kernels = runner.kernels
         outputs: dict[str, Any] = {

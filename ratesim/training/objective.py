@@ -45,7 +45,7 @@ class Objective(torch.nn.Module):
     """From a batch to its loss, as one module for DistributedDataParallel to wrap.
 
     Each process simulates its share of the trials, and the loss sees all of them. So it may be a
-    sum, or compare trials, and still be that of one process.
+    sum, or compare trials, and still be that of one process. `options` go to the module.
     """
 
     def __init__(
@@ -53,11 +53,11 @@ class Objective(torch.nn.Module):
         module: NetworkModule,
         others: torch.nn.Module,
         loss: Callable[..., Any],
-        recompute: int | None,
+        options: Mapping[str, Any],
         processes: Processes,
     ) -> None:
         super().__init__()
-        self.module, self._recompute, self._processes = module, recompute, processes
+        self.module, self._options, self._processes = module, options, processes
         self.others = others  # so that their gradients are joined too
         self._loss = [loss]  # in a list, so that a loss that is a module adds no parameters
 
@@ -74,7 +74,7 @@ class Objective(torch.nn.Module):
         def run(record: list[str] | None) -> dict[str, Any]:
             outputs = self.module(
                 batch.steps, inputs, record, seed, trials=len(simulated),
-                first_trial=simulated.start, recompute=self._recompute,
+                first_trial=simulated.start, **self._options,
             )  # fmt: skip
             if not is_shared:
                 return outputs

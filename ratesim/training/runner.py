@@ -11,10 +11,11 @@ from torch import Tensor
 from ratesim.backends.interpreter import Interpreter
 from ratesim.backends.numpy_arrays import NumpyArrays
 from ratesim.backends.torch.arrays import TorchArrays
-from ratesim.backends.torch.scan import Tensors, joined
+from ratesim.backends.torch.scan import Tensors
 from ratesim.plan.passes.products import with_products
 from ratesim.plan.passes.straighten import straightened
 from ratesim.plan.program import Load, Plan, Slot
+from ratesim.training.sampling import Sampling
 from ratesim.training.stretch import Interpreted, Stretch, drawn
 
 _MOST_LIFTED = 1 << 24  # values in an array over time, where no gradient needs them all
@@ -80,6 +81,7 @@ class Runner:
         given: Tensors,
         stretch: Stretch,
         recompute: int | None,
+        sampling: Sampling,
     ) -> tuple[list[Tensor], Tensors]:
         """The recorded slots over time, and the last state if the stretch asks for it.
 
@@ -102,28 +104,29 @@ class Runner:
             machine.run(self._opening)
             values = machine.values
 
-        length = recompute or self._longest(stretch)
-        pieces = {s: x.split(length, 1) if length < len(span) else [x] for s, x in inputs.items()}
+        spans = sampling.pieces(span, recompute or self._longest(stretch))
+        lengths, is_cut = [len(piece) for piece in spans], len(spans) > 1
+        pieces = {s: x.split(lengths, 1) if is_cut else [x] for s, x in inputs.items()}
         samples = []
-        for number, first in enumerate(span[::length]):
-            own, last = values | {s: x[number] for s, x in pieces.items()}, first + length
-            part = stretch if length >= len(span) else replace(
-                stretch, span=range(first, min(last, span.stop)),
-                with_final=stretch.with_final or last < span.stop,
-            )  # fmt: skip
+        for number, piece in enumerate(spans):
+            own, part = values | {s: x[number] for s, x in pieces.items()}, stretch
+            if is_cut:
+                goes_on = stretch.with_final or piece.stop < span.stop
+                part = replace(stretch, span=piece, with_final=goes_on)
             if recompute and torch.is_grad_enabled():
                 made = torch.utils.checkpoint.checkpoint(
                     self._steps, own, part, use_reentrant=False
                 )
             else:
                 made = self._steps(own, part)
-            samples.append(made[: len(plan.sampled)])
+            samples.append([sampling.kept(x, piece) for x in made[: len(plan.sampled)]])
             final = dict(zip(self._carried, made[len(plan.sampled) :], strict=False))
             values |= final
         series = dict(zip(plan.sampled, zip(*samples, strict=True), strict=True))
+        count = sampling.count(span)
         return [
-            joined(series[slot]) if slot in series
-            else values[slot][:, None].expand(-1, len(span), slot.space.size).contiguous()
+            sampling.joined(series[slot], span) if slot in series
+            else values[slot][:, None].expand(-1, count, slot.space.size).contiguous()
             for slot in plan.recorded
         ], {slot: final[slot] for slot in plan.carried if final}  # fmt: skip
 

@@ -1,7 +1,7 @@
 """One step of gradient descent, in one process or several."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import count
 from typing import Any
@@ -66,7 +66,7 @@ class Stepper:
         optimizer: Callable[..., Any] | None,
         lr: float,
         clip: float | None,
-        recompute: int | None,
+        options: Mapping[str, Any],
         seed: int,
         dtype: Any,
         device: Any,
@@ -88,7 +88,7 @@ class Stepper:
         # What the loss has read so far. It decides the order in which gradients are summed.
         self.wanted: list[str] = []
         self._now_wanted: list[str] = []
-        self._objective = Objective(self.module, others, loss, recompute, self.processes)
+        self._objective = Objective(self.module, others, loss, options, self.processes)
         self._synchronised: Callable[..., torch.Tensor] = self._objective.forward
         if self.processes.count > 1:
             self.processes.copy_leaders(others.buffers())

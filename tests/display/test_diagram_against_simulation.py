@@ -85,3 +85,16 @@ def test_a_lone_population():
     ax = rs.Network(rs.Population((2, 3), "x : 1", name="sheet"), dt=1).diagram()
     ax.figure.canvas.draw()
     assert [text.get_text() for text in ax.texts] == ["sheet\n2 x 3"]
+
+
+def test_links_end_at_the_population_or_projection_that_reads_them():
+    vta = rs.Population(1, "r : 1", name="vta")
+    cells = rs.Population(2, "r = gain * I \n I", name="E", params={"gain": rs.link(vta, "r")})
+    rule, reward = f"{CURRENT} \n dw/dt = reward", {"reward": rs.link(vta, "r")}
+    ax = rs.Network(vta, cells, rs.Synapses(vta, cells, rule, w=1, params=reward), dt=1).diagram()
+    lines = {line.get_gid(): line.get_xydata() @ [1, 1j] for line in ax.lines}
+    centres = {p.get_gid(): complex(*p.center) for p in ax.patches if p.get_gid()}
+    assert abs(lines["vta to E"][0] - centres["vta"]) < 1.1
+    assert abs(lines["vta to E"][-1] - centres["E"]) < 1.1
+    assert abs(lines["vta to vta_to_E"][-1] - lines["vta_to_E"]).min() < 1e-9
+    assert marked(ax)["vta to E"] == "link"

@@ -34,6 +34,31 @@ def in_pieces(module, x, cut=lambda state: state):
     return torch.cat(pieces, 1), state
 
 
+@pytest.mark.parametrize("average", [False, True])
+@pytest.mark.parametrize("recompute", [None, 3, 9])
+def test_samples_and_window_means_are_those_of_a_run(average, recompute):
+    net, options = remembering(), {"seed": 1, "average": average}
+    expected = net.run(2.0, every=0.4, record=["P.r"], backend="numpy", **options)["P"].r
+    module, options = net.to_torch("float64", backend="torch"), options | {"every": 4}
+    first = module(8 if average else 7, {}, ["P.r", "final"], recompute=recompute, **options)
+    state = first["final"]
+    rest = module(20 - state.step, {}, ["P.r"], recompute=recompute, state=state, **options)
+    found = torch.cat([first["P.r"], rest["P.r"]], 1)
+    np.testing.assert_allclose(found.detach()[0], expected, atol=1e-12)
+    windows = module(20, {}, ["P.r"], seed=1)["P.r"].unflatten(1, (5, 4))
+    by_hand = windows.mean(2) if average else windows[:, :, 0]
+    gradients = [torch.autograd.grad(y.square().sum(), module["slow.w"]) for y in (found, by_hand)]
+    torch.testing.assert_close(*gradients)
+
+
+def test_window_means_need_whole_windows():
+    module = recurrent().to_torch(backend="torch")
+    with pytest.raises(rs.RatesimError, match="not whole windows"):
+        module(10, every=4, average=True)
+    with pytest.raises(rs.RatesimError, match="counts steps"):
+        module(10, every=2 * rs.ms)
+
+
 def drive():
     return torch.linspace(-2, 2, 240, dtype=torch.float64).sin().reshape(3, 20, 4).requires_grad_()
 
