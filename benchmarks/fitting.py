@@ -7,12 +7,13 @@ out.
 """
 
 import argparse
+import math
 import os
 import statistics
 import sys
 
 from contestants import ROUNDS, Contestant, race
-from peers.fitting_workloads import FURTHER, TUNED, WORKLOADS
+from peers.fitting_workloads import FEATURES, FURTHER, TUNED, WORKLOADS
 
 
 def main():
@@ -34,11 +35,12 @@ def main():
         # Each draws its own noise.
         rows = race(contestants, 0.1 if "noise" in name else 1e-3, arguments.rounds)
         times = {key: 1000 * row["seconds"] for key, row in rows.items()}
-        ratios[name] = min(times[peer] for peer in peers) / max(times[way] for way in own)
-        cells = " | ".join(f"{time:.3g}" for time in times.values())
+        ratios[name] = min(times.get(p, math.inf) for p in peers) / max(times[way] for way in own)
+        cells = " | ".join(f"{times[key]:.3g}" if key in times else "" for key in contestants)
         memory = f"{rows['train']['megabytes'] / 1000:.2f} GB"
         print(f"| {name} | {cells} | {ratios[name]:.2f} | {memory} |", flush=True)
-    for label, names in (("the first", TUNED), ("the further", FURTHER), ("all", WORKLOADS)):
+    groups = {"the first": TUNED, "the further": FURTHER, "the features'": FEATURES}
+    for label, names in (groups | {"all": WORKLOADS}).items():
         if set(names) <= set(ratios):
             mean = statistics.geometric_mean(ratios[name] for name in names)
             print(f"Geometric mean of {label} {len(names)}: {mean:.2f}")

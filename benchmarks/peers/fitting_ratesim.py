@@ -3,9 +3,8 @@
 import sys
 
 import numpy as np
-import scipy.sparse
 import torch
-from fitting_workloads import GATES, INPUTS, LEAK, OUTPUTS, RATE, WARM, chosen
+from fitting_workloads import GATES, INPUTS, LEAK, OUTPUTS, RATE, WARM, WINDOW, chosen
 from protocol import serve, turns
 
 import ratesim as rs
@@ -24,11 +23,21 @@ REGION = """
     dH/dt = (-H + (1 - H) * sigmoid(1.5 * (15*E - 3*H - 3))) / 3.75
     I \n drive
 """
+POOL = """
+    x = 270 * (0.235 * S + gain * I + drive) - 108
+    dS/dt = -S / (100*ms) + (1 - S) * 0.641*Hz * x / (1 - exp(-0.154 * x))
+    I \n drive
+"""
+LAYER = """
+    c = sigmoid(f + 1) * prev(c) + sigmoid(u) * tanh(g) \n r = sigmoid(o) * tanh(c)
+    u \n f \n g \n o
+"""
+ERRORS = "under = relu(a - relu(p)) \n over = relu(relu(p) - a) \n a \n p"
 
 
 def link(pre, post, w, target="I", sent="r_pre", **options):
     line, name = f"{target}_post = w * {sent} (summed)", f"{pre.name}_to_{post.name}_{target}"
-    return rs.Synapses(pre, post, line, w=w, name=name, **{"trainable": True} | options)
+    return rs.Synapses(pre, post, line, w=w, **{"name": name, "trainable": True} | options)
 
 
 def ends():
@@ -39,9 +48,10 @@ def rnn(p):
     noise = f" + {p.noise} * xi" if p.noise else ""
     cell = f"dh/dt = {LEAK} * (-h + I + b){noise} \n r = tanh(h) \n I \n b"
     source, readout = ends()
-    cells = rs.Population(p.units, cell, name="cells", sign=p.sign, trainable=["b"])
-    w = p.w if p.mask is None else scipy.sparse.csr_array(p.w)
-    links = link(source, cells, p.w_in), link(cells, cells, w), link(cells, readout, p.w_out)
+    event = {"threshold": f"h > {p.threshold}", "reset": "h = 0"} if p.threshold else {}
+    cells = rs.Population(p.units, cell, name="cells", sign=p.sign, trainable=["b"], **event)
+    loop = link(cells, cells, rs.connect.low_rank(p.m, p.n) if p.rank else p.w, mask=p.mask)
+    links = link(source, cells, p.w_in), loop, link(cells, readout, p.w_out)
     return rs.Network(source, cells, readout, *links, dt=1), {"source.r": p.u}, "readout.I"
 
 
@@ -72,8 +82,40 @@ def brain(p):
     return rs.Network(cells, tracts, dt=p.dt, method="euler"), {}, "cells.E"
 
 
+def prednet(p):
+    n, fixed = p.units, {"trainable": False}
+    up, down = (rs.Population((n, p.side, p.side), "r", name=name) for name in ("up", "down"))
+    objects, maps = [up, down], {"up": (up, "r"), "down": (down, "r")}
+    for k, (channels, side) in enumerate([(1, p.side), (n, p.side // 2)]):
+        E = rs.Population((channels, side, side), ERRORS, name=f"E{k}")
+        R = rs.Population((n, side, side), LAYER, name=f"R{k}")
+        G = rs.Population((4 * n, side, side), "r", name=f"G{k}")
+        objects += [E, R, G]
+        for j, gate in enumerate("ufgo"):
+            objects.append(link(G[n * j : n * j + n], R, rs.connect.one_to_one(), gate, **fixed))
+        maps |= {f"{name}{k}": (E, name) for name in ("under", "over", "p")}
+        maps |= {f"r{k}": (R, "r"), f"gates{k}": (G, "r")}
+    for name, kernel in p.kernels.items():
+        (pre, sent), (post, target) = (maps[end] for end in name.split("_"))
+        sent = f"prev({sent}_pre)" if "gates" in name and pre is not down else f"{sent}_pre"
+        objects.append(
+            link(pre, post, rs.connect.conv2d(kernel, padding="same"), target, sent, name=name)
+        )
+    objects.append(link(up, E, rs.connect.max_pool2d(2), "a", "relu(r_pre)", **fixed))
+    objects.append(link(R, down, rs.connect.avg_pool2d(2, weight=1).T, "r", **fixed))
+    return rs.Network(*objects, dt=1), {"E0.a": p.u}, "E0.under"
+
+
+def bold(p):
+    cells = rs.Population(p.units, POOL, name="cells", params={"gain": p.gain}, trainable=["gain"])
+    objects = cells, link(cells, cells, p.w, sent="S_pre"), rs.models.bold(cells, "S")
+    return rs.Network(*objects, dt=2 * rs.ms, method="euler"), {"cells.drive": p.u}, "bold.bold"
+
+
 def main(p, interface):
-    net, inputs, key = {"rnn": rnn, "conv": conv, "brain": brain}.get(p.kind, gated)(p)
+    kinds = {"rnn": rnn, "conv": conv, "brain": brain, "prednet": prednet, "bold": bold}
+    net, inputs, key = kinds.get(p.kind, gated)(p)
+    windows = {"every": WINDOW, "average": True} if p.kind == "bold" else {}
     inputs = {name: torch.tensor(values) for name, values in inputs.items()}
     target, last = torch.tensor(p.target), []
 
@@ -83,14 +125,16 @@ def main(p, interface):
 
     if interface == "train":
         batches = (inputs for _ in turns(WARM, p.block, lambda: last[0].item()))
-        rs.train(net, lambda epoch: batches, loss, steps=p.steps, lr=RATE, progress=False)
+        rs.train(
+            net, lambda epoch: batches, loss, steps=p.steps, lr=RATE, progress=False, **windows
+        )
         return
     module = net.to_torch(dtype="float32")
     optimizer = torch.optim.Adam(module.parameters(), RATE, fused=True)
 
     def update():
         optimizer.zero_grad()
-        loss(module(p.steps, inputs, record=[key])).backward()
+        loss(module(p.steps, inputs, record=[key], **windows)).backward()
         optimizer.step()
         return last[0].item()
 

@@ -2,7 +2,7 @@
 
 import torch
 from fitting_workloads import INPUTS, LEAK, RATE, WARM, chosen
-from protocol import serve
+from protocol import Unsupported, serve
 from torch.nn import functional
 
 
@@ -15,7 +15,8 @@ def by_time(p):
 
 
 def rnn(p):
-    w, w_in, w_out, bias = parameters = leaves(p.w, p.w_in, p.w_out, p.bias)
+    parameters = leaves(p.m if p.rank else p.w, p.w_in, p.w_out, p.bias, *[p.n] if p.rank else [])
+    w, w_in, w_out, bias = parameters[:4]
     u, target = by_time(p)
     mask = None if p.mask is None else torch.tensor(p.mask)  # at 5%, dense beats torch.sparse
 
@@ -27,7 +28,9 @@ def rnn(p):
         h, rates = torch.zeros(p.batch, p.units), []
         for sample in drive.unbind():
             rates.append(torch.tanh(h))
-            h = torch.addmm(sample.add(h, alpha=1 - LEAK), rates[-1], recurrent)
+            sent = rates[-1] @ parameters[4] if p.rank else rates[-1]
+            h = torch.addmm(sample.add(h, alpha=1 - LEAK), sent, recurrent)
+            h = h.masked_fill(h > p.threshold, 0) if p.threshold else h
         return ((torch.stack(rates) @ w_out.T - target) ** 2).mean()
 
     return parameters, loss
@@ -77,8 +80,43 @@ def brain(p):
     return [gain, drive, w], loss
 
 
+def prednet(p):
+    kernels = dict(zip(p.kernels, leaves(*p.kernels.values()), strict=True))
+    frames = torch.tensor(p.u).unbind(1)
+
+    def summed(target, **sources):
+        w = torch.cat([kernels[f"{name}_{target}"] for name in sources], 1)
+        return functional.conv2d(torch.cat([*sources.values()], 1), w, padding=1)
+
+    def lstm(target, c, **sources):
+        u, f, g, o = summed(target, **sources).chunk(4, 1)
+        c = torch.sigmoid(f + 1) * c + u.sigmoid() * g.tanh()
+        return o.sigmoid() * c.tanh(), c
+
+    def errors(k, difference):
+        return {f"under{k}": difference.relu(), f"over{k}": (-difference).relu()}
+
+    def loss():
+        r0 = c0 = torch.zeros(p.batch, p.units, p.side, p.side)
+        r1 = c1 = torch.zeros(p.batch, p.units, p.side // 2, p.side // 2)
+        e0, e1, missed = errors(0, r0[:, :1]), errors(1, r1), []
+        for frame in frames:
+            r1, c1 = lstm("gates1", c1, r1=r1, **e1)
+            r0, c0 = lstm("gates0", c0, r0=r0, down=functional.interpolate(r1, p.side), **e0)
+            e0 = errors(0, frame - summed("p0", r0=r0).relu())
+            pooled = functional.max_pool2d(summed("up", **e0).relu(), 2)
+            e1 = errors(1, pooled - summed("p1", r1=r1).relu())
+            missed.append(e0["under0"])
+        return (torch.stack(missed) ** 2).mean()
+
+    return list(kernels.values()), loss
+
+
 def build(p):
-    parameters, loss = {"rnn": rnn, "conv": conv, "brain": brain}.get(p.kind, gated)(p)
+    if p.kind == "bold":
+        raise Unsupported("an update of so many small steps takes many seconds")
+    kinds = {"rnn": rnn, "conv": conv, "brain": brain, "prednet": prednet}
+    parameters, loss = kinds.get(p.kind, gated)(p)
     optimizer = torch.optim.Adam([x for x in parameters if x.requires_grad], RATE, fused=True)
 
     def update():
