@@ -32,7 +32,14 @@ class from_function(Rule):
 
     def wire(self, site: Site, rng: np.random.Generator) -> Connection:
         shape, what = (site.post.size, site.pre.size), f"The function of '{site.name}'"
-        result = self.f(_coordinates(site.post, 0, shape), _coordinates(site.pre, 1, shape))
+        sides = _coordinates(site.post, 0, shape), _coordinates(site.pre, 1, shape)
+        try:
+            result = self.f(*sides)
+        except (AttributeError, TypeError, ValueError) as error:
+            raise RatesimError(
+                f"{what} failed: {str(error).rstrip('.')}. It is called once, as f(post, pre), "
+                "with arrays of all pairs."
+            ) from error
         if np.shape(result) not in ((), shape):
             raise RatesimError(
                 f"{what} must give one weight for each pair, in the shape {shape}, not "

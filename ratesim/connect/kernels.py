@@ -196,7 +196,7 @@ def _as_maps(group: Subgroup, site: Site, count: int) -> Maps:
     if len(group.shape) - count not in (0, 1):
         shapes = "(y, x) or (channel, y, x)" if count == 2 else "(x,) or (channel, x)"
         raise RatesimError(
-            f"'{site.name}' is convolutional, so '{group.name}' needs the shape {shapes}, not "
+            f"'{site.name}' slides a window, so '{group.name}' needs the shape {shapes}, not "
             f"{group.shape}."
         )
     height, width = (1, *group.shape[-count:])[-2:]

@@ -137,7 +137,8 @@ class Component:
             name = self.known(key)
             is_weights = name == "w" and "site" in vars(self)  # whose first values can be
             if self.kind(name) is Kind.DEFINITION and not is_weights:
-                raise RatesimError(f"'{self.name}.{name}' is a definition and cannot be trained.")
+                role = "a link" if name in self._links else "a definition"
+                raise RatesimError(f"'{self.name}.{name}' is {role} and cannot be trained.")
             given = trainable[key] if isinstance(trainable, Mapping) else None
             bounds[name] = parse_bounds(given, self.units[name], f"The bounds of '{name}'")
         self._define(trainable=bounds)

@@ -69,8 +69,8 @@ def check_options_fit(wiring: AnyWiring, synapses: "Synapses") -> None:
         raise line_error(
             synapses.name,
             synapses.declared["w"].line,
-            f"These synapses are {wiring.kind} and share their weights, which so have no learning "
-            "rule of their own. Set them between stimuli, or train them.",
+            f"These synapses are {wiring.kind} and share their weights, so they cannot have a "
+            "learning rule. Set them between stimuli, or train them.",
         )
     if isinstance(wiring, Pooling) and synapses.normalize:
         raise RatesimError(f"'{synapses.name}' has one weight. Give it as weight=, not normalize=.")

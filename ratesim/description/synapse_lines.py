@@ -92,6 +92,8 @@ def _target_problem(name: str, post: Population) -> str | None:
         hint = suggest(target, post.declared)
         return f"'{post.name}' has no line '{target} : unit' to sum into. Add one. {hint}"
     declaration = post.declared[target]
+    if post._event and any(statement.name == target for statement in post._event.statements):
+        return f"The reset of '{post.name}' sets '{target}', so synapses cannot sum into it."
     if declaration.kind is not Kind.PARAMETER or declaration.flags:
         return (
             f"Only a plain parameter can be summed into, but '{post.name}' has: {declaration.line}"

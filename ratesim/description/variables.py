@@ -141,7 +141,10 @@ def check_can_be_given(model: Model, variable: Variable, is_timed: bool) -> None
     if variable.is_split:
         raise RatesimError(f"'{key}' follows from the weights, so it can be recorded but not set.")
     if isinstance(owner, Synapses) and variable.name == "w" and owner.normalize:
-        raise RatesimError(f"'{owner.name}' is normalised. Set its w in place of an input.")
+        raise RatesimError(
+            f"'{owner.name}' is normalised, so its weights can only be set on the synapses, before "
+            "a run."
+        )
     if is_timed and variable.attrs["kind"] == "delay":
         raise RatesimError(f"'{key}' can differ over a batch, but cannot vary in time.")
     if is_timed and owner.kind(variable.name) is Kind.STATE:

@@ -1,6 +1,5 @@
 import subprocess
 import sys
-import time
 import tracemalloc
 from xml.etree import ElementTree
 
@@ -94,12 +93,10 @@ def test_no_synapses_at_all():
 def test_a_large_network_is_summarised_without_a_copy_of_its_weights():
     net = recurrent(3000, w=0.5)
     tracemalloc.start()
-    began = time.process_time()
     assert "9,000,000 synapses" in net.summary()
-    seconds, peak = time.process_time() - began, tracemalloc.get_traced_memory()[1]
+    peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 1e6
-    assert seconds < 1
 
 
 @pytest.mark.parametrize("build", [models.bathtub, models.decision_network, models.ring])

@@ -131,7 +131,7 @@ M, N = factors(2)
         ({"normalize": "l2"}, "never forms"),
         ({"mask": np.ones((5, 7), bool)}, "cannot have a mask"),
         ({"delay": np.ones((5, 7))}, "of low rank"),
-        ({"line": f"{CURRENT} \n dw/dt = -w"}, "no learning rule"),
+        ({"line": f"{CURRENT} \n dw/dt = -w"}, "cannot have a learning rule"),
         ({"line": f"{CURRENT} \n w : mV"}, "cannot have a unit"),
         ({"line": "I_post = w * r_pre * randn() (summed)"}, "no noise"),
     ],

@@ -91,6 +91,7 @@ def test_a_function_gets_each_dimension_and_its_unit():
         ({"mask": W}, "must be boolean"),
         ({"mask": MASK[:2]}, r"indexed \[post, pre\]"),
         ({"w": connect.from_function(lambda post, pre: post[0])}, "each pair"),
+        ({"w": connect.from_function(lambda post, pre: max(post, pre))}, "arrays of all pairs"),
         ({"w": connect.from_function(lambda post, pre: post * ms)}, "has no unit"),
     ],
 )

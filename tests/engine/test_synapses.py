@@ -88,6 +88,12 @@ def test_bounds_signs_and_norms_hold_under_plasticity(storage, backend):
     )
 
 
+def test_what_a_reset_sets_is_not_summed_into():
+    cells = rs.Population(2, "dr/dt = I \n I", name="P", threshold="r > 1", reset="I = 0")
+    with pytest.raises(rs.RatesimError, match="The reset of 'P' sets 'I'"):
+        rs.Synapses(cells, cells, "I_post = w * r_pre (summed)", w=1)
+
+
 def test_dales_law_applies_to_effect_times_weight():
     source = rs.Population(2, "r", name="PV", sign="inhibitory")
     target = rs.Population(2, "y = -I + J \n I \n J", name="E")

@@ -191,7 +191,7 @@ ONES = np.ones((2, 2, 3, 3))
         (connect.conv1d(ONES[0]), LINE, r"\(channel, x\)"),
         (connect.max_pool2d(3), LINE, r"shape \(2, 1, 1\)"),
         (connect.max_pool2d(2), "I_post = w * (r_pre - r_post) (summed)", "must have the form"),
-        (connect.avg_pool2d(2), f"{LINE} \n dw/dt = -w", "no learning rule"),
+        (connect.avg_pool2d(2), f"{LINE} \n dw/dt = -w", "cannot have a learning rule"),
         (connect.avg_pool2d(2), f"{LINE} \n dg/dt = -g", "is a pooling"),
     ],
 )

@@ -1,10 +1,21 @@
-"""The Wong-Wang regions against a loop, and their BOLD signal against SciPy."""
+"""The Wong-Wang regions and their BOLD signal, against a loop, SciPy and neurolib's traces."""
+
+from pathlib import Path
 
 import numpy as np
 from scipy.integrate import solve_ivp
 
 import ratesim as rs
 from ratesim import Hz, models, ms, second
+
+NEUROLIB = dict(np.load(Path(__file__).with_name("neurolib_traces.npz")))
+
+
+def test_regions_against_neurolib():
+    net = models.wong_wang(NEUROLIB["w"], NEUROLIB["lags"] * ms, noise=0)
+    net["I"].tau = 100 * ms  # neurolib 0.6.2 reads tau_inh from tau_exc
+    rec = net.run(310 * ms, record=["E.S"], every=10 * ms, backend="numpy")
+    np.testing.assert_allclose(rec["E"].S[1:], NEUROLIB["S"], atol=1e-12)
 
 
 def test_regions_with_delays():
@@ -43,4 +54,6 @@ def test_the_haemodynamic_response():
     v, q = solve_ivp(balloon, (0, 20), [0, 1, 1, 1], t_eval=times, rtol=1e-10, atol=1e-12).y[2:]
     expected = 0.02 * (2.38 * (1 - q) + 2 * (1 - q / v) + 0.48 * (1 - v))
     np.testing.assert_allclose(signal.values.ravel(), expected, atol=1e-7)
+    # neurolib's steps of 0.1 ms are of first order.
+    np.testing.assert_allclose(signal[20::20, 0], NEUROLIB["bold"][:-1], atol=2e-6)
     assert expected.max() > 0.005
