@@ -48,11 +48,11 @@ def _starts_with_ids(lines: np.ndarray, may_have_corner: bool) -> bool:
         fits = np.isnan(lines[0, 0]) and np.isfinite(rest[0, 0])
     else:
         fits = len(first) == len(rest) or (has_fractions and lines.shape != (3, 3))
-    is_apart = first.min() >= 100 and not (rest >= first.min()).any()
+    is_apart = bool(first.min() >= 100) and not (rest >= first.min()).any()
     if len(first) < 9:
-        return (fits or is_apart) if len(first) > 2 else (fits and is_apart)
+        return any([fits, is_apart]) if len(first) > 2 else all([fits, is_apart])
     has_repeats = np.median([len(np.unique(line)) for line in rest]) < 0.7 * len(first)
-    return fits or is_apart or has_fractions or has_repeats or (np.diff(first) > 0).all()
+    return any([fits, is_apart, has_fractions, has_repeats, (np.diff(first) > 0).all()])
 
 
 def _are_edges(values: np.ndarray) -> bool:

@@ -55,16 +55,14 @@ def _header(cells: Cells, rows: Any, columns: Any, widths: Any, header: Any) -> 
     full = rows[(kind[rows, min(1, width - 1) :] == NUMBER).all(axis=1)]
     for line in range(min([*full, *rows[-1:]], default=0), -1, -1) if header is not False else ():
         size, below, is_comment = widths[line], rows[rows > line], cells.is_comment[line]
-        is_prose = cells.kind[line, columns[-1] + 1 :].any() or (
-            is_comment and cells.delimiter == " "
-        )
-        if size < max(2, width - 1) or size > width or is_prose:
+        is_long = size > width or cells.kind[line, columns[-1] + 1 :].any()
+        if size < max(2, width - 1) or is_long or (is_comment and cells.delimiter == " "):
             continue
         labels = [text[line, 0].lstrip("#% " * int(is_comment)), *text[line, 1:size]]
         labels = [""] * (width - size) + labels  # R writes no corner
         down, is_named = text[below, 0], WORD in kind[below, 0]
         is_text = _are_words(kind[line, int(is_named) : size])
-        is_text |= is_comment and kind[line, 0] == WORD and _are_numbered(labels[1:])
+        is_text |= is_comment and kind[line, 0] == WORD and _could_be_labels(labels[1:])
         # Any short line, or a title, could pass for R's header.
         is_text &= size == width or is_named or len(below) == size or counts(down)
         has_corner = size < width or kind[line, 0] == WORD or is_named
@@ -74,7 +72,7 @@ def _header(cells: Cells, rows: Any, columns: Any, widths: Any, header: Any) -> 
     (corner, *across), below = text[rows[0]], kind[rows[1:]]
     if header is None and len(below) and kind[rows[0], 0] < NUMBER and across and all(across):
         is_plain = nest(text[rows[1:], 0], across) or (not corner and below.all())
-        is_marked = _are_numbered(across) and below[0, 1] == NUMBER and is_plain
+        is_marked = _could_be_labels(across) and below[0, 1] == NUMBER and is_plain
         header = WORD in below[:, 0] or counts(across) or is_marked
     return (rows[0], list(text[rows[0]])) if header else (-1, [])
 
@@ -110,7 +108,7 @@ def nest(some: Any, others: Any) -> bool:
     )
 
 
-def _are_numbered(labels: list[str]) -> bool:
+def _could_be_labels(labels: list[str]) -> bool:
     return all(map(str.isalnum, labels)) and len({*labels}) == len(labels)
 
 
