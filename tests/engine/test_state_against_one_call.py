@@ -51,6 +51,19 @@ def test_samples_and_window_means_are_those_of_a_run(average, recompute):
     torch.testing.assert_close(*gradients)
 
 
+def test_training_on_window_means(tmp_path):
+    net, path = recurrent(trainable=True), tmp_path / "training.nc"
+    options = {"steps": 8, "every": 4, "dtype": "float64", "checkpoint": path}
+
+    def loss(outputs):
+        return outputs["P.r"][:, -1].sum()
+
+    history = rs.train(net, [{}], loss, average=True, **options)[1]
+    assert history.loss[0] == pytest.approx(net.run(0.8, backend="numpy")["P"].r[4:].sum() / 4)
+    with pytest.raises(rs.RatesimError, match="another average"):
+        rs.train(net, [{}], loss, epochs=2, **options)
+
+
 def test_window_means_need_whole_windows():
     module = recurrent().to_torch(backend="torch")
     with pytest.raises(rs.RatesimError, match="not whole windows"):
