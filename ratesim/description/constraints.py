@@ -7,8 +7,8 @@ import numpy as np
 
 from ratesim.description.low_rank import LowRank
 from ratesim.description.sealed import remembered
-from ratesim.description.sliding import Pooling, Sliding
-from ratesim.description.wiring import AnyWiring, Convolution, Implicit
+from ratesim.description.sliding import Pooling
+from ratesim.description.wiring import AnyWiring, Implicit, Kernel
 from ratesim.errors import RatesimError, line_error
 
 if TYPE_CHECKING:
@@ -49,7 +49,7 @@ def weight_signs(synapses: "Synapses", wiring: AnyWiring, factor: int) -> np.nda
         raise RatesimError(
             f"'{name}' has one weight, so its senders in '{sender.name}' must all have one sign."
         )
-    if isinstance(wiring, Convolution | Sliding):
+    if isinstance(wiring, Kernel):
         maps = wiring.source if is_own else wiring.target
         if np.ptp(signs.reshape(maps[0], -1), axis=1).any():
             raise RatesimError(
@@ -70,8 +70,8 @@ def check_options_fit(wiring: AnyWiring, synapses: "Synapses") -> None:
         raise line_error(
             synapses.name,
             synapses.declared["w"].line,
-            f"These synapses are {wiring.kind} and share their weights, which so have no learning "
-            "rule of their own. Set them between stimuli, or train them.",
+            f"These synapses are {wiring.kind} and share their weights, so they cannot have a "
+            "learning rule. Set them between stimuli, or train them.",
         )
     if isinstance(wiring, Pooling) and synapses.normalize:
         raise RatesimError(f"'{synapses.name}' has one weight. Give it as weight=, not normalize=.")
