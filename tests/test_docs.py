@@ -4,6 +4,7 @@ import doctest
 import importlib
 import pkgutil
 import re
+from importlib.util import find_spec
 from pathlib import Path
 
 import matplotlib.pyplot as plt
@@ -22,8 +23,9 @@ def examples(page):
 
 def documented_modules():
     found = {m.name for p in PACKAGES for m in pkgutil.walk_packages(p.__path__, f"{p.__name__}.")}
-    modules = [importlib.import_module(name) for name in sorted(found) if "__main__" not in name]
-    return [module for module in modules if ">>> " in Path(module.__file__).read_text("utf-8")]
+    # Only these are imported, since others need Triton.
+    texts = {name: Path(find_spec(name).origin).read_text("utf-8") for name in sorted(found)}
+    return [importlib.import_module(name) for name, text in texts.items() if ">>> " in text]
 
 
 @pytest.mark.filterwarnings("ignore:At 1 of 1 points, steps of dt = 1.0")  # which a page shows
