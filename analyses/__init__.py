@@ -16,6 +16,7 @@ from ratesim.analyses.dynamics.plots import (
     plot_phase_plane,
 )
 from ratesim.analyses.dynamics.slow import slow_points
+from ratesim.analyses.ei.cancelling import cancellation
 from ratesim.analyses.ei.drives import drive
 from ratesim.analyses.ei.measures import balance, ei_correlation, energy
 from ratesim.analyses.ei.plots import (
@@ -57,6 +58,7 @@ __all__ = [
     "axis_profile",
     "balance",
     "bootstrap_interval",
+    "cancellation",
     "dose_response",
     "drive",
     "drive_roles",

@@ -5,6 +5,7 @@ from ratesim.data.edges import read_edges
 from ratesim.data.images import load_images, sample_photographs, sample_portraits
 from ratesim.data.matrices import read_matrix
 from ratesim.data.mnist import LabelledImages, download_mnist, load_mnist, mnist_sample
+from ratesim.data.movies import panning_movies
 from ratesim.data.preprocessing import (
     fade_border,
     has_black_bars,
@@ -13,7 +14,12 @@ from ratesim.data.preprocessing import (
     whiten,
     z_score,
 )
-from ratesim.data.sequences import image_sequences, sequence_batches, sequence_indices
+from ratesim.data.sequences import (
+    image_sequences,
+    scale_variation,
+    sequence_batches,
+    sequence_indices,
+)
 from ratesim.data.stimuli import grating, pulse, sinusoid, staircase, step
 from ratesim.data.stl10 import download_stl10, load_stl10
 
@@ -31,6 +37,7 @@ __all__ = [
     "load_stl10",
     "mnist_sample",
     "normalize_contrast",
+    "panning_movies",
     "preprocess",
     "pulse",
     "read_connectome",
@@ -38,6 +45,7 @@ __all__ = [
     "read_matrix",
     "sample_photographs",
     "sample_portraits",
+    "scale_variation",
     "sequence_batches",
     "sequence_indices",
     "sinusoid",

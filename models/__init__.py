@@ -1,7 +1,7 @@
 """Bundled models, written with the public API alone."""
 
 from ratesim.models import sdpc
-from ratesim.models.bathtub import bathtub
+from ratesim.models.bathtub import bathtub, convolutional_bathtub, hierarchical_bathtub
 from ratesim.models.columns import jansen_rit
 from ratesim.models.connectome import hopf_connectome, wong_wang
 from ratesim.models.decision import decision_loss, decision_network, decision_trials
@@ -19,9 +19,11 @@ from ratesim.models.recurrent import random_tanh, ring
 __all__ = [
     "bathtub",
     "bold",
+    "convolutional_bathtub",
     "decision_loss",
     "decision_network",
     "decision_trials",
+    "hierarchical_bathtub",
     "hopf_connectome",
     "inhibition_stabilized",
     "inhibitory_plasticity",
