@@ -9,14 +9,17 @@ from ratesim.analyses import energy
 from ratesim.analyses.studies.claims import Claim
 from ratesim.analyses.studies.emergent_pc import curves
 from ratesim.analyses.studies.emergent_pc.jobs import Job
-from ratesim.analyses.studies.emergent_pc.prediction_units import (
-    CONTROLS,
+from ratesim.analyses.studies.emergent_pc.prediction_units import CONTROLS, lesion_effects
+from ratesim.analyses.studies.emergent_pc.trials import (
     DOES_NOT_PREDICT,
     PREDICTS,
-    lesion_effects,
+    T9,
+    Trials,
+    activity,
+    at_step,
+    gap_closed,
     roles_of,
 )
-from ratesim.analyses.studies.emergent_pc.trials import T9, Trials, activity, at_step, gap_closed
 from ratesim.analyses.studies.emergent_pc.weights import Trained
 from ratesim.analyses.studies.report import Report
 

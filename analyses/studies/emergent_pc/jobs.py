@@ -1,12 +1,16 @@
 """What the study trains: its data, networks, losses and schedules."""
 
 import zlib
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
 
 import ratesim as rs
-from ratesim.data import LabelledImages, load_mnist, mnist_sample
+from ratesim.data import LabelledImages, image_sequences, load_mnist, mnist_sample, sequence_batches
 from ratesim.data.mnist_cut import cut_sample
 from ratesim.models import bathtub, prednet
 from ratesim.storage import fingerprint
@@ -14,6 +18,41 @@ from ratesim.storage import fingerprint
 LENGTH = 9
 BATCH_SIZE = 32
 EXTRA_UNITS = 64
+
+
+class Lessons(NamedTuple):
+    """What `rs.train` needs of a job: an epoch's batches, the loss, and its other options."""
+
+    batches: Callable[[int], Iterable[dict[str, np.ndarray]]]
+    loss: Callable[[Any], Any]
+    options: dict[str, Any]
+
+
+class Trainable(Protocol):
+    """One training. It is pickled for a worker."""
+
+    @property
+    def name(self) -> str:
+        """A file name that tells the jobs of one folder apart."""
+
+    @property
+    def folders(self) -> tuple[str, ...]:
+        """A name that changes with the data and the settings, and then any that it had before."""
+
+    @property
+    def epochs(self) -> int:
+        """How long it trains."""
+
+    def untrained(self) -> rs.Network:
+        """The network that it starts from."""
+
+    def lessons(self, device: str | None) -> Lessons:
+        """Load its data."""
+
+
+def mean_activity(tensors: Sequence[Any]) -> Any:
+    """The thesis's loss: the mean absolute value over trials and units, summed over the steps."""
+    return sum(tensor.abs().sum() for tensor in tensors) / sum(t[:, 0].numel() for t in tensors)
 
 
 @dataclass(frozen=True)
@@ -64,6 +103,12 @@ class Recipe:
         key = fingerprint([repr(recipe), train.images, train.labels])[:10]
         return f"{kind}-{key}", f"{kind}-{zlib.crc32(train.images.data, old):08x}"
 
+    @cached_property
+    def keys_and_pixels(self) -> tuple[tuple[str, str], int]:
+        """All that is needed of the training set outside a training, which is not kept."""
+        train, _ = self.load()
+        return self.keys(train), train.images[0].size
+
     def __str__(self) -> str:
         decay = f" with {self.schedule} decay" if self.schedule else ""
         return f"{self.epochs} epochs of Adam at a learning rate of {self.lr:g}{decay}"
@@ -75,7 +120,7 @@ SHORT = Recipe(full=False, lr=1e-3, schedule="cosine")
 
 @dataclass(frozen=True)
 class Job:
-    """One training.
+    """One training on the thesis's digits.
 
     `objective` is the thesis's "presynaptic" activity, or for a Bathtub its "rates" or its
     synaptic "transmission".
@@ -102,10 +147,46 @@ class Job:
             "transmission": ("tub_to_tub.exc", "tub_to_tub.inh"),
         }[self.objective]
 
+    @property
+    def folders(self) -> tuple[str, ...]:
+        """The recipe's keys."""
+        return self.recipe.keys_and_pixels[0]
+
+    @property
+    def epochs(self) -> int:
+        """The recipe's epochs."""
+        return self.recipe.epochs
+
+    def untrained(self) -> rs.Network:
+        """The network that it starts from."""
+        return untrained(self.model, self.recipe.keys_and_pixels[1], self.seed)
+
     def loss(self, outputs: Any) -> Any:
         """The mean absolute value over trials and counted units, summed over the steps."""
-        tensors = [outputs[name] for name in self.reads]
+        loss = mean_activity([outputs[name] for name in self.reads])
         # exc and inh belong to the same units, and their absolute values add up to exc - inh.
-        counted = tensors[:1] if self.objective == "transmission" else tensors
-        units = sum(tensor.shape[-1] for tensor in counted)
-        return sum(tensor.abs().sum() for tensor in tensors) / (len(tensors[0]) * units)
+        return 2 * loss if self.objective == "transmission" else loss
+
+    def lessons(self, device: str | None) -> Lessons:
+        """The recipe's digits. The thesis's own schedule also follows the test loss."""
+        import torch
+
+        train, test = self.recipe.load()
+        population = MODELS[self.model].population
+        key = f"{population}.x"
+        form: dict[str, Any] = {"length": LENGTH, "units": self.untrained()[population].size}
+        held_out = torch.tensor(image_sequences(*test, **form).values, device=device)
+
+        def batches(epoch: int) -> Iterable[dict[str, np.ndarray]]:
+            order: dict[str, Any] = {"shuffled": self.shuffled, "seed": (self.seed, epoch)}
+            drawn = sequence_batches(*train, batch_size=BATCH_SIZE, **order, **form)
+            return ({key: batch} for batch in drawn)
+
+        def validate(module: Any) -> float:
+            with torch.no_grad():
+                return float(self.loss(module(LENGTH, {key: held_out}, record=list(self.reads))))
+
+        options = {"lr": self.recipe.lr, "schedule": self.recipe.schedule, "seed": self.seed}
+        return Lessons(
+            batches, self.loss, {**options, "validate": validate if self.recipe.full else None}
+        )

@@ -4,11 +4,13 @@ import numpy as np
 import xarray as xr
 
 import ratesim as rs
-from ratesim.analyses import drive, drive_roles, lesion_study, median_roles, sent_map
+from ratesim.analyses import drive, lesion_study, median_roles, sent_map
 from ratesim.analyses.studies.claims import Claim
 from ratesim.analyses.studies.emergent_pc import curves, pictures
 from ratesim.analyses.studies.emergent_pc.jobs import LENGTH
 from ratesim.analyses.studies.emergent_pc.trials import (
+    DOES_NOT_PREDICT,
+    PREDICTS,
     T2,
     T9,
     TOLERANCE,
@@ -18,11 +20,10 @@ from ratesim.analyses.studies.emergent_pc.trials import (
     at_step,
     gap_closed,
     inhibitory_share,
+    roles_of,
 )
 from ratesim.analyses.studies.report import Report
 
-# The share of the gap between the two medians that counts as predicting, and as not predicting.
-PREDICTS, DOES_NOT_PREDICT = 0.55, 0.25
 CONTROLS = 20
 SAVED_TRIALS = 64
 
@@ -34,11 +35,6 @@ PUBLISHED_T9 = {
     "global median": 0.126,
     "category median": 0.102,
 }
-
-
-def roles_of(rec: xr.DataTree, measure: str = "net") -> xr.Dataset:
-    """The thesis's Algorithm 1."""
-    return drive_roles(drive(rec.isel(time=T9), "tub"), measure=measure)
 
 
 def lesion_effects(

@@ -9,12 +9,13 @@ from pathlib import Path
 from ratesim import RatesimError
 from ratesim.analyses.studies.claims import Claim
 from ratesim.analyses.studies.emergent_pc.jobs import MODELS, SHORT, THESIS, Job, Recipe
+from ratesim.analyses.studies.emergent_pc.questions import answer, experiments
 from ratesim.analyses.studies.emergent_pc.training import train_all
 from ratesim.analyses.studies.emergent_pc.trials import Trials
 from ratesim.analyses.studies.emergent_pc.weights import shipped
 from ratesim.analyses.studies.report import Report
 
-SEEDS = 3
+SEEDS, QUESTION_SEEDS = 3, 5
 # Each worker holds torch and a copy of the training set.
 MOST_WORKERS = 4
 
@@ -29,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     add = parser.add_argument
     add("--pretrained", action="store_true", help="analyse the shipped networks; skip training")
-    add("--beyond", action="store_true", help="add other losses and controls, with 3 seeds each")
+    add("--beyond", action="store_true", help="add other losses, and four open questions")
     add("--epochs", type=int, default=THESIS.epochs, metavar="N", help="default: %(default)s")
     add("--seed", type=int, default=0, metavar="N", help="of weights and training order")
     add(
@@ -67,9 +68,10 @@ def reproduce(
     pretrained
         Use the shipped networks. Those of `beyond` are still trained.
     beyond
-        Add other losses and the controls, on the short recipe.
+        Add other losses and the controls, on the short recipe, and four questions that the thesis
+        leaves open, on small networks.
     epochs, seed, device
-        Of every training.
+        Of every training. The four questions train in proportion to `epochs`.
     workers
         Networks to train at once. Above 1 they train in new processes, so a script that calls
         this needs an ``if __name__ == "__main__":`` guard.
@@ -93,7 +95,9 @@ def reproduce(
 
     jobs = {model: Job(model, recipe, seed) for model in (MODELS if full else ["bathtub"])}
     further = _jobs_beyond(short, seed) if beyond else []
-    trained = train_all([*([] if pretrained else jobs.values()), *further], report, workers, device)
+    asked = experiments(*short.load(), epochs, range(seed, seed + QUESTION_SEEDS)) if beyond else []
+    main = [] if pretrained else list(jobs.values())
+    trained = train_all([*main, *further, *asked], report, workers, device)
     networks = {
         model: shipped(model) if pretrained else trained[job] for model, job in jobs.items()
     }
@@ -113,6 +117,7 @@ def reproduce(
     if beyond:
         sample = Trials(*short.load(), device) if full else trials
         claims += go_beyond(report, {job: trained[job] for job in further}, sample)
+        claims += answer(report, {one: trained[one] for one in asked}, device)
     report.finish(claims)
     return claims
 

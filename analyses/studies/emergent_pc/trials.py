@@ -4,6 +4,7 @@ import numpy as np
 import xarray as xr
 
 import ratesim as rs
+from ratesim.analyses import drive, drive_roles
 from ratesim.analyses.studies.devices import running_on
 from ratesim.analyses.studies.emergent_pc.jobs import LENGTH, MODELS
 from ratesim.data import LabelledImages, image_sequences
@@ -12,6 +13,8 @@ from ratesim.data import LabelledImages, image_sequences
 T2, T9 = 1, 8
 # How far from a published activity a measured one may lie.
 TOLERANCE = 0.003
+# The share of the gap between the two medians that counts as predicting, and as not predicting.
+PREDICTS, DOES_NOT_PREDICT = 0.55, 0.25
 # MNIST's test set is this large. A smaller one is drawn from several times, in new orders.
 TEST_IMAGES = 10_000
 MOST_PASSES = 5
@@ -31,7 +34,11 @@ class Trials:
     """
 
     def __init__(
-        self, train: LabelledImages, test: LabelledImages, device: str | None = None
+        self,
+        train: LabelledImages,
+        test: LabelledImages,
+        device: str | None = None,
+        reliability: float = 1,
     ) -> None:
         self._on = running_on(device)
         classes = np.unique(train.labels)
@@ -40,7 +47,10 @@ class Trials:
             raise rs.RatesimError("The test set needs the training set's image size and classes.")
         self.train_size, self.test_size = len(train.labels), len(test.labels)
         self.passes = int(np.clip(TEST_IMAGES // self.test_size, 1, MOST_PASSES))
-        passes = [image_sequences(*test, length=LENGTH, seed=seed) for seed in range(self.passes)]
+        passes = [
+            image_sequences(*test, length=LENGTH, reliability=reliability, seed=seed)
+            for seed in range(self.passes)
+        ]
         self.sequences = xr.concat(passes, "trial")
         self.labels = self.sequences.label.reset_coords(drop=True)
         pixels = train.images.reshape(self.train_size, -1)
@@ -110,6 +120,11 @@ def activity(rec: xr.DataTree, model: str = "bathtub") -> xr.DataArray:
     counted = [rec[key.replace(".", "/")] for key in MODELS[model].counted]
     sums = xr.concat([abs(values).sum("unit", skipna=False) for values in counted], "part")
     return sums.astype(float).sum("part", skipna=False) / sum(v.sizes["unit"] for v in counted)
+
+
+def roles_of(rec: xr.DataTree, measure: str = "net") -> xr.Dataset:
+    """The thesis's Algorithm 1."""
+    return drive_roles(drive(rec.isel(time=T9), "tub"), measure=measure)
 
 
 def as_models(curves: dict[str, xr.DataArray]) -> xr.DataArray:
