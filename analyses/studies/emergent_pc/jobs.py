@@ -144,7 +144,8 @@ class Job:
         return {
             "presynaptic": MODELS[self.model].counted,
             "rates": ("tub.h",),
-            "transmission": ("tub_to_tub.exc", "tub_to_tub.inh"),
+            # What is sent adds up to what is received, and takes a third of the time.
+            "transmission": ("tub_to_tub.exc_sent", "tub_to_tub.inh_sent"),
         }[self.objective]
 
     @property

@@ -26,7 +26,8 @@ from ratesim.models import bathtub
 
 INHIBITORY = FREE_UNITS // 2
 TIGHT = 0.9
-LEARNING_RATE = 0.02
+# Signed weights learn slowly. Of 0.003 to 0.04, this gave the lowest training loss.
+LEARNING_RATE = 0.04
 
 TITLE = "Dale's law"
 METHOD = (
@@ -122,7 +123,7 @@ HYPOTHESES = [
     *(
         Hypothesis(
             f"{name}-gap",
-            f"Dale's law, {name}: the thesis's Bathtub is matched. The share of the gap closed",
+            f"Dale's law, {name}: the main study's criterion is met. The share of the gap closed",
             value("gap", name),
             "above",
             PREDICTS,
