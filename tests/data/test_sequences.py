@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import ratesim as rs
-from ratesim.data import image_sequences, sequence_batches, sequence_indices
+from ratesim.data import image_sequences, scale_variation, sequence_batches, sequence_indices
 
 
 @settings(max_examples=40, derandomize=True, deadline=None)
@@ -66,3 +66,43 @@ def test_any_images_with_any_labels():
 def test_bad_input_is_named(images, labels, options, message):
     with pytest.raises(rs.RatesimError, match=message):
         sequence_batches(images, labels, **options)
+
+
+@pytest.mark.parametrize("reliability", [0, 0.3, 0.8])
+def test_transitions_have_the_stated_frequencies_whatever_came_before(reliability):
+    labels = np.arange(40_000) % 4
+    moves = np.diff(labels[sequence_indices(labels, reliability=reliability)]) % 4
+    chances = (1 - reliability) / 4 + reliability * (np.arange(4) == 1)
+    pairs = np.bincount((4 * moves[:, ::2] + moves[:, 1::2]).ravel())
+    assert stats.chisquare(pairs, pairs.sum() * np.outer(chances, chances).ravel()).pvalue > 0.001
+
+
+def test_all_three_functions_take_the_reliability_and_shuffled_is_none():
+    labels = np.arange(400) % 4
+    indices = sequence_indices(labels, reliability=0.5)
+    images = np.arange(400)
+    np.testing.assert_array_equal(image_sequences(images, labels, reliability=0.5)[..., 0], indices)
+    batch = next(sequence_batches(images, labels, reliability=0.5))
+    np.testing.assert_array_equal(batch[..., 0], indices[:32])
+    shuffled = sequence_indices(labels, shuffled=True)
+    np.testing.assert_array_equal(sequence_indices(labels, reliability=0), shuffled)
+
+
+def test_variation_is_scaled_about_each_median():
+    images, labels = np.uint8([[0], [7], [2], [10], [9]]), list("ababa")
+    for factor, expected in ((0, [2, 8.5, 2, 8.5, 2]), (2, [-2, 5.5, 2, 11.5, 16])):
+        np.testing.assert_array_equal(scale_variation(images, labels, factor)[:, 0], expected)
+    np.testing.assert_array_equal(scale_variation(images, labels, 1), images)
+
+
+def test_a_bad_reliability_or_factor_is_refused():
+    labels = np.arange(90) % 3
+    for bad in (-0.1, 80, np.nan, "high"):
+        with pytest.raises(rs.RatesimError, match="probability from 0 to 1"):
+            sequence_indices(labels, reliability=bad)
+    with pytest.raises(rs.RatesimError, match="Give one"):
+        sequence_indices(labels, reliability=0.5, shuffled=True)
+    with pytest.raises(rs.RatesimError, match="at least 0"):
+        scale_variation(labels, labels, -1)
+    with pytest.raises(rs.RatesimError, match="4 images, but 90 labels"):
+        scale_variation(np.ones((4, 2)), labels, 0.5)

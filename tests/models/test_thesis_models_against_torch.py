@@ -6,7 +6,8 @@ import torch
 import xarray as xr
 
 import ratesim as rs
-from ratesim.models import bathtub, prednet
+from ratesim.data import panning_movies
+from ratesim.models import bathtub, convolutional_bathtub, hierarchical_bathtub, prednet
 
 IMAGES = xr.DataArray(np.random.default_rng(0).random((3, 6, 7)), dims=("trial", "time", "unit"))
 BACKENDS = ["numpy", "numba", "torch"]
@@ -70,3 +71,62 @@ def test_weights_start_as_in_the_thesis():
 def test_an_unknown_cell_is_refused():
     with pytest.raises(rs.RatesimError, match="'srn' or 'lstm'"):
         prednet("gru")
+
+
+def test_areas_are_one_rnn_without_the_blocks_that_skip_an_area():
+    net = hierarchical_bathtub((7, 3, 2), seed=1)
+    names = ["area1", "area2", "area3"]
+    blocks = [[f"{pre}_to_{post}" for pre in names] for post in names]
+    assert len(net.synapses) == 7
+    absent = {"area3_to_area1": np.zeros((7, 2)), "area1_to_area3": np.zeros((2, 7))}
+    weights = np.block([[absent[n] if n in absent else net[n].w for n in row] for row in blocks])
+    assert 0.9 < abs(weights).max() * 12**0.5 < 1
+    cell = torch.nn.RNNCell(7, 12, bias=False, nonlinearity="relu")
+    cell = with_weights(cell, np.eye(12, 7), weights)
+    rec = net.run(6, inputs={"area1.x": IMAGES}, backend="numpy")
+    rates = None
+    for step in range(6):
+        rates = cell(torch.tensor(IMAGES.values[:, step]), rates)
+        np.testing.assert_allclose(np.hstack([rec[n].h[:, step] for n in names]), rates, atol=1e-12)
+
+
+def test_the_convolutional_bathtub_is_torchs_convolution():
+    net = convolutional_bathtub((3, 4, 6), kernel=5, seed=1)
+    movies = panning_movies(
+        np.random.default_rng(0).random((1, 1, 9, 9)), 2, (4, 6), length=4, channels=3
+    )
+    tub = net.run(4, inputs={"tub.x": movies}, backend="numpy")["tub"]
+    rates, kernel = torch.zeros(2, 3, 4, 6).double(), torch.tensor(net["tub_to_tub"].w)
+    for step in range(4):
+        rates = (
+            torch.tensor(movies.values[:, step]) + torch.conv2d(rates, kernel, padding=2)
+        ).relu()
+        np.testing.assert_allclose(tub.h[:, step], rates, atol=1e-12)
+    np.testing.assert_array_equal(tub.x_, movies)
+
+
+def test_a_signed_bathtub_starts_in_balance_and_keeps_its_signs():
+    sign = np.where(np.arange(200) % 5, 1, -1)
+    net = bathtub(200, sign=sign)
+    weights = net["tub_to_tub"].w
+    assert (np.sign(weights) == sign).all()
+    assert abs(weights.sum()) < 0.02 * abs(weights).sum()
+    module = net.to_torch(backend="torch")
+    module["tub_to_tub.w"].data -= 0.005
+    moved = module.to_network()["tub_to_tub"].w
+    np.testing.assert_allclose(moved, sign * (sign * (weights - 0.005)).clip(min=0), atol=1e-7)
+
+
+@pytest.mark.parametrize(
+    ("build", "message"),
+    [
+        (lambda: bathtub(4, sign=[1, -1]), "sign"),
+        (lambda: hierarchical_bathtub(3), "units of each area"),
+        (lambda: hierarchical_bathtub((4, 0)), "positive"),
+        (lambda: convolutional_bathtub((8, 8)), "channel, y, x"),
+        (lambda: convolutional_bathtub(kernel=4), "odd"),
+    ],
+)
+def test_bad_sizes_are_refused(build, message):
+    with pytest.raises(rs.RatesimError, match=message):
+        build()

@@ -12,7 +12,7 @@ from ratesim.analyses.studies.emergent_pc import pretrained, reproduce, study, t
 from ratesim.analyses.studies.emergent_pc.jobs import MODELS, Job, Recipe, untrained
 from ratesim.analyses.studies.emergent_pc.trials import Trials, activity
 from ratesim.analyses.studies.report import Report
-from ratesim.data import LabelledImages, mnist_sample
+from ratesim.data import LabelledImages, mnist_sample, sequence_batches
 
 
 @pytest.fixture(scope="module")
@@ -108,6 +108,7 @@ def test_everything_runs_on_other_images_and_failures_are_reported(
     thumbnails, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(study, "SEEDS", 2)
+    monkeypatch.setattr(study, "QUESTION_SEEDS", 2)
     claims = reproduce(tmp_path, full=True, beyond=True, data=thumbnails, epochs=2)
     numbers = sorted(int(path.name[3:5]) for path in tmp_path.glob("figures/fig*.png"))
     assert numbers == list(range(1, 17))
@@ -122,7 +123,7 @@ def test_everything_runs_on_other_images_and_failures_are_reported(
 def test_interrupted_and_parallel_training_end_like_a_plain_one(thumbnails, tmp_path, monkeypatch):
     recipe = Recipe(True, 1e-2, "cosine", epochs=4, folder=thumbnails)
     jobs = [Job("bathtub", recipe), Job("srn", recipe)]
-    sampler, drawn = training.sequence_batches, []
+    sampler, drawn = sequence_batches, []
 
     def train(folder, workers=1):
         return training.train_all(jobs, Report(tmp_path / folder, "test", ""), workers, None)
@@ -134,7 +135,7 @@ def test_interrupted_and_parallel_training_end_like_a_plain_one(thumbnails, tmp_
         return sampler(*args, seed=seed, **options)
 
     plain, parallel = train("plain"), train("parallel", workers=2)
-    monkeypatch.setattr(training, "sequence_batches", interrupted_once)
+    monkeypatch.setattr(f"{Job.__module__}.sequence_batches", interrupted_once)
     monkeypatch.setattr("ratesim.training.loop.CHECKPOINT_SECONDS", 0)
     with pytest.raises(KeyboardInterrupt):
         train("resumed")
