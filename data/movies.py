@@ -68,7 +68,7 @@ def panning_movies(
     path = moves.cumsum(axis=1)
     path += rng.integers(-path.min(axis=1), room - path.max(axis=1), endpoint=True)[:, None]
     top, left, chosen = path[..., 0], path[..., 1], rng.integers(len(pictures), size=count)
-    windows = sliding_window_view(pictures, tuple(shape), axis=(2, 3))  # type: ignore[call-overload]
+    windows = sliding_window_view(pictures, tuple(shape), axis=(2, 3))
     frames = np.zeros((count, length, channels, *shape), pictures.dtype)
     frames[:, :, :colours] = windows[chosen[:, None], :, top, left]
     steps = ("trial", "time")

@@ -1,18 +1,22 @@
 import json
+from functools import partialmethod
 
 import numpy as np
 import pytest
 import torch
 import xarray as xr
+from matplotlib.figure import Figure
 from mnist_files import write_mnist
 
 import ratesim as rs
 from ratesim import cli
 from ratesim.analyses.studies.emergent_pc import pretrained, reproduce, study, training
 from ratesim.analyses.studies.emergent_pc.jobs import MODELS, Job, Recipe, untrained
+from ratesim.analyses.studies.emergent_pc.questions import QUESTIONS
 from ratesim.analyses.studies.emergent_pc.trials import Trials, activity
 from ratesim.analyses.studies.report import Report
 from ratesim.data import LabelledImages, mnist_sample, sequence_batches
+from ratesim.training.module import NetworkModule
 
 
 @pytest.fixture(scope="module")
@@ -104,11 +108,26 @@ def test_the_other_losses_by_hand():
         assert job.loss(outputs).item() == pytest.approx(expected)
 
 
-def test_everything_runs_on_other_images_and_failures_are_reported(
-    thumbnails, tmp_path, monkeypatch
-):
-    monkeypatch.setattr(study, "SEEDS", 2)
-    monkeypatch.setattr(study, "QUESTION_SEEDS", 2)
+@pytest.fixture
+def in_miniature(monkeypatch):
+    """Few seeds and movies, no compiling for a few updates, and figures drawn once and small."""
+    sizes = {"study.SEEDS": 2, "study.QUESTION_SEEDS": 2}
+    sizes |= {"questions.stimuli.MOVIE_BATCHES": 1, "questions.stimuli.TEST_MOVIES": 4}
+    for name, size in sizes.items():
+        monkeypatch.setattr(f"{study.__package__}.{name}", size)
+    interpreted = partialmethod(NetworkModule.__init__, backend="torch")
+    monkeypatch.setattr(NetworkModule, "__init__", interpreted)
+    save = Figure.savefig
+
+    def thumbnail(figure, path, **options):
+        figure.set_layout_engine(None)
+        save(figure, path, format="png", dpi=30)
+
+    monkeypatch.setattr(Figure, "savefig", thumbnail)
+
+
+@pytest.mark.usefixtures("in_miniature")
+def test_everything_runs_on_other_images_and_failures_are_reported(thumbnails, tmp_path):
     claims = reproduce(tmp_path, full=True, beyond=True, data=thumbnails, epochs=2)
     numbers = sorted(int(path.name[3:5]) for path in tmp_path.glob("figures/fig*.png"))
     assert numbers == list(range(1, 17))
@@ -118,6 +137,12 @@ def test_everything_runs_on_other_images_and_failures_are_reported(
     outcomes = {claim.id: claim.holds for claim in claims}
     assert len(outcomes) == len(claims)
     assert not any(outcomes[name] for name in ("gap-intact", "t9-848-lstm", "beyond-presynaptic"))
+    for name, question in QUESTIONS.items():
+        found = xr.load_dataset(tmp_path / f"recordings/beyond-{name}.nc")
+        assert all(found[measure].dims == ("condition", "seed") for measure in question.MEASURES)
+        assert found.training_loss.diff("seed").all()
+        assert sum(id.startswith(f"beyond-{name}-") for id in outcomes) == len(question.HYPOTHESES)
+    assert not any(outcomes[f"beyond-{name}"] for name in ("dale-emerges", "movies-copy"))
 
 
 def test_interrupted_and_parallel_training_end_like_a_plain_one(thumbnails, tmp_path, monkeypatch):

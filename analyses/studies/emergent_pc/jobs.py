@@ -179,8 +179,13 @@ class Job:
         held_out = torch.tensor(image_sequences(*test, **form).values, device=device)
 
         def batches(epoch: int) -> Iterable[dict[str, np.ndarray]]:
-            order: dict[str, Any] = {"shuffled": self.shuffled, "seed": (self.seed, epoch)}
-            drawn = sequence_batches(*train, batch_size=BATCH_SIZE, **order, **form)
+            drawn = sequence_batches(
+                *train,
+                batch_size=BATCH_SIZE,
+                shuffled=self.shuffled,
+                seed=(self.seed, epoch),
+                **form,
+            )
             return ({key: batch} for batch in drawn)
 
         def validate(module: Any) -> float:

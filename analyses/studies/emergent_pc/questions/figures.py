@@ -21,7 +21,7 @@ Series = Mapping[str, tuple[xr.DataArray, str]]
 def _draw(ax: Axes, x: np.ndarray, values: xr.DataArray, colour: str, **style: Any) -> None:
     """Values over `seed` and one other dimension."""
     summary = mean_interval(values, "seed")
-    ax.plot(x, values.transpose(..., "seed"), ".", color=colour, alpha=0.3, markersize=4)
+    ax.plot(x, values.transpose(..., "seed"), ".", color=colour, alpha=0.35, markersize=6)
     margin = summary.high - summary["mean"]
     ax.errorbar(x, summary["mean"], margin, color=colour, marker="_", markersize=9, **style)
 
@@ -53,15 +53,15 @@ def predictability(found: xr.Dataset) -> Figure:
             "ideal observer": (found.ideal_saving, GREY),
             "Bathtub": (found.saving, BLUE),
         },
-        "Share of the image cancelled": {
+        "Share of image cancelled": {
             "by prediction units": (by_others, PURPLE),
             "by error units": (found.cancelled_by_errors, ORANGE),
         },
-        "Rate of prediction units": {"": (found.prediction_rate, PURPLE)},
-        "Rate of error units": {"": (found.error_rate, ORANGE)},
+        "Prediction units' summed rate": {"": (found.prediction_rate, PURPLE)},
+        "Error units' summed rate": {"": (found.error_rate, ORANGE)},
         "Surprise of error units": {"": (found.surprise, ORANGE)},
     }
-    figure = new_figure(11.5, 4.8)
+    figure = new_figure(12, 4.6)
     for k, row in enumerate(figure.subplots(2, len(panels))):
         name = ("reliability", "variation")[k]
         for ax, (title, series) in zip(row, panels.items(), strict=True):
@@ -140,7 +140,7 @@ def movies(found: xr.Dataset) -> Figure:
     }
     left, right = bottom.subplots(1, 2, width_ratios=(2.2, 1))
     ratios = xr.concat(list(errors.values()), "kind") / steady.copy_error
-    _groups(left, "Error, over that of the last frame", list(errors), {"": (ratios, BLUE)})
+    _groups(left, "Error, relative to a copy of the last frame", list(errors), {"": (ratios, BLUE)})
     left.axhline(1, color=GREY, linestyle="--", linewidth=1)
     names = ["wandering\ncontrol", "trained"]
     directions = xr.concat([control.direction, steady.direction], "kind")

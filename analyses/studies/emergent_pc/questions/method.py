@@ -57,8 +57,10 @@ class Experiment(Generic[Stimuli]):
     @property
     def folders(self) -> tuple[str, ...]:
         """A name that changes with the data, the schedule and the first weights."""
-        weights = [np.asarray(one.w) for one in self.condition.build(seed=0).synapses.values()]
-        settings = [self.epochs, self.condition.lr, CLIP]
+        weights: list[Any] = [
+            np.asarray(one.w) for one in self.condition.build(seed=0).synapses.values()
+        ]
+        settings: list[Any] = [self.epochs, self.condition.lr, CLIP]
         key = fingerprint([*self.condition.stimuli.identity, *weights, *settings])
         return (f"{self.question}-{key[:10]}",)
 
