@@ -56,7 +56,8 @@ def answer(
         "its whole interval meets the threshold. Surprise compares a signal after a deviant, which "
         "is an image from another sequence at t = 6, with that after the image that was due: it is "
         "their difference in size over their sum. A signal cancels a share of an input: minus "
-        "their covariance, over the input's variance.",
+        "their covariance, over the input's variance. All seeds are tested on the same digits, so "
+        "their intervals leave out the choice of test images.",
     )
     claims = []
     for name, question in QUESTIONS.items():
