@@ -130,8 +130,12 @@ def _train_in_processes(
             if message == running[pipe].job.epochs:
                 del running[pipe]
     finally:
+        # An idle worker ends by itself when its pipe closes, and so tidies up.
+        for pipe, process in processes.items():
+            if pipe in running:
+                process.terminate()
+            pipe.close()
         for process in processes.values():
-            process.terminate()
             process.join()
 
 
@@ -146,6 +150,6 @@ def _work(pipe: Any) -> None:
             task = pipe.recv()
             _train(task, lambda _, epochs: pipe.send(epochs))
     except (EOFError, ConnectionError):
-        pass  # The study was killed, so its workers stop too.
+        pass  # The study is over or was killed, so its workers stop too.
     except (rs.RatesimError, OSError) as error:
         pipe.send(f"Training {task.job.name} failed. {error}")
