@@ -36,7 +36,7 @@ class NoiseSource:
 
     def __init__(self, seed: int, numbers: np.ndarray, is_halved: bool = False) -> None:
         self.seed, self.numbers, self.is_halved = seed, numbers, is_halved
-        self._keys: dict[Noise, np.ndarray] = {}
+        self._keys: dict[str, np.ndarray] = {}
 
     @cached_property
     def _distinct(self) -> tuple[np.ndarray, np.ndarray]:
@@ -64,9 +64,9 @@ class NoiseSource:
 
     def keys(self, noise: Noise) -> np.ndarray:
         """For each batch element, from which a kernel makes `feed`'s draws itself."""
-        if noise not in self._keys:
-            self._keys[noise] = _keys(noise, self.seed, self.numbers)
-        return self._keys[noise]
+        if noise.stream not in self._keys:
+            self._keys[noise.stream] = _keys(noise, self.seed, self.numbers)
+        return self._keys[noise.stream]
 
 
 def label_numbers(dim: str, labels: np.ndarray) -> np.ndarray:
