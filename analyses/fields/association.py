@@ -19,7 +19,8 @@ def association_field(maps: xr.Dataset, *, angles: str = "doubled") -> xr.Datase
     Parameters
     ----------
     maps
-        From `interaction_maps`. Further dimensions, such as a parameter's, are kept.
+        From `interaction_maps`, or their `field_vectors`. Further dimensions, such as a
+        parameter's, are kept.
     angles
         How the magnitude sums over channels. ``"doubled"`` is right for orientations, for which
         -90 and 90 degrees are the same. ``"single"`` is what Boutin et al. used: it depends on
@@ -32,22 +33,50 @@ def association_field(maps: xr.Dataset, *, angles: str = "doubled") -> xr.Datase
     if angles not in ("doubled", "single"):
         raise RatesimError(f"`angles` is 'doubled' or 'single', not {angles!r}.")
 
-    def resultant(modulation: xr.DataArray, multiple: int) -> xr.DataArray:
-        directions = np.exp(1j * multiple * np.radians(angles_of(maps, "channel_orientation")))
-        channels = modulation.count("channel")
-        return xr.dot(modulation.fillna(0), directions, dim="channel") / channels.where(
-            channels > 0
-        )
+    vectors = maps if "component" in maps.dims else field_vectors(maps)
+    x, y = (vectors.sel(component=name, drop=True) for name in ("cos", "sin"))
 
-    def orientation(modulation: xr.DataArray) -> xr.DataArray:
-        doubled = xr.apply_ufunc(np.angle, resultant(modulation, 2))
+    def orientation(name: str) -> xr.DataArray:
+        doubled = xr.apply_ufunc(np.arctan2, y[name], x[name])
         return (doubled * 90 / np.pi).assign_attrs(DEGREES)
 
     return xr.Dataset(
         {
-            "orientation": orientation(maps.modulation),
-            "magnitude": abs(resultant(maps.modulation, 2 if angles == "doubled" else 1)),
-            "shuffled_orientation": orientation(maps.shuffled),
+            "orientation": orientation("doubled"),
+            "magnitude": xr.apply_ufunc(np.hypot, x[angles], y[angles]),
+            "shuffled_orientation": orientation("shuffled"),
+        }
+    )
+
+
+def field_vectors(maps: xr.Dataset) -> xr.Dataset:
+    """The mean over channels of interaction maps, each channel as a vector at its orientation.
+
+    The vectors are linear in the maps, and much smaller. So those of equal blocks of images can be
+    kept, and averaged or resampled before `association_field` reads them.
+
+    Returns
+    -------
+    ``single``, ``doubled`` and ``shuffled`` (on doubled angles), over (component, centre, dy, dx).
+    """
+
+    def mean(modulation: xr.DataArray, multiple: int) -> xr.DataArray:
+        angles = multiple * np.radians(angles_of(maps, "channel_orientation").values)
+        directions = xr.DataArray(
+            [np.cos(angles), np.sin(angles)],
+            {"component": ["cos", "sin"]},
+            ("component", "channel"),
+        )
+        channels = modulation.count("channel")
+        return xr.dot(directions, modulation.fillna(0), dim="channel") / channels.where(
+            channels > 0
+        )
+
+    return xr.Dataset(
+        {
+            "single": mean(maps.modulation, 1),
+            "doubled": mean(maps.modulation, 2),
+            "shuffled": mean(maps.shuffled, 2),
         }
     )
 

@@ -25,6 +25,7 @@ def interaction_maps(
     radius: int = 4,
     peaks: int = 10,
     seed: int = 0,
+    signed: bool = False,
 ) -> xr.Dataset:
     """Average the activity around each channel's most active positions.
 
@@ -43,6 +44,8 @@ def interaction_maps(
         and silent ones never count.
     seed
         For the shuffled reference.
+    signed
+        Accept negative values. A channel whose mean is not positive counts as silent.
 
     Returns
     -------
@@ -66,7 +69,7 @@ def interaction_maps(
     rng = np.random.default_rng(seed)
     seen = 0
     for batch in [activity] if isinstance(activity, Activity) else activity:
-        for image in _as_activity(batch, len(angles), radius)[:, kept]:
+        for image in _as_activity(batch, len(angles), radius, signed)[:, kept]:
             seen += 1
             mean = image.mean(axis=(1, 2), dtype=np.float64)
             order = rng.permutation(image[0].size)
@@ -191,7 +194,7 @@ def _as_images(values: Activity) -> NDArray:
     )
 
 
-def _as_activity(activity: Activity, channels: int, radius: int) -> NDArray:
+def _as_activity(activity: Activity, channels: int, radius: int, signed: bool = False) -> NDArray:
     images = _as_images(activity)
     if images.shape[1] != channels:
         raise RatesimError(
@@ -201,7 +204,7 @@ def _as_activity(activity: Activity, channels: int, radius: int) -> NDArray:
         raise RatesimError(
             f"Maps of {images.shape[2]} x {images.shape[3]} are too small for radius {radius}."
         )
-    if not (np.isfinite(images).all() and (images >= 0).all()):
+    if not (np.isfinite(images).all() and (signed or (images >= 0).all())):
         raise RatesimError(
             "Activity must be finite and not negative, since it is divided by its mean. "
             "Pass rates, not potentials."

@@ -55,7 +55,7 @@ def test_the_command_runs_from_pictures_to_report_and_resumes(tmp_path, monkeypa
     centre = ratios.per_centre.sel(measure="centre activity", condition="1")
     assert claims["centre"]["measured"][0] == pytest.approx(float(centre.median()))
 
-    monkeypatch.setattr(measuring, "_infer", None)
+    monkeypatch.setattr(measuring, "settle", None)
     again = {claim.id: claim.measured for claim in reproduce(tmp_path)}
     assert again == {id: claim["measured"] for id, claim in claims.items()}
 

@@ -46,7 +46,12 @@ def ratios(maps: xr.Dataset) -> xr.DataArray:
 
 def relative(values: xr.DataArray) -> xr.DataArray:
     """`values` with feedback and with its lesion, over those at k = 0."""
-    return values.sel(condition=[*WITH_FEEDBACK, "lesion"]) / values.sel(condition="0", drop=True)
+    return values.drop_sel(condition="0").sortby("condition") / values.sel(condition="0", drop=True)
+
+
+def bounds(interval: xr.Dataset) -> dict[str, float]:
+    """An estimate and its interval, as a claim shows them."""
+    return {name: float(interval[name]) for name in ("estimate", "low", "high")}
 
 
 def dictionary_claims(gabors: xr.Dataset, measured: xr.Dataset) -> list[Claim]:

@@ -52,7 +52,7 @@ def measure_maps(
             subsets["loose"] = subsets["tight"] = activity[again]
             if again.any():
                 start = result.isel(trial=np.flatnonzero(again))
-                subsets["tight"] = _infer(net, images[again], reached / 10, start, **on)[
+                subsets["tight"] = settle(net, images[again], reached / 10, start, **on)[
                     "layer1"
                 ].g.values
             # A blank image adds nothing to a map, and stands in for an empty subset.
@@ -71,7 +71,7 @@ def measure_maps(
     def merge(first: xr.Dataset, second: xr.Dataset) -> xr.Dataset:
         pair = first, second
         maps = analyses.merge_maps(part[MAP_VARIABLES] for part in pair)
-        return maps.assign(_join(*(part.drop_vars(MAP_VARIABLES) for part in pair)))
+        return maps.assign(join(*(part.drop_vars(MAP_VARIABLES) for part in pair)))
 
     atoms = [layer.atoms for layer in layers]
     path = checkpoint_path(report, "maps-{}.nc", *atoms, raw, tol, rechecked)
@@ -87,16 +87,14 @@ def measure_denoising(
         clean = preprocess(raw[which])
         noisy = analyses.add_noise(clean, DEVIATIONS, seed=which.start)
         shape = clean.shape[1:]
-        result = _infer(sdpc.network(layers[:1], shape), noisy, tol, **on)
+        result = settle(sdpc.network(layers[:1], shape), noisy, tol, **on)
         pictures, steps = [], []
         for k in STRENGTHS:
             net = sdpc.network(layers, shape, feedback=k)
-            result = _infer(net, noisy, tol, result, **on)
+            result = settle(net, noisy, tol, result, **on)
             if k == 1:
-                lesioned = net.lesion(PATHWAYS["feedback"])
-                alone = layer_images(
-                    layers[:1], _infer(lesioned, noisy, tol, result, **on), shape, **on
-                )
+                lesioned, _ = network_for(layers, shape, "lesion", tol)
+                alone = layer_images(layers[:1], settle(lesioned, noisy, tol, **on), shape, **on)
             pictures.append(layer_images(layers, result, shape, **on))
             steps.append(result.dataset["steps"])
         restored = xr.concat(pictures, "k").assign_coords(k=list(STRENGTHS))
@@ -112,7 +110,7 @@ def measure_denoising(
 
     atoms = [layer.atoms for layer in layers]
     path = checkpoint_path(report, f"denoising-{name}-{{}}.nc", *atoms, raw, tol)
-    return accumulate(path, len(raw), _NOISY_BATCH_SIZE, measure, _join)
+    return accumulate(path, len(raw), _NOISY_BATCH_SIZE, measure, join)
 
 
 def layer_images(
@@ -125,24 +123,46 @@ def layer_images(
     return xr.concat(images, "layer").assign_coords(layer=numbers)
 
 
+def orientations(layer: sdpc.Layer) -> xr.DataArray:
+    """Of each atom, and NaN for one that is not oriented."""
+    gabors = analyses.fit_gabors(layer.atoms)
+    return gabors.orientation.where(gabors.oriented)
+
+
+def network_for(
+    layers: Sequence[sdpc.Layer], shape: Sequence[int], condition: str, tol: float
+) -> tuple[rs.Network, float]:
+    """The cheapest network with layer 1's activity in a condition, and the tolerance for it.
+
+    A condition is a feedback strength, or ``"lesion"``, which is at k = 1.
+    """
+    if condition == "0":
+        # Without feedback, layer 1 has no need of layer 2. It also lacks the cost k/2 |g|^2, so its
+        # optimum is flat, and the same accuracy takes a smaller residual.
+        return sdpc.network(layers[:1], shape), tol / 10
+    if condition == "lesion":
+        # Once it is cut off, any layer 2 does, so this one has a single small atom.
+        small = sdpc.Layer.random((1, len(layers[0].atoms), 1, 1), layers[1].sparseness)
+        return sdpc.network([layers[0], small], shape).lesion(PATHWAYS["feedback"]), tol
+    return sdpc.network(layers, shape, feedback=float(condition)), tol
+
+
 def _conditions(
     layers: Sequence[sdpc.Layer], images: np.ndarray, tol: float, **on: Any
 ) -> Iterator[tuple[str, rs.Network, float, xr.DataTree]]:
-    # Without feedback, layer 1 has no need of layer 2. It also lacks the cost k/2 |g|^2, so its
-    # optimum is flat, and the same accuracy takes a smaller residual.
-    net = sdpc.network(layers[:1], images.shape[1:])
-    result = _infer(net, images, tol / 10, **on)
-    yield "0", net, tol / 10, result
+    net, smaller = network_for(layers, images.shape[1:], "0", tol)
+    result = settle(net, images, smaller, **on)
+    yield "0", net, smaller, result
     for k in STRENGTHS[1:]:
         net = sdpc.network(layers, images.shape[1:], feedback=k)
-        result = _infer(net, images, tol, result, record=PATHWAYS.values() if k == 1 else (), **on)
+        result = settle(net, images, tol, result, record=PATHWAYS.values() if k == 1 else (), **on)
         yield str(k), net, tol, result
         if k == 1:
-            lesioned = net.lesion(PATHWAYS["feedback"])
-            yield "lesion", lesioned, tol, _infer(lesioned, images, tol, result, **on)
+            lesioned, _ = network_for(layers, images.shape[1:], "lesion", tol)
+            yield "lesion", lesioned, tol, settle(lesioned, images, tol, **on)
 
 
-def _infer(
+def settle(
     net: rs.Network,
     images: np.ndarray | xr.DataArray,
     tol: float,
@@ -150,6 +170,7 @@ def _infer(
     record: Iterable[str] = (),
     **on: Any,
 ) -> xr.DataTree:
+    """`sdpc.infer`, without a progress bar."""
     return sdpc.infer(net, images, tol=tol, start=start, record=list(record), progress=False, **on)
 
 
@@ -172,8 +193,6 @@ def _use_and_input(result: xr.DataTree, orientations: xr.DataArray) -> xr.Datase
     return stack(split, "pathway").assign(use)
 
 
-def _join(first: xr.Dataset, second: xr.Dataset) -> xr.Dataset:
-    """Along ``image``. What has no such dimension is taken from the first."""
-    return xr.concat(
-        [first, second], "image", data_vars="minimal", coords="minimal", compat="override"
-    )
+def join(first: xr.Dataset, second: xr.Dataset, dim: str = "image") -> xr.Dataset:
+    """Along `dim`. What has no such dimension is taken from the first."""
+    return xr.concat([first, second], dim, data_vars="minimal", coords="minimal", compat="override")
