@@ -40,6 +40,7 @@ from ratesim.analyses.fields.association import (
     zone_means,
     zones,
 )
+from ratesim.analyses.fields.context import detectability, facilitation, patch_response
 from ratesim.analyses.fields.gabor import fit_gabors
 from ratesim.analyses.fields.interaction import around_peaks, interaction_maps, merge_maps
 from ratesim.analyses.fields.plots import plot_association_field, plot_mosaic, plot_ratios
@@ -58,11 +59,13 @@ __all__ = [
     "axis_profile",
     "balance",
     "bootstrap_interval",
+    "detectability",
     "dose_response",
     "drive",
     "drive_roles",
     "ei_correlation",
     "energy",
+    "facilitation",
     "fcd",
     "field_vectors",
     "fit_gabors",
@@ -79,6 +82,7 @@ __all__ = [
     "median_roles",
     "merge_maps",
     "paired_test",
+    "patch_response",
     "phase_plane",
     "plot_association_field",
     "plot_balance",

@@ -5,6 +5,7 @@ from ratesim.data.edges import read_edges
 from ratesim.data.images import load_images, sample_photographs, sample_portraits
 from ratesim.data.matrices import read_matrix
 from ratesim.data.mnist import LabelledImages, download_mnist, load_mnist, mnist_sample
+from ratesim.data.patches import contour_path, draw_patches, flanked_target
 from ratesim.data.preprocessing import (
     fade_border,
     has_black_bars,
@@ -20,9 +21,12 @@ from ratesim.data.stl10 import download_stl10, load_stl10
 __all__ = [
     "LabelledImages",
     "conduction_delays",
+    "contour_path",
     "download_mnist",
     "download_stl10",
+    "draw_patches",
     "fade_border",
+    "flanked_target",
     "grating",
     "has_black_bars",
     "image_sequences",

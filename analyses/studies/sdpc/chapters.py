@@ -64,7 +64,7 @@ def association_fields(
     **on: Any,
 ) -> list[Claim]:
     """Interaction maps at each feedback strength, their inputs, and the lesion."""
-    gabors = analyses.fit_gabors(layers[0].atoms)
+    gabors = measuring.gabors(layers[0])
     if not gabors.oriented.any():
         raise RatesimError(
             "No atom of layer 1 is oriented, so there are no interaction maps. "

@@ -49,11 +49,6 @@ def relative(values: xr.DataArray) -> xr.DataArray:
     return values.drop_sel(condition="0").sortby("condition") / values.sel(condition="0", drop=True)
 
 
-def bounds(interval: xr.Dataset) -> dict[str, float]:
-    """An estimate and its interval, as a claim shows them."""
-    return {name: float(interval[name]) for name in ("estimate", "low", "high")}
-
-
 def dictionary_claims(gabors: xr.Dataset, measured: xr.Dataset) -> list[Claim]:
     """What layer 1 has learnt, and whether the atoms are used."""
     oriented = int(gabors.oriented.sum())
@@ -131,22 +126,26 @@ def field_claims(per_centre: xr.DataArray) -> list[Claim]:
     ]
 
 
+def tolerance_claim(measured: xr.Dataset, tol: float, rechecked: int) -> Claim:
+    """That the results do not rest on stopping early."""
+    loose, tight = (ratios(pooled(measured, s)).sel(condition="1") for s in ("loose", "tight"))
+    # Atom by atom: two separate medians jump whenever rounding changes which atom is in the middle.
+    change = abs((loose / tight).median("centre") - 1)
+    return Claim(
+        "tolerance",
+        "At k = 1, where the claims are judged, no ratio of the median atom moves by a share of "
+        "0.03 or more when the tolerance is ten times tighter.",
+        None,
+        change.max(),
+        bool((change < 0.03).all()),
+        f"{tol:g} against {tol / 10:g} (a tenth of each at k = 0), on the first {rechecked} "
+        f"images. The largest change is in {change.fillna(0).idxmax().item()}.",
+    )
+
+
 def control_claims(measured: xr.Dataset, tol: float, rechecked: int) -> list[Claim]:
-    """That the results rest neither on stopping early nor on black bars."""
-    loose, tight = (ratios(pooled(measured, s)).median("centre") for s in ("loose", "tight"))
-    change = abs(loose / tight - 1).max("condition")
-    claims = [
-        Claim(
-            "tolerance",
-            "No ratio moves by a share of 0.03 or more when the tolerance is ten times tighter.",
-            None,
-            change.max(),
-            bool((change < 0.03).all()),
-            f"{tol:g} against {tol / 10:g} (a tenth of each at k = 0), on the first "
-            f"{rechecked} images, for every measure and condition. The largest change is in "
-            f"{change.fillna(0).idxmax().item()}.",
-        )
-    ]
+    """That the results rest neither on stopping early nor on black bars, where that is measured."""
+    claims = [tolerance_claim(measured, tol, rechecked)] if rechecked else []
     if measured.barred.any() and not measured.barred.all():
         clear = {claim.id: claim for claim in field_claims(ratios(pooled(measured, "clear")))}
         core = [clear[id] for id in ("end-zone", "centre", "colinearity-end", "colinearity-side")]
@@ -189,10 +188,10 @@ def denoising_claims(name: str, title: str, scores: xr.Dataset) -> list[Claim]:
         Claim(
             f"denoising-{name}-lesion",
             f"On {title}, at deviation 5 and k = 1, cutting the feedback onto layer 1 lowers that "
-            "layer's median SSIM.",
+            "layer's median SSIM by over 2%.",
             None,
             {"k = 0": without, "intact": intact, "lesioned": lesioned},
-            lesioned < intact,
+            lesioned < 0.98 * intact,
         )
     )
     noisiest = {f"layer {n}": medians.sel(layer=n, k=1, noise=5) for n in (1, 2)}

@@ -12,8 +12,9 @@ from ratesim.analyses.labelled import stack
 from ratesim.analyses.studies.claims import Claim
 from ratesim.analyses.studies.report import Report
 from ratesim.analyses.studies.sdpc import authors, blocks, measuring
-from ratesim.analyses.studies.sdpc.findings import PUBLISHED, SIGNIFICANT, bounds
-from ratesim.analyses.studies.sdpc.resuming import accumulate, checkpoint_path
+from ratesim.analyses.studies.sdpc.findings import PUBLISHED, SIGNIFICANT
+from ratesim.analyses.studies.sdpc.jackknife import bounds, interval
+from ratesim.analyses.studies.sdpc.resuming import accumulate, checkpoint_path, parameters
 from ratesim.models import sdpc
 
 # Each rung keeps the changes of those above it.
@@ -78,11 +79,11 @@ def _stopped(
     report: Report, layers: Sequence[sdpc.Layer], raw: np.ndarray, **on: Any
 ) -> xr.Dataset:
     """Field vectors under their stopping rule, for each ``reading`` of the activity."""
-    gabors = analyses.fit_gabors(layers[0].atoms)
+    gabors = measuring.gabors(layers[0])
     by_eye = np.setdiff1d(gabors.channel, authors.LEFT_OUT)
     by_fit = gabors.channel.values[gabors.oriented.values]
     shape, size = raw.shape[1:], authors.BATCH_SIZE
-    model = [value for layer in layers for value in vars(layer).values()]
+    model = parameters(layers)
 
     # At k = 0 layer 1 ignores layer 2, which only tells it when to stop, at four times the cost.
     # So the first batch sets the number of iterations for all.
@@ -137,23 +138,26 @@ def summarize(rungs: dict[str, xr.Dataset]) -> xr.Dataset:
     Along ``part``, ``"level"`` is the ratio and ``"change"`` its difference from the rung before.
     ``stopping`` is the change of both convergence rungs together, and ``p`` the test over atoms.
     """
-    ratios, rows, chance = {}, {}, _their_chance
-    for before, name in zip([None, *RUNGS], RUNGS, strict=False):
+    names, ratios, rows = list(RUNGS), {}, {}
+    for number, name in enumerate(names):
         vectors = rungs[name]
-        own = "chance" in ratios or name == "chance"
-        ratios[name] = blocks.resampled_ratios(vectors, None if own else chance).sel(
-            condition="1", drop=True
-        )
-        parts = {"level": blocks.interval(ratios[name])}
-        parts["change"] = blocks.interval(ratios[name], ratios[before or name])
-        rows[name] = stack(parts, "part").assign(
+        chance = [_their_chance] if number < names.index("chance") else []
+        ratios[name] = blocks.resampled_ratios(vectors, *chance).sel(condition="1", drop=True)
+        change = _change(ratios[names[max(number - 1, 0)]], ratios[name])
+        rows[name] = stack({"level": interval(ratios[name]), "change": change}, "part").assign(
             p=ratios[name].p,
             images=vectors.sizes["block"] * authors.BATCH_SIZE,
             atoms=vectors.sizes["centre"],
             steps=vectors.steps.median("block"),
         )
-    stopping = blocks.interval(ratios["settled-0"], ratios["sparseness"])
+    stopping = _change(ratios["sparseness"], ratios["settled-0"])
     return stack(rows, "rung").assign(stopping=stopping.to_dataarray("bound"))
+
+
+def _change(before: xr.Dataset, after: xr.Dataset) -> xr.Dataset:
+    # Leaving out a block that a rung has not used does not change that rung.
+    without = after.without.reindex(block=before.block).fillna(after.estimate)
+    return interval(xr.Dataset({"estimate": after.estimate, "without": without}) - before)
 
 
 def claims(ladder: xr.Dataset) -> list[Claim]:

@@ -5,6 +5,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import xarray as xr
@@ -23,6 +24,7 @@ PATHWAYS = {"feedforward": "error1_to_layer1", "feedback": "layer2_to_layer1"}
 MAP_VARIABLES = ["modulation", "shuffled", "images", "shuffled_images"]
 _BATCH_SIZE = 16
 _NOISY_BATCH_SIZE = 4  # each at every deviation
+_FITS: WeakKeyDictionary[sdpc.Layer, xr.Dataset] = WeakKeyDictionary()
 
 
 def measure_maps(
@@ -74,7 +76,9 @@ def measure_maps(
         return maps.assign(join(*(part.drop_vars(MAP_VARIABLES) for part in pair)))
 
     atoms = [layer.atoms for layer in layers]
-    path = checkpoint_path(report, "maps-{}.nc", *atoms, raw, tol, rechecked)
+    # The first release also rechecked 8 images by default. Its checkpoint holds all that is needed.
+    formerly = (*atoms, raw, tol, rechecked or min(8, len(raw)))
+    path = checkpoint_path(report, "maps-{}.nc", *atoms, raw, tol, rechecked, formerly=formerly)
     return accumulate(path, len(raw), _BATCH_SIZE, measure, merge)
 
 
@@ -123,18 +127,23 @@ def layer_images(
     return xr.concat(images, "layer").assign_coords(layer=numbers)
 
 
-def orientations(layer: sdpc.Layer) -> xr.DataArray:
-    """Of each atom, and NaN for one that is not oriented."""
-    gabors = analyses.fit_gabors(layer.atoms)
-    return gabors.orientation.where(gabors.oriented)
+def gabors(layer: sdpc.Layer) -> xr.Dataset:
+    """The fits of a layer's atoms, which take a second, and which many sections need."""
+    if layer not in _FITS:
+        _FITS[layer] = analyses.fit_gabors(layer.atoms)
+    return _FITS[layer]
 
 
 def network_for(
-    layers: Sequence[sdpc.Layer], shape: Sequence[int], condition: str, tol: float
+    layers: Sequence[sdpc.Layer],
+    shape: Sequence[int],
+    condition: str,
+    tol: float,
+    lesion_at: float = 1,
 ) -> tuple[rs.Network, float]:
     """The cheapest network with layer 1's activity in a condition, and the tolerance for it.
 
-    A condition is a feedback strength, or ``"lesion"``, which is at k = 1.
+    A condition is a feedback strength, or ``"lesion"``, which is at k = `lesion_at`.
     """
     if condition == "0":
         # Without feedback, layer 1 has no need of layer 2. It also lacks the cost k/2 |g|^2, so its
@@ -143,7 +152,8 @@ def network_for(
     if condition == "lesion":
         # Once it is cut off, any layer 2 does, so this one has a single small atom.
         small = sdpc.Layer.random((1, len(layers[0].atoms), 1, 1), layers[1].sparseness)
-        return sdpc.network([layers[0], small], shape).lesion(PATHWAYS["feedback"]), tol
+        net = sdpc.network([layers[0], small], shape, feedback=lesion_at)
+        return net.lesion(PATHWAYS["feedback"]), tol
     return sdpc.network(layers, shape, feedback=float(condition)), tol
 
 

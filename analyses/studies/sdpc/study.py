@@ -5,17 +5,21 @@ import os
 import sys
 from pathlib import Path
 
+import numpy as np
+
 from ratesim import RatesimError
 from ratesim.analyses.studies.claims import Claim
 from ratesim.analyses.studies.devices import running_on
 from ratesim.analyses.studies.report import Report
-from ratesim.analyses.studies.sdpc import dictionaries, sources
+from ratesim.analyses.studies.sdpc import authors as their_protocol
+from ratesim.analyses.studies.sdpc import dictionaries, sources, upper_layer
 from ratesim.data import download_stl10
 
 TOLERANCE = 0.02
-# Images for the maps, for the check of the tolerance, and for denoising.
-_SHORT_SIZES = (30, 8, 2)
-_FULL_SIZES = (400, 96, 52)
+# Images for the maps, for the checks of the tolerance and of layer 2, and for denoising; and trials
+# with patches. On few images, rounding would decide the checks.
+_SHORT_SIZES = (30, 0, 2, 16)
+_FULL_SIZES = (400, 96, 52, 96)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -36,6 +40,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     ):
         sizes = f"{_SHORT_SIZES[index]}, or {_FULL_SIZES[index]} with --full; the paper: 1200"
         add(option, type=int, metavar="N", help=f"most images for {purpose} (default: {sizes})")
+    sizes = f"{_SHORT_SIZES[3]}, or {_FULL_SIZES[3]} with --full"
+    add("--trials", type=int, metavar="N", help=f"of each stimulus of patches (default: {sizes})")
+    about_authors = "the authors' dictionaries (.npz of D1, D2, v): go from their protocol to ours"
+    add("--authors", type=Path, metavar="FILE", help=about_authors)
     default = " (default: %(default)s)"
     add("--tol", type=float, default=TOLERANCE, help="of the optimality residual" + default)
     about_steps = "batches in each of training's two phases" + default
@@ -58,6 +66,8 @@ def reproduce(
     steps: int = dictionaries.STEPS,
     seed: int = 0,
     device: str | None = None,
+    trials: int | None = None,
+    authors: str | os.PathLike[str] | None = None,
 ) -> list[Claim]:
     """Train if asked to, measure, and write the report.
 
@@ -66,7 +76,8 @@ def reproduce(
     out
         The output folder. Work that it holds from an earlier run is resumed.
     full
-        Train, and measure on more images. Without `data`, STL-10 is downloaded.
+        Train, measure on more images, check the tolerance, and vary layer 2's sparseness.
+        Without `data`, STL-10 is downloaded.
     data, faces
         Folders with STL-10 or any pictures, and with pictures of faces. A folder ``faces`` inside
         an STL-10 folder is found by itself. Without faces, the face panels use the shipped
@@ -81,17 +92,25 @@ def reproduce(
         Of training.
     device
         Where the networks run, such as "cuda".
+    trials
+        Of each stimulus of oriented patches.
+    authors
+        A ``.npz`` file with the authors' ``D1``, ``D2`` and ``v``. The study then also goes from
+        their protocol, on up to 1,200 images, to its own, one change at a time.
 
     Returns
     -------
     The claims, as in ``claims.json``.
     """
-    usual_images, rechecked, usual_noisy = _FULL_SIZES if full else _SHORT_SIZES
+    usual_images, rechecked, usual_noisy, usual_trials = _FULL_SIZES if full else _SHORT_SIZES
     images = usual_images if images is None else images
     noisy = usual_noisy if noisy is None else noisy
     for name, value in (("images", images), ("noisy", noisy), ("tol", tol), ("steps", steps)):
         if not value > 0:
             raise RatesimError(f"--{name} must be positive, not {value}.")
+    trials = usual_trials if trials is None else trials
+    if trials < 3:
+        raise RatesimError(f"--trials must be 3 or more, to give an interval, not {trials}.")
     if seed < 0:
         raise RatesimError(f"--seed must be 0 or more, not {seed}.")
     if train and pretrained:
@@ -102,9 +121,18 @@ def reproduce(
     if not train and (steps, seed) != (dictionaries.STEPS, 0):
         raise RatesimError("--steps and --seed apply to training only. Add --train, or omit them.")
 
+    theirs = None if authors is None else their_protocol.load(authors)
+
     on = running_on(device)
     report = Report(out, "sdpc", "Sparse Deep Predictive Coding and association fields")
-    sets = _image_sets(data, faces, full, train, most=max(images, noisy, 3))
+    most = max(images, noisy, their_protocol.IMAGES if theirs else 3)
+    sets = _image_sets(data, faces, full, train, most)
+    mapped, batch = sets["natural"].test[:images], their_protocol.BATCH_SIZE
+    if theirs and len(mapped) < 2 * batch:
+        raise RatesimError(
+            f"--authors needs at least {2 * batch} images, two of their batches, but there are "
+            f"{len(mapped)}. Give --data, and --full or --images."
+        )
     layers, histories = {}, {}
     for name, source in sets.items():
         if source.train is None:
@@ -116,7 +144,7 @@ def reproduce(
             )
 
     # Imported late, so that `pretrained` and --help do without matplotlib.
-    from ratesim.analyses.studies.sdpc import chapters
+    from ratesim.analyses.studies.sdpc import chapters, questions
 
     report.summary = _summary(sets, tol)
     chapters.model(report)
@@ -124,15 +152,29 @@ def reproduce(
         chapters.dictionaries(
             report, name, layers[name], source.test, histories.get(name), tol, **on
         )
-    mapped = sets["natural"].test[:images]
     _say(f"Interaction maps of {len(mapped):,} images")
     rechecked = min(rechecked, len(mapped))
     claims = chapters.association_fields(report, layers["natural"], mapped, tol, rechecked, **on)
+    _say(f"Flankers and paths, in {trials:,} trials")
+    claims += questions.contour_integration(report, layers["natural"], trials, tol, **on)
+    if theirs:
+        many = _whole_blocks(sets["natural"].test[: their_protocol.IMAGES], batch)
+        fewer = len(_whole_blocks(many[:images], batch))
+        _say(f"From the authors' protocol, on {len(many):,} images, to ours")
+        claims += questions.protocols(report, theirs, layers["natural"], many, fewer, tol, **on)
+    varied = _whole_blocks(mapped[:rechecked], upper_layer.BLOCK_SIZE)
+    if len(varied) > upper_layer.BLOCK_SIZE:
+        _say(f"Layer 2's sparseness, on {len(varied):,} images")
+        claims += questions.second_layer(report, layers["natural"], varied, trials, tol, **on)
     for name, source in sets.items():
         _say(f"Denoising {len(source.test[:noisy]):,} of the {chapters.TITLES[name]}")
         claims += chapters.denoising(report, name, layers[name], source.test[:noisy], tol, **on)
     report.finish(claims)
     return claims
+
+
+def _whole_blocks(images: np.ndarray, size: int) -> np.ndarray:
+    return images[: len(images) // size * size]
 
 
 def _image_sets(

@@ -10,14 +10,14 @@ import xarray as xr
 from ratesim.analyses.labelled import stack
 from ratesim.analyses.studies.claims import Claim
 from ratesim.analyses.studies.report import Report
-from ratesim.analyses.studies.sdpc import blocks
-from ratesim.analyses.studies.sdpc.findings import bounds
+from ratesim.analyses.studies.sdpc import blocks, contours
+from ratesim.analyses.studies.sdpc.jackknife import bounds, interval
 from ratesim.data import preprocess
 from ratesim.models import sdpc
 
 # Multiples of the sparseness that layer 2 was trained at.
 FACTORS = (4, 1, 1 / 4, 1 / 16)
-IMAGES = 96
+TRAINED = FACTORS.index(1)
 BLOCK_SIZE = 8
 
 
@@ -29,11 +29,16 @@ def variants(layers: Sequence[sdpc.Layer]) -> dict[float, list[sdpc.Layer]]:
 
 
 def measure(
-    report: Report, layers: Sequence[sdpc.Layer], raw: np.ndarray, tol: float, **on: Any
+    report: Report,
+    layers: Sequence[sdpc.Layer],
+    raw: np.ndarray,
+    trials: int,
+    tol: float,
+    **on: Any,
 ) -> xr.Dataset:
-    """Over ``sparseness`` and ``measure``: the ratios of k = 1 to k = 0, with intervals.
+    """Over ``sparseness`` and ``measure``: the zones' ratios to k = 0 and the contour effects.
 
-    Along ``part`` lie the ``"intact"`` and the ``"lesioned"`` network's ratio, the difference
+    Along ``part`` lie the ``"intact"`` and the ``"lesioned"`` network at k = 1, their difference
     ``"added"``, and ``"gained"``, which is the difference from the sparseness of training.
     """
 
@@ -42,33 +47,39 @@ def measure(
             report, some, raw, preprocess, condition, tol, BLOCK_SIZE, **on
         )
 
-    varied = variants(layers)
+    varied = {f"at {value:g}": some for value, some in variants(layers).items()}
     conditions = {name: vectors(layers, name) for name in ("0", "lesion")}
-    conditions |= {f"at {value:g}": vectors(some, "1") for value, some in varied.items()}
-    ratios = blocks.resampled_ratios(stack(conditions, "condition"))
-    lesioned, trained = (
-        ratios.sel(condition=name, drop=True) for name in ("lesion", f"at {layers[1].sparseness:g}")
+    conditions |= {name: vectors(some, "1") for name, some in varied.items()}
+    ratios = blocks.resampled_ratios(stack(conditions, "condition")).drop_vars("p")
+    zones, patches = {}, {}
+    for name, some in varied.items():
+        pair = ratios.sel(condition=[name, "lesion"]).rename(condition="network")
+        zones[name] = pair.assign_coords(network=["intact", "lesioned"])
+        responses = contours.measure(report, some, trials, tol, only_reference=True, **on)
+        effects = contours.effects(responses).sel(case="reference", drop=True)
+        patches[name] = effects.rename(experiment="measure")
+
+    def intervals(resampled: xr.Dataset) -> xr.Dataset:
+        parts = {name: resampled.sel(network=name, drop=True) for name in ("intact", "lesioned")}
+        parts["added"] = contours.added(resampled)
+        parts["gained"] = parts["intact"] - parts["intact"].isel(sparseness=TRAINED, drop=True)
+        return stack({name: interval(part) for name, part in parts.items()}, "part")
+
+    measured = xr.concat([intervals(stack(x, "sparseness")) for x in (zones, patches)], "measure")
+    active = [float(conditions[name].active.mean()) for name in varied]
+    return measured.assign(active=("sparseness", active)).assign_coords(
+        sparseness=list(variants(layers))
     )
-    rows = {}
-    for name in (f"at {value:g}" for value in varied):
-        intact = ratios.sel(condition=name, drop=True)
-        parts = {
-            "intact": blocks.interval(intact),
-            "lesioned": blocks.interval(lesioned),
-            "added": blocks.interval(intact, lesioned),
-            "gained": blocks.interval(intact, trained),
-        }
-        rows[name] = stack(parts, "part").assign(active=conditions[name].active.mean())
-    return stack(rows, "sparseness").assign_coords(sparseness=list(varied))
 
 
 def claims(measured: xr.Dataset) -> list[Claim]:
     """That the prediction matters, that it does so more when less sparse, and that it dominates."""
     end = measured.sel(measure="end-zone activity")
-    added = end.sel(part="added").isel(sparseness=FACTORS.index(1))
+    added = end.sel(part="added").isel(sparseness=TRAINED)
     gained = end.sel(part="gained").isel(sparseness=-1)
     share = end.estimate.sel(part="added") / (end.estimate.sel(part="intact") - 1)
     side = measured.sel(measure="side-zone activity", part="intact").isel(sparseness=-1)
+    patches = measured.sel(part="gained").isel(sparseness=-1)
     densest = f"With layer 2's sparseness at {float(gained.sparseness):g}"
     values = ", ".join(f"{value:g}" for value in measured.sparseness.values)
     return [
@@ -102,5 +113,16 @@ def claims(measured: xr.Dataset) -> list[Claim]:
             None,
             bounds(side),
             side.high < 1,
+        ),
+        *(
+            Claim(
+                f"layer2-{name}",
+                f"{densest}, {what} is higher than at that of training: the interval of the "
+                f"change is above {contours.SMALLEST[name]}.",
+                None,
+                bounds(patches.sel(measure=name)),
+                patches.low.sel(measure=name) > contours.SMALLEST[name],
+            )
+            for name, what in (("flankers", "facilitation"), ("path", "a straight path's d'"))
         ),
     ]
