@@ -21,12 +21,12 @@ from ratesim.analyses.studies.sdpc.resuming import accumulate, checkpoint_path, 
 from ratesim.models import sdpc
 from ratesim.models.sdpc.inference import MAP_DIMS
 
-WAVELENGTH, SIGMA, AMPLITUDE, FAINT = 4.0, 1.5, 3.0, 0.75
+WAVELENGTH, SIGMA, AMPLITUDE = 4.0, 1.5, 3.0
 FLANKER_SHAPE, PATH_SHAPE = (36, 36), (56, 56)
-REFERENCE = {"k": 1, "spacing": 8, "bend": 0, "jitter": 0, "turn": 0, "bearing": 0}
+REFERENCE = {"k": 1, "spacing": 8, "bend": 0, "jitter": 0, "turn": 0, "bearing": 0, "target": 0.75}
 _BOTH = {"k": (0, 1, 2, 4), "bend": (0, 15, 30, 60), "spacing": (6, 8, 12)}
 SERIES = {
-    "flankers": _BOTH | {"turn": (0, 90), "bearing": (0, 90)},
+    "flankers": _BOTH | {"turn": (0, 90), "bearing": (0, 90), "target": (0.3, 0.75, 3)},
     "path": _BOTH | {"jitter": (0, 15, 30)},
 }
 # A claim needs an interval beyond this, so that rounding cannot decide on an effect of nothing.
@@ -57,7 +57,7 @@ def flanker_layout(trials: slice, setting: dict[str, Any]) -> xr.Dataset:
         y + dy,
         180 * angle,
         **{name: setting[name] for name in ("spacing", "bend", "turn", "bearing")},
-        target=xr.DataArray([FAINT, FAINT, 0], shown),
+        target=xr.DataArray([setting["target"], setting["target"], 0], shown),
         flankers=xr.DataArray([AMPLITUDE, 0, AMPLITUDE], shown),
     )
 
@@ -107,12 +107,14 @@ def measure(
             return analyses.patch_response(activity, fits, target, stride=layers[0].stride)
 
         @cache
-        def target_alone(k: int, lesioned: bool) -> xr.DataArray:
-            return tuned(flanker_layout(which, REFERENCE).sel(shown=["target"]), k, lesioned)
+        def alone(target: float, k: int, lesioned: bool) -> xr.DataArray:
+            layout = flanker_layout(which, REFERENCE | {"target": target})
+            return tuned(layout.sel(shown=["target"]), k, lesioned)
 
         def flankers(setting: dict[str, Any], lesioned: bool) -> xr.Dataset:
             layout = flanker_layout(which, setting).drop_sel(shown="target")
-            parts = tuned(layout, setting["k"], lesioned), target_alone(setting["k"], lesioned)
+            k = setting["k"]
+            parts = tuned(layout, k, lesioned), alone(setting["target"], k, lesioned)
             return xr.Dataset({"tuned": xr.concat(parts, "shown")})
 
         def path(setting: dict[str, Any], lesioned: bool) -> xr.Dataset:
@@ -205,4 +207,7 @@ def claims(resampled: xr.Dataset) -> list[Claim]:
             claim(f"{experiment}-{id}", experiment, text, at(gain) - at(gain, label))
     text = "Parallel flankers beside the target suppress it (minus the facilitation)"
     claim("flankers-beside", "flankers", text, -at(intact, "bearing 90"))
+    # Stated after the others were measured, in case their target was too far above threshold.
+    text = "For a target of amplitude 0.3, near threshold, the prediction adds to facilitation"
+    claim("flankers-threshold", "flankers", text, at(gain, "target 0.3"))
     return found

@@ -17,7 +17,7 @@ _EFFECTS = {"flankers": "facilitation", "path": "path's d'"}
 
 def contour_effects(levels: xr.Dataset) -> Figure:
     """A stimulus of each experiment, and its effect against each setting, intact and lesioned."""
-    figure = Figure(figsize=(12, 5), layout="constrained")
+    figure = Figure(figsize=(12, 4.6), layout="constrained")
     grid = figure.subplots(2, 5)
     first = slice(0, 1)
     examples = {
@@ -25,7 +25,7 @@ def contour_effects(levels: xr.Dataset) -> Figure:
         "path": contours.path_layout(first, contours.REFERENCE | {"bend": 15}).sel(path="present"),
     }
     shapes = {"flankers": contours.FLANKER_SHAPE, "path": contours.PATH_SHAPE}
-    last = {"flankers": {"turn": "flankers' turn (°)"}, "path": {"jitter": "jitter (°)"}}
+    last = {"flankers": {"target": "target's amplitude"}, "path": {"jitter": "jitter (°)"}}
     for (picture, *row), experiment in zip(grid, _EFFECTS, strict=True):
         image = data.draw_patches(
             examples[experiment], shapes[experiment], contours.WAVELENGTH, contours.SIGMA
@@ -39,9 +39,8 @@ def contour_effects(levels: xr.Dataset) -> Figure:
             )
             _both_networks(ax, np.array(values), series, "network")
             ax.axhline(0, color="black", lw=1)
-            ax.set(xlabel=label, xticks=values)
-            if ax is not row[0]:
-                ax.sharey(row[0])
+            ax.set_xticks(values, [f"{value:g}" for value in values])
+            ax.set_xlabel(label)
         row[0].set_ylabel(_EFFECTS[experiment])
     grid[0, 1].legend(frameon=False)
     return figure

@@ -29,7 +29,7 @@ def contour_integration(
         f"From {trials} trials, of which {int(responding.sum())} have a response to the target. "
         f"Patches have a wavelength of {contours.WAVELENGTH:g} px, an envelope of deviation "
         f"{contours.SIGMA:g} px and an amplitude of {contours.AMPLITUDE:g}; the target's is "
-        f"{contours.FAINT:g}. The reference is a straight line with a spacing of 8 px, at k = 1. "
+        f"{contours.REFERENCE['target']:g}. The reference is a straight line with a spacing of 8 px, at k = 1. "
         "Facilitation is what the flankers add to the response of the units tuned to the target, "
         "beyond the sum of the parts. For d', an observer picks the image with more activity in "
         "layer 1, of two that hold the same positions and the same orientations. Each lesion is at "
@@ -69,10 +69,10 @@ def protocols(
     report.section(
         "From the authors' protocol to ours",
         "Each rung makes one change, and keeps those above it. Values are medians over atoms of "
-        "k = 1 relative to k = 0, with 95% intervals by jackknife over batches of images. The first "
-        "rung still differs from the authors' notebook in two ways: orientations come from Gabor "
-        "fits, not log-Gabor fits, and at k = 0 every batch takes the iterations that their rule "
-        "gives the first. What a change accounts for may depend on its place in the order.",
+        "k = 1 relative to k = 0, with 95% intervals by jackknife over batches of images. The "
+        "first rung still differs from the authors' notebook: orientations come from Gabor fits, "
+        "not log-Gabor fits, and at k = 0 every batch takes the iterations that their rule gives "
+        "the first. What a change accounts for may depend on its place in the order.",
     )
     caption = "The dashed line is the published value. A filled mark has p < 0.01 over atoms."
     report.figure("ladder", question_figures.rungs(rungs), caption)
