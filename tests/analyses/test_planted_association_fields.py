@@ -180,3 +180,17 @@ def test_bars_are_drawn_at_the_fields_angle():
     ax = analyses.plot_association_field(field, ax=Figure().subplots())
     (run, fall), *_ = np.diff(ax.collections[-1].get_segments()[0], axis=0)
     assert np.degrees(np.arctan2(-fall, run)) == pytest.approx(30, abs=1)
+
+
+def test_the_mean_of_equal_blocks_vectors_gives_the_field_of_all_images():
+    activity = planted(3, BEARING)
+    parts = [analyses.interaction_maps(some, ANGLES, peaks=1) for some in np.split(activity, 3)]
+    mean = xr.concat([analyses.field_vectors(part) for part in parts], "block").mean("block")
+    field = analyses.association_field(mean, angles="single")
+    np.testing.assert_allclose(field.magnitude, field_of(activity, angles="single").magnitude)
+
+
+def test_signed_activity_keeps_its_negative_values():
+    activity = np.array([[[[-1.0, 1, 1], [1, 3, 1], [1, 1, 1]]]])
+    maps = analyses.interaction_maps(activity, [0], radius=1, signed=True)
+    np.testing.assert_allclose(maps.modulation, activity - 1)

@@ -9,12 +9,15 @@ import ratesim as rs
 from ratesim import analyses, data
 from ratesim.analyses.studies.report import Report
 from ratesim.analyses.studies.sdpc import (
+    contours,
     dictionaries,
     findings,
     measuring,
     pretrained,
     reproduce,
     sources,
+    study,
+    upper_layer,
 )
 from ratesim.analyses.studies.sdpc.resuming import accumulate, checkpoint_path
 from ratesim.cli import main
@@ -46,16 +49,26 @@ def test_the_command_runs_from_pictures_to_report_and_resumes(tmp_path, monkeypa
 
     monkeypatch.setattr(dictionaries, "pretrained", few_atoms)
     monkeypatch.setattr(measuring, "_BATCH_SIZE", 2)
+    ends = {
+        experiment: {name: (values[0], values[-1]) for name, values in series.items()}
+        for experiment, series in contours.SERIES.items()
+    }
+    monkeypatch.setattr(contours, "SERIES", ends)
+    monkeypatch.setattr(upper_layer, "BLOCK_SIZE", 1)
+    monkeypatch.setattr(upper_layer, "FACTORS", (4, 1))
+    monkeypatch.setattr(study, "_SHORT_SIZES", (3, 2, 1, 3))
     assert main(["reproduce", "sdpc", "--out", str(tmp_path)]) == 0
     claims = {claim["id"]: claim for claim in json.loads((tmp_path / "claims.json").read_text())}
     assert {"end-zone", "side-zone", "tolerance", "black-bars", "lesion"} <= set(claims)
+    assert {"contour-flankers", "contour-path-lesion", "layer2-denser"} <= set(claims)
     assert not claims["oriented-atoms"]["holds"]
-    assert len(list((tmp_path / "figures").glob("*.png"))) == 10
+    assert len(list((tmp_path / "figures").glob("*.png"))) == 12
     ratios = xr.load_dataset(tmp_path / "recordings" / "ratios.nc")
     centre = ratios.per_centre.sel(measure="centre activity", condition="1")
     assert claims["centre"]["measured"][0] == pytest.approx(float(centre.median()))
 
     monkeypatch.setattr(measuring, "settle", None)
+    monkeypatch.setattr(Report, "figure", lambda *_: None)
     again = {claim.id: claim.measured for claim in reproduce(tmp_path)}
     assert again == {id: claim["measured"] for id, claim in claims.items()}
 
@@ -89,6 +102,7 @@ def test_a_checkpoint_keeps_the_name_that_the_first_release_gave_it(tmp_path):
     assert new != checkpoint_path(report, "maps-{}.nc", values[0].reshape(2, 3), 0.5)
     (old := report.path("checkpoints/maps-6cdd18a774.nc")).touch()
     assert checkpoint_path(Report(tmp_path, "sdpc", ""), "maps-{}.nc", *values) == old
+    assert checkpoint_path(report, "maps-{}.nc", 0, formerly=values) == old
 
 
 def test_training_and_test_pictures_are_kept_apart(tmp_path):
@@ -117,6 +131,7 @@ def test_claims_follow_the_measurements(ratio, holding):
     [
         ({"train": True}, "--data"),
         ({"images": 0}, "--images"),
+        ({"trials": 2}, "--trials"),
         ({"seed": 3}, "training only"),
         ({"data": "absent"}, "not a folder"),
     ],

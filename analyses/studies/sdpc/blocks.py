@@ -58,10 +58,10 @@ def resampled_ratios(
 ) -> xr.Dataset:
     """The median over atoms of each ratio to k = 0, resampled over blocks, and ``p`` over atoms."""
     means = {name: jackknife.mean(vectors[name].astype(float)) for name in VECTORS}
-    estimate, without = (
-        findings.ratios(prepare(xr.Dataset({name: mean[part] for name, mean in means.items()})))
-        for part in ("estimate", "without")
-    )
-    medians = xr.Dataset({"estimate": estimate, "without": without}).median("centre")
-    numbers = np.arange(vectors.sizes["block"])
-    return medians.assign(p=analyses.summarize_ratios(estimate).p).assign_coords(block=numbers)
+    # The estimate goes in front of the others, so that one pass serves all.
+    samples = {name: xr.concat(list(mean.values()), "block") for name, mean in means.items()}
+    ratios = findings.ratios(prepare(xr.Dataset(samples)))
+    summary = analyses.summarize_ratios(ratios.isel(block=0))
+    without = ratios.isel(block=slice(1, None)).median("centre")
+    resampled = xr.Dataset({"estimate": summary["median"], "without": without, "p": summary.p})
+    return resampled.assign_coords(block=np.arange(vectors.sizes["block"]))

@@ -28,8 +28,8 @@ def contour_integration(
         "Contour integration",
         f"From {trials} trials, of which {int(responding.sum())} have a response to the target. "
         f"Patches have a wavelength of {contours.WAVELENGTH:g} px, an envelope of deviation "
-        f"{contours.SIGMA:g} px and an amplitude of {contours.AMPLITUDE:g}; the target's is "
-        f"{contours.REFERENCE['target']:g}. The reference is a straight line with a spacing of 8 px, at k = 1. "
+        f"{contours.SIGMA:g} px and an amplitude of {contours.AMPLITUDE:g}; the reference "
+        "is a straight line with a spacing of 8 px and a target of amplitude 0.75, at k = 1. "
         "Facilitation is what the flankers add to the response of the units tuned to the target, "
         "beyond the sum of the parts. For d', an observer picks the image with more activity in "
         "layer 1, of two that hold the same positions and the same orientations. Each lesion is at "
