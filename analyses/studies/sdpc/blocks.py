@@ -13,6 +13,7 @@ from ratesim.analyses.studies.sdpc.resuming import accumulate, checkpoint_path, 
 from ratesim.models import sdpc
 
 VECTORS = ["single", "doubled", "shuffled"]
+MEAN = ", mean over atoms"
 
 
 def settled_vectors(
@@ -56,12 +57,18 @@ def join_blocks(first: xr.Dataset, second: xr.Dataset) -> xr.Dataset:
 def resampled_ratios(
     vectors: xr.Dataset, prepare: Callable[[xr.Dataset], xr.Dataset] = lambda pooled: pooled
 ) -> xr.Dataset:
-    """The median over atoms of each ratio to k = 0, resampled over blocks, and ``p`` over atoms."""
+    """The median over atoms of each ratio to k = 0, resampled over blocks, and ``p`` over atoms.
+
+    The jackknife overstates the error of a median, so each measure is also given as a `MEAN`.
+    """
     means = {name: jackknife.mean(vectors[name].astype(float)) for name in VECTORS}
     # The estimate goes in front of the others, so that one pass serves all.
     samples = {name: xr.concat(list(mean.values()), "block") for name, mean in means.items()}
     ratios = findings.ratios(prepare(xr.Dataset(samples)))
-    summary = analyses.summarize_ratios(ratios.isel(block=0))
-    without = ratios.isel(block=slice(1, None)).median("centre")
-    resampled = xr.Dataset({"estimate": summary["median"], "without": without, "p": summary.p})
-    return resampled.assign_coords(block=np.arange(vectors.sizes["block"]))
+    p = analyses.summarize_ratios(ratios.isel(block=0)).p
+    both = xr.concat([ratios.median("centre"), ratios.mean("centre")], "measure")
+    names = [f"{name}{suffix}" for suffix in ("", MEAN) for name in ratios.measure.values]
+    resampled = {"estimate": both.isel(block=0), "without": both.isel(block=slice(1, None))}
+    return xr.Dataset(resampled | {"p": xr.concat([p, p], "measure")}).assign_coords(
+        measure=names, block=np.arange(vectors.sizes["block"])
+    )

@@ -207,10 +207,10 @@ def claims(ladder: xr.Dataset) -> list[Claim]:
         Claim(
             "ladder-side-zone-stopping",
             "Running to convergence, in place of the authors' stopping rule, raises the "
-            "side-zone's ratio: the interval of the change is above 0.",
+            "side-zone's ratio: the interval of the change is above 0.01.",
             None,
             bounds(stopping),
-            stopping.low > 0,
+            stopping.low > 0.01,
         ),
         Claim(
             "ladder-cocircularity",

@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 from ratesim import data
 from ratesim.analyses.drawing import BLUE, GREY, RED
 from ratesim.analyses.studies.sdpc import contours, ladder
+from ratesim.analyses.studies.sdpc.blocks import MEAN
 from ratesim.analyses.studies.sdpc.findings import PUBLISHED, SIGNIFICANT
 
 _COLOURS = {"intact": BLUE, "lesioned": RED}
@@ -48,12 +49,18 @@ def contour_effects(levels: xr.Dataset) -> Figure:
 
 def rungs(summary: xr.Dataset) -> Figure:
     """The side-zone and co-circularity on each rung, from the authors' protocol down to ours."""
-    figure = Figure(figsize=(11, 3.8), layout="constrained")
+    figure = Figure(figsize=(11, 4), layout="constrained")
     row = figure.subplots(1, 3, sharey=True)
     heights = np.arange(summary.sizes["rung"])
     for ax, measure in zip(row, (ladder.SIDE, *ladder.CIRCULAR), strict=True):
-        one = summary.sel(part="level", measure=measure)
-        ax.errorbar(one.estimate, heights, xerr=one.high - one.estimate, color=BLUE, lw=1)
+        mean, one = (summary.sel(part="level", measure=measure + s) for s in (MEAN, ""))
+        for shown, shift, style in (
+            (one, 0, {"color": BLUE, "label": "median over atoms"}),
+            (mean, 0.25, {"color": GREY, "fmt": ".", "label": "mean"}),
+        ):
+            error = shown.high - shown.estimate
+            ax.errorbar(shown.estimate, heights + shift, xerr=error, lw=1, **style)
+        ax.locator_params("x", nbins=5)
         fills = np.where(one.p < SIGNIFICANT, BLUE, "white")
         ax.scatter(one.estimate, heights, c=fills, edgecolors=BLUE, zorder=3)
         ax.axvline(1, color="black", lw=1)
@@ -64,6 +71,7 @@ def rungs(summary: xr.Dataset) -> Figure:
     row[0].set_yticks(heights, [f"{title} ({count:,})" for title, count in titles])
     row[0].set_ylabel("change (images)")
     row[0].invert_yaxis()
+    figure.legend(*ax.get_legend_handles_labels(), loc="outside lower left", frameon=False, ncols=2)
     return figure
 
 

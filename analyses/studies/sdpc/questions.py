@@ -10,6 +10,7 @@ from ratesim import analyses
 from ratesim.analyses.studies.claims import Claim
 from ratesim.analyses.studies.report import Report
 from ratesim.analyses.studies.sdpc import contours, jackknife, ladder, question_figures, upper_layer
+from ratesim.analyses.studies.sdpc.blocks import MEAN
 from ratesim.models import sdpc
 
 _NETWORKS = ("intact", "lesioned")
@@ -72,7 +73,9 @@ def protocols(
         "k = 1 relative to k = 0, with 95% intervals by jackknife over batches of images. The "
         "first rung still differs from the authors' notebook: orientations come from Gabor fits, "
         "not log-Gabor fits, and at k = 0 every batch takes the iterations that their rule gives "
-        "the first. What a change accounts for may depend on its place in the order.",
+        "the first. What a change accounts for may depend on its place in the order. The "
+        "claims are on medians, as in the paper, whose error the jackknife overstates. Means have "
+        "narrower intervals. They were added after the medians were measured, and decide no claim.",
     )
     caption = "The dashed line is the published value. A filled mark has p < 0.01 over atoms."
     report.figure("ladder", question_figures.rungs(rungs), caption)
@@ -83,7 +86,8 @@ def protocols(
             for title, one in ((title, rungs.sel(rung=n)) for n, title in ladder.RUNGS.items())
         ),
     )
-    for measure in (ladder.SIDE, *ladder.CIRCULAR, "end-zone activity", "centre activity"):
+    asked = (m + suffix for m in (ladder.SIDE, *ladder.CIRCULAR) for suffix in ("", MEAN))
+    for measure in (*asked, "end-zone activity", "centre activity"):
         one = rungs.sel(measure=measure)
         report.table(
             [measure, "ratio", "change", "p over atoms"],
