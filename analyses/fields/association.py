@@ -142,8 +142,8 @@ def alignment(field: xr.Dataset, *, cut: float = 0.5, core: int = 0) -> xr.Datas
         vectorize=True,
     )
     deviation = abs(as_orientation(angles_of(field, "orientation") - ideal))
-    deviations = {"deviation": deviation, "chance": chance}
-    result = xr.Dataset({name: zone_means(d, cut=cut, core=core) for name, d in deviations.items()})
+    masks = zones(field, cut=cut, core=core)
+    result = xr.Dataset({"deviation": deviation, "chance": chance}).where(masks).mean(_PLANE)
     result["index"] = result.chance / result.deviation
     return result.sel(zone=["end", "side"])
 

@@ -124,6 +124,7 @@ def test_a_contour_claim_on_the_prediction_needs_the_lesion_to_remove_the_effect
 def test_the_ladder_ends_at_the_studys_own_ratios(tmp_path, monkeypatch, layers):
     monkeypatch.setattr(authors, "BATCH_SIZE", 2)
     monkeypatch.setattr(authors, "LEFT_OUT", [0])
+    monkeypatch.setattr(authors, "_SMALL_CHANGE", 0.05)
     monkeypatch.setattr(Report, "figure", lambda *_: None)
     report, on = Report(tmp_path, "sdpc", ""), {"backend": "numpy"}
     claims = questions.protocols(report, layers, layers, RAW, 4, 0.2, **on)

@@ -3,6 +3,7 @@ import json
 import numpy as np
 import pytest
 import xarray as xr
+from matplotlib.figure import Figure
 from PIL import Image
 
 import ratesim as rs
@@ -57,7 +58,13 @@ def test_the_command_runs_from_pictures_to_report_and_resumes(tmp_path, monkeypa
     monkeypatch.setattr(upper_layer, "BLOCK_SIZE", 1)
     monkeypatch.setattr(upper_layer, "FACTORS", (4, 1))
     monkeypatch.setattr(study, "_SHORT_SIZES", (3, 2, 1, 3))
-    assert main(["reproduce", "sdpc", "--out", str(tmp_path)]) == 0
+
+    def draw_once(figure, path, save=Figure.savefig, **options):
+        figure.set_layout_engine(None)
+        save(figure, path, **options | {"bbox_inches": None, "dpi": 40})
+
+    monkeypatch.setattr(Figure, "savefig", draw_once)
+    assert main(["reproduce", "sdpc", "--out", str(tmp_path), "--tol", "0.2"]) == 0
     claims = {claim["id"]: claim for claim in json.loads((tmp_path / "claims.json").read_text())}
     assert {"end-zone", "side-zone", "tolerance", "black-bars", "lesion"} <= set(claims)
     assert {"contour-flankers", "contour-path-lesion", "layer2-denser"} <= set(claims)
@@ -69,7 +76,7 @@ def test_the_command_runs_from_pictures_to_report_and_resumes(tmp_path, monkeypa
 
     monkeypatch.setattr(measuring, "settle", None)
     monkeypatch.setattr(Report, "figure", lambda *_: None)
-    again = {claim.id: claim.measured for claim in reproduce(tmp_path)}
+    again = {claim.id: claim.measured for claim in reproduce(tmp_path, tol=0.2)}
     assert again == {id: claim["measured"] for id, claim in claims.items()}
 
 

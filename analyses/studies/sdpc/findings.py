@@ -31,11 +31,11 @@ def pooled(measured: xr.Dataset, *subsets: str) -> xr.Dataset:
 def ratios(maps: xr.Dataset) -> xr.DataArray:
     """Every ``measure`` of each centre atom, in each condition, relative to k = 0."""
     measures = {}
-    for angles, suffix in (("single", ""), ("doubled", ", doubled angles")):
-        field = analyses.association_field(maps, angles=angles)
-        means = analyses.zone_means(field.magnitude)
+    single, field = (analyses.association_field(maps, angles=a) for a in ("single", "doubled"))
+    means = analyses.zone_means(xr.concat([single.magnitude, field.magnitude], "angles"))
+    for suffix, some in zip(("", ", doubled angles"), means, strict=True):
         for zone, name in _ZONE_NAMES.items():
-            measures[f"{name} activity{suffix}"] = means.sel(zone=zone, drop=True)
+            measures[f"{name} activity{suffix}"] = some.sel(zone=zone, drop=True)
     index = analyses.alignment(field)["index"]
     for geometry, title in (("colinear", "co-linearity"), ("cocircular", "co-circularity")):
         for zone in ("end", "side"):
