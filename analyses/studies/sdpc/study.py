@@ -165,7 +165,8 @@ def reproduce(
     varied = _whole_blocks(mapped[:rechecked], upper_layer.BLOCK_SIZE)
     if len(varied) > upper_layer.BLOCK_SIZE:
         _say(f"Layer 2's sparseness, on {len(varied):,} images")
-        claims += questions.second_layer(report, layers["natural"], varied, trials, tol, **on)
+        few = min(trials, upper_layer.MOST_TRIALS)
+        claims += questions.second_layer(report, layers["natural"], varied, few, tol, **on)
     for name, source in sets.items():
         _say(f"Denoising {len(source.test[:noisy]):,} of the {chapters.TITLES[name]}")
         claims += chapters.denoising(report, name, layers[name], source.test[:noisy], tol, **on)

@@ -19,6 +19,7 @@ from ratesim.models import sdpc
 FACTORS = (4, 1, 1 / 4, 1 / 16)
 TRAINED = FACTORS.index(1)
 BLOCK_SIZE = 8
+MOST_TRIALS = 32
 
 
 def variants(layers: Sequence[sdpc.Layer]) -> dict[float, list[sdpc.Layer]]:
