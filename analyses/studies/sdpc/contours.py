@@ -94,11 +94,10 @@ def measure(
         return measuring.network_for(layers, (colours, *shape), condition, tol, lesion_at=k)
 
     def settle(layout: xr.Dataset, shape: tuple[int, int], k: int, lesioned: bool) -> xr.DataTree:
-        net, needed = network(shape, k, lesioned)
+        net, _ = network(shape, k, lesioned)
         grey = data.draw_patches(layout, shape, WAVELENGTH, SIGMA)
-        # The faint target's response is small, and needs the accuracy of k = 0 at every k.
-        needed = tol / 10 if shape == FLANKER_SHAPE else needed
-        return measuring.settle(net, grey.expand_dims(channel=colours), needed, **on)
+        # Both effects are small differences, and need the accuracy of k = 0 at every k.
+        return measuring.settle(net, grey.expand_dims(channel=colours), tol / 10, **on)
 
     def block(which: slice) -> xr.Dataset:
         def tuned(layout: xr.Dataset, k: int, lesioned: bool) -> xr.DataArray:

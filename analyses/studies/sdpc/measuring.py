@@ -150,8 +150,8 @@ def network_for(
         # optimum is flat, and the same accuracy takes a smaller residual.
         return sdpc.network(layers[:1], shape), tol / 10
     if condition == "lesion":
-        # Once it is cut off, any layer 2 does, so this one has a single small atom.
-        small = sdpc.Layer.random((1, len(layers[0].atoms), 1, 1), layers[1].sparseness)
+        # Once it is cut off, any layer 2 does, so this one has a single atom, which stays silent.
+        small = sdpc.Layer.random((1, len(layers[0].atoms), 1, 1), sparseness=1e6)
         net = sdpc.network([layers[0], small], shape, feedback=lesion_at)
         return net.lesion(PATHWAYS["feedback"]), tol
     return sdpc.network(layers, shape, feedback=float(condition)), tol

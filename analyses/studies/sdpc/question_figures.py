@@ -18,7 +18,7 @@ _EFFECTS = {"flankers": "facilitation", "path": "path's d'"}
 
 def contour_effects(levels: xr.Dataset) -> Figure:
     """A stimulus of each experiment, and its effect against each setting, intact and lesioned."""
-    figure = Figure(figsize=(12, 4.6), layout="constrained")
+    figure = Figure(figsize=(12, 4.9), layout="constrained")
     grid = figure.subplots(2, 5)
     first = slice(0, 1)
     examples = {
@@ -38,12 +38,20 @@ def contour_effects(levels: xr.Dataset) -> Figure:
             series = levels.sel(
                 experiment=experiment, case=[contours.case(name, v) for v in values]
             )
-            _both_networks(ax, np.array(values), series, "network")
+            _both_networks(ax, np.arange(len(values)), series, "network")
+            if experiment == "path":
+                upper = levels.sel(experiment="layer 2", network="intact", case=series.case)
+                style = {"color": GREY, "marker": ".", "label": "read from layer 2"}
+                ax.errorbar(
+                    range(len(values)), upper.estimate, upper.high - upper.estimate, **style
+                )
             ax.axhline(0, color="black", lw=1)
-            ax.set_xticks(values, [f"{value:g}" for value in values])
+            ax.set_xticks(range(len(values)), [f"{value:g}" for value in values])
             ax.set_xlabel(label)
         row[0].set_ylabel(_EFFECTS[experiment])
-    grid[0, 1].legend(frameon=False)
+    figure.legend(
+        *ax.get_legend_handles_labels(), loc="outside lower right", frameon=False, ncols=3
+    )
     return figure
 
 
@@ -89,7 +97,7 @@ def sparseness(measured: xr.Dataset) -> Figure:
         ax.set_xticks(places, labels)
         ax.set_title(title)
     figure.supxlabel("layer 2's sparseness, and the share of its units that are active", size=10)
-    row[0].legend(frameon=False)
+    row[0].legend(frameon=False, loc="lower right")
     return figure
 
 
