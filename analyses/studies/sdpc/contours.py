@@ -24,8 +24,9 @@ from ratesim.models.sdpc.inference import MAP_DIMS
 WAVELENGTH, SIGMA, AMPLITUDE = 4.0, 1.5, 3.0
 FLANKER_SHAPE, PATH_SHAPE = (36, 36), (56, 56)
 REFERENCE = {"k": 1, "spacing": 8, "bend": 0, "jitter": 0, "turn": 0, "bearing": 0, "target": 0.75}
-_BOTH = {"k": (0, 1, 2, 4), "bend": (0, 15, 30, 60), "spacing": (6, 8, 12)}
-SERIES = {
+_Series = dict[str, tuple[float, ...]]
+_BOTH: _Series = {"k": (0, 1, 2, 4), "bend": (0, 15, 30, 60), "spacing": (6, 8, 12)}
+SERIES: dict[str, _Series] = {
     "flankers": _BOTH | {"turn": (0, 90), "bearing": (0, 90), "target": (0.3, 0.75, 3)},
     "path": _BOTH | {"jitter": (0, 15, 30)},
 }

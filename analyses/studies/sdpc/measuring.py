@@ -73,7 +73,7 @@ def measure_maps(
     def merge(first: xr.Dataset, second: xr.Dataset) -> xr.Dataset:
         pair = first, second
         maps = analyses.merge_maps(part[MAP_VARIABLES] for part in pair)
-        return maps.assign(join(*(part.drop_vars(MAP_VARIABLES) for part in pair)))
+        return maps.assign(join(first.drop_vars(MAP_VARIABLES), second.drop_vars(MAP_VARIABLES)))
 
     atoms = [layer.atoms for layer in layers]
     # The first release also rechecked 8 images by default. Its checkpoint holds all that is needed.
