@@ -36,10 +36,12 @@ from ratesim.analyses.fields.association import (
     alignment,
     association_field,
     axis_profile,
+    field_vectors,
     summarize_ratios,
     zone_means,
     zones,
 )
+from ratesim.analyses.fields.context import detectability, facilitation, patch_response
 from ratesim.analyses.fields.gabor import fit_gabors
 from ratesim.analyses.fields.interaction import around_peaks, interaction_maps, merge_maps
 from ratesim.analyses.fields.plots import plot_association_field, plot_mosaic, plot_ratios
@@ -59,12 +61,15 @@ __all__ = [
     "balance",
     "bootstrap_interval",
     "cancellation",
+    "detectability",
     "dose_response",
     "drive",
     "drive_roles",
     "ei_correlation",
     "energy",
+    "facilitation",
     "fcd",
+    "field_vectors",
     "fit_gabors",
     "fixed_point_branch",
     "fixed_points",
@@ -79,6 +84,7 @@ __all__ = [
     "median_roles",
     "merge_maps",
     "paired_test",
+    "patch_response",
     "phase_plane",
     "plot_association_field",
     "plot_balance",
