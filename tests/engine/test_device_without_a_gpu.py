@@ -148,6 +148,20 @@ def test_gradients_of_sparse_weights(density, accelerated):
     assert_agree(differentiated(*case), differentiated(*case, backend="torch"))
 
 
+def test_a_graph_serves_only_the_precision_of_its_capture(accelerated, monkeypatch):
+    module, captures, real = recurrent().to_torch("float32"), [], graphs._called_and_captured
+    monkeypatch.setattr(graphs, "_called_and_captured", lambda *a: captures.append(1) or real(*a))
+    counts = []
+    for precision in "high", "high", "highest":
+        torch.set_float32_matmul_precision(precision)
+        try:
+            module(5)
+        finally:
+            torch.set_float32_matmul_precision("highest")
+        counts.append(len(captures))
+    assert counts == [1, 1, 2]
+
+
 class Launches(TorchDispatchMode):
     """Counts what would be a kernel, and what passes between the host and the device."""
 

@@ -46,6 +46,7 @@ class GraphedLoop(EagerLoop):
         constants = {slot: machine.values[slot] for slot in self._constants}
         if (
             self._taken <= FIRST_STEPS
+            or torch.are_deterministic_algorithms_enabled()  # some of those wait for the host
             or batch * self._widest > _MOST_VALUES
             or sum(x.numel() for x in constants.values()) > _MOST_CONSTANTS
             or (stream := self._arrays.stream_for_graphs()) is None
@@ -54,7 +55,7 @@ class GraphedLoop(EagerLoop):
         turn_rings(machine, self._plan, -span.start)
         given = constants | {s: machine.whole(s).expand(batch, -1) for s in self._state}
         series = {slot: series[slot] for slot in self._plan.loaded}
-        form = stream, batch, *(x.shape for x in given.values())
+        form = stream, _modes(), batch, *(x.shape for x in given.values())
         form += tuple(x.shape[::2] for x in series.values())
         count = len(span[-span.start % every :: every])
         made = {
@@ -122,6 +123,12 @@ class _Block:
         # One may be another's old tensor, so none is overwritten before all are read.
         for slot, values in [(slot, machine.values[slot].clone()) for slot in self._state]:
             self.values[slot].copy_(values)
+
+
+def _modes() -> tuple[Any, ...]:
+    """Those of torch that choose kernels, and that a graph would keep from its capture."""
+    autocast = torch.is_autocast_enabled("cuda") and torch.get_autocast_dtype("cuda")
+    return torch.backends.cuda.matmul.fp32_precision, autocast
 
 
 def _values(operation: Operation) -> int:
