@@ -2,8 +2,6 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
-from functools import partial
-from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -16,8 +14,6 @@ from ratesim.plan import program as ops
 from ratesim.plan.program import At, Delayed, Operation, Plan, Slot, Space, StepSize, Time
 
 Leaf = Callable[[Expression], Array]
-
-_SPECIAL = "float32", "float64", "where", "reciprocal", "pow"  # which `_evaluate` treats itself
 
 
 class Interpreter:
@@ -32,7 +28,6 @@ class Interpreter:
         self.step = 0
         self.origin: Array | None = None  # the number of step 0, where a graph must not fix it
         self.load: Callable[[Slot], Array] = self.values.__getitem__
-        self.shortcuts: Shortcuts = {}
         self.cache: dict[Any, Any] = {} if cache is None else cache
 
     def bind(self, values: Mapping[Slot, Any]) -> None:
@@ -44,36 +39,8 @@ class Interpreter:
         for operation in operations:
             self.values[operation.target] = self._compute(operation)
 
-    def repeating(self, operations: Iterable[Operation]) -> Callable[[], None]:
-        """A quicker way to `run` these many times at the present step."""
-        values, steps = self.values, [(op.target, self._closure_of(op)) for op in operations]
-
-        def run() -> None:
-            for target, compute in steps:
-                values[target] = compute()
-
-        return run
-
-    def _closure_of(self, operation: Operation) -> Callable[[], Array]:
-        is_plain = type(operation) is ops.Assign and operation.target.space.wiring is None
-        if is_plain and any(isinstance(leaf, Slot) for leaf in operation.leaves):  # for its axes
-            return self._closure(operation.operand or ZERO)
-        if type(operation) is ops.Product:
-            return partial(self._product, operation)
-        return partial(self._compute, operation)
-
-    def _closure(self, node: Expression) -> Callable[[], Array]:
-        if isinstance(node, Slot):
-            return partial(self.values.__getitem__, node)
-        if not isinstance(node, Call):
-            return repeat(self._leaf(node).reshape(())).__next__
-        if node.function in _SPECIAL or len(node.arguments) > 2:
-            return partial(self._evaluate, node, self._leaf)
-        function, first = self.arrays.functions[node.function], self._closure(node.arguments[0])
-        if len(node.arguments) == 1:
-            return lambda: function(first())
-        second = self._closure(node.arguments[1])
-        return lambda: function(first(), second())
+    def evaluate(self, expression: Expression) -> Array:
+        return self._evaluate(expression, self._leaf)
 
     def take_step(self, record: Callable[[], None] | None, is_last: bool) -> None:
         """One step. `record` is called while the values are those of the step's start."""
@@ -119,7 +86,7 @@ class Interpreter:
         match operation:
             case ops.Assign(target, expression):
                 if target.space.wiring is None or not self._reads_units(operation):
-                    return self._evaluate(expression, self._leaf)
+                    return self.evaluate(expression)
                 terms = self._on_synapses(expression, self._views(target.space)[0], target.space)
                 return terms.reshape(len(terms), target.space.size)
             case ops.DelayedProduct():
@@ -271,8 +238,6 @@ class Interpreter:
     def _product(self, product: ops.Product) -> Array:
         values, into = self.whole(product.operand), product.into
         if product.part == "all":
-            if self.shortcuts and (shortcut := self.shortcuts.get((product.weight, into))):
-                return shortcut(values)
             return self._multiplier(product.weight, 0)(values, into)
         # Like signs make the positive terms, and unlike signs the negative ones.
         sign = 1 if product.part == "positive" else -1

@@ -84,7 +84,7 @@ class Engine(Protocol):
         """A function that takes some of the chunk's steps. It is valid until the next call."""
 
     def shortcuts(self) -> Shortcuts:
-        """Its far quicker ways to take some products, by their weights, for use in NumPy."""
+        """Its own ways to take some products, by their weights, in its precision, for NumPy."""
 
     def read(self, slot: Slot) -> np.ndarray:
         """A present value as (batch or 1, size or 1). It is valid until the next step."""

@@ -1,6 +1,6 @@
 """Follow some batch elements ahead of a run, without noise and with their inputs held."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import cached_property
 
@@ -9,10 +9,12 @@ import numpy as np
 from ratesim.backends.interpreter import Interpreter
 from ratesim.backends.numpy_arrays import NumpyArrays
 from ratesim.backends.protocol import Engine, Values
+from ratesim.backends.repeater import Repeater
+from ratesim.equations.expression import call
 from ratesim.plan.integrators import Method
 from ratesim.plan.ordering import needed
 from ratesim.plan.passes.products import with_products
-from ratesim.plan.program import Assign, Load, Operations, Plan, Slot
+from ratesim.plan.program import Assign, Load, Operations, Plan, Slot, StepSize
 from ratesim.running.bind import Binding
 
 
@@ -65,44 +67,54 @@ def _by_motion(operations: Operations, states: Iterable[Slot]) -> tuple[Operatio
     return tuple(fixed), tuple(moving)
 
 
+def _by_differences(product: Callable[..., np.ndarray]) -> Callable[..., np.ndarray]:
+    """From its first argument, so that a product's rounding does not drown a small motion."""
+    first: list[np.ndarray] = []
+
+    def refined(values: np.ndarray) -> np.ndarray:
+        if not first:
+            first.extend((values.copy(), product(values)))
+            return first[1]
+        return first[1] + product(values - first[0])
+
+    return refined
+
+
 class Flow:
     """The units' rates of change, with all else as it is now. A state is (element, value)."""
 
     def __init__(
         self, binding: Binding, engine: Engine, states: list[Slot], elements: np.ndarray, now: int
     ) -> None:
-        plan, self._states, self._dt = binding.plain_plan, states, binding.model.clock.dt
+        plan = binding.plain_plan
         carried = {slot: _rows(engine.read(slot), elements) for slot in plan.carried}
-        self._machine = machine_at(binding, carried, elements, now, np.dtype(np.float64))
-        self._machine.shortcuts = engine.shortcuts()
-        self._rates = [plan.rates[slot] for slot in states]
-        batched = frozenset(slot for slot, x in self._machine.values.items() if len(x) > 1)
-        fixed, moving, self._within_cells = plan.kept(_operations, tuple(states), batched)
-        self._machine.run(fixed)
-        self._evaluate = self._machine.repeating(moving)
+        machine = machine_at(binding, carried, elements, now, np.dtype(np.float64))
+        batched = frozenset(slot for slot, x in machine.values.items() if len(x) > 1)
+        fixed, moving, within_cells = plan.kept(_operations, tuple(states), batched)
+        machine.run(fixed)
+        shortcuts = engine.shortcuts()
+        if binding.dtype != np.float64:
+            shortcuts = {key: _by_differences(product) for key, product in shortcuts.items()}
+        repeater = Repeater(machine, states, len(elements), shortcuts)
+        changes = [call("mul", plan.rates[slot], StepSize()) for slot in states]
         self._sizes = [slot.space.size for slot in states]
+        wanted = list(zip(changes, self._sizes, strict=True))
+        self._whole = repeater.function(moving, wanted)
+        self._within = lambda *parts: repeater.function(within_cells, wanted)(*parts)
         ends = np.cumsum(self._sizes)
         self._firsts = ends - self._sizes
-        self._parts = list(map(slice, self._firsts, ends))
-        self._places = list(zip(states, self._parts, strict=True))
-        self._rate_places = list(zip(self._rates, self._parts, strict=True))
+        self._parts = list(map(slice, self._firsts.tolist(), ends.tolist()))
         self.start = np.empty((len(elements), ends[-1]))
-        for slot, part in self._places:
+        for slot, part in zip(states, self._parts, strict=True):
             self.start[:, part] = carried[slot]
 
     def change(self, state: np.ndarray, within_cells: bool = False) -> np.ndarray:
         """Euler's step. `within_cells` keeps the synaptic sums of the last call."""
-        machine, slope = self._machine, np.empty_like(state)
-        for slot, part in self._places:
-            machine.values[slot] = state[:, part].copy()  # NumPy is quickest on contiguous arrays
-        if within_cells:
-            machine.run(self._within_cells)
-        else:
-            self._evaluate()
-        for rate, part in self._rate_places:
-            slope[:, part] = machine.values[rate]
-        slope *= self._dt
-        return slope
+        changes = self._within if within_cells else self._whole
+        if len(self._parts) == 1:
+            return changes(state)[0]
+        # NumPy is quickest on contiguous arrays.
+        return np.concatenate(changes(*[state[:, part].copy() for part in self._parts]), axis=1)
 
     def step(
         self, state: np.ndarray, method: Method, length: float = 1, parts: int = 1

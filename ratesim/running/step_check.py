@@ -102,6 +102,8 @@ class StepCheck:
             return
         rates = turning_rates(flow, path)
         suspects = may_distort(method, rates, horizon) & (rates > 1.5 * self._passed[0])
+        if not lasting and self._regular - binding.steps.start == _SPACING**2:
+            suspects &= may_distort(method, rates, _SPACING**2 / 2)  # the next check is in time
         if not suspects.any():
             return
         rates = swinging(flow, method, np.where(suspects, rates, 0))

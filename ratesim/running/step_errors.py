@@ -51,7 +51,8 @@ def spurious_growth(method: Method, turn: np.ndarray) -> np.ndarray:
     return turn ** {1: 2, 2: 4, 4: 6}[method.order] / {1: 2, 2: 8, 4: 144}[method.order]
 
 
-def may_distort(method: Method, rates: np.ndarray, horizon: int) -> np.ndarray:
+def may_distort(method: Method, rates: np.ndarray, horizon: float) -> np.ndarray:
+    """With a margin of two."""
     return spurious_growth(method, rates) * horizon > _VISIBLE / 2
 
 
@@ -98,16 +99,17 @@ def distorts(flow: Flow, method: Method, rates: np.ndarray, horizon: int) -> lis
     watched, parts = flow.liveliest(ahead, _WATCHED), 1 + int(2 * rates.max())
     if is_jagged := _is_jagged(ahead):
         stride, steps, parts = 1, min(steps, 128), max(parts, 4)
-    path = [state[:, watched]]
+    is_smooth = method.order == 1 and rates.max() < 0.3 and not is_jagged
+    # The midpoint rule, less half a step, has the error of so many steps of Euler's.
+    lead, length = (np.full(state.shape, x, float) for x in ((stride - is_own) / 2, stride))
+    path = [state.take(watched, 1)]
     for _ in range(steps):
-        if method.order == 1 and rates.max() < 0.3 and not is_jagged:
-            # The midpoint rule, less half a step, has the error of so many steps of Euler's.
-            lead = (stride - is_own) / 2
-            state = state + stride * flow.change(state + lead * flow.change(state))
+        if is_smooth:
+            state = state + length * flow.change(state + lead * flow.change(state))
         else:
             better = flow.step(state, METHODS["rk4"], parts=parts)
             state = np.where(is_own, flow.step(state, method), better)
-        path.append(state[:, watched])
+        path.append(state.take(watched, 1))
         if len(path) % 32 == 0 and _has_faded(path, spurious_growth(method, rates.max()) * stride):
             return [False] * count
     paths = np.array(path).reshape(steps + 1, 2, count, -1).transpose(2, 1, 0, 3)

@@ -16,24 +16,6 @@ from ratesim.backends.cpu.runtime.memory import Memory
 FOURIER_MARGIN = 1.3  # by which it must be the cheaper way, since it rounds a little more
 
 
-def in_numpy(geometry: Geometry, kernel: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
-    """The same product in float64, for the few that are wanted beside a run."""
-    (down,), (across,) = (axis.layout(1, 1) for axis in geometry.axes)
-    (sources, targets), shape = geometry.units, (len(down), len(across))
-    weights = scipy.fft.rfft2(_folded(kernel, shape)).conj()
-    places = sources[:, down[:, None], across]
-    is_inside = (down[:, None] >= 0) & (across >= 0)
-
-    def product(values: np.ndarray) -> np.ndarray:
-        spectra = scipy.fft.rfft2(np.where(is_inside, values.take(places, axis=1), 0))
-        sums = scipy.fft.irfft2((spectra[:, None] * weights).sum(2), shape)
-        result = np.empty((len(values), targets.size))
-        result[:, targets] = sums[:, :, : targets.shape[1], : targets.shape[2]]
-        return result
-
-    return product
-
-
 def _folded(kernel: np.ndarray, lengths: Sequence[int]) -> np.ndarray:
     """On circular lines of those lengths."""
     folded = np.zeros((*kernel.shape[:2], *lengths))

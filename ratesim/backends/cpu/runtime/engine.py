@@ -1,6 +1,6 @@
 """Bind a plan's compiled time loop to one run's arrays."""
 
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,6 @@ from ratesim.backends.cpu.codegen.rewrites import with_scalars
 from ratesim.backends.cpu.codegen.source import LISTED, Kernel, write_kernel
 from ratesim.backends.cpu.operators import copies, draws
 from ratesim.backends.cpu.operators.delays import ring_offsets
-from ratesim.backends.cpu.operators.fourier_plans import in_numpy
 from ratesim.backends.cpu.operators.products import Filter, ProductBuilder, as_filter
 from ratesim.backends.cpu.runtime import primitives
 from ratesim.backends.cpu.runtime.cache import callable_at, compile_source
@@ -20,6 +19,7 @@ from ratesim.backends.cpu.runtime.dealing import Dealer
 from ratesim.backends.cpu.runtime.entries import loop_entries, plain_call
 from ratesim.backends.cpu.runtime.memory import Memory, weights_of
 from ratesim.backends.cpu.runtime.primitives import COUNT, ELEMENTS, FIRST, MODE
+from ratesim.backends.cpu.runtime.shortcuts import FEWEST_TERMS, product_function
 from ratesim.backends.cpu.runtime.table import AddressTable, Invocation, Rows, aligned_zeros
 from ratesim.backends.cpu.runtime.threads import YIELD_ADDRESS, crowding, divide, run_together
 from ratesim.backends.interpreter import Interpreter
@@ -65,13 +65,13 @@ class CompiledEngine:
         for stage in self._kernel.positions:
             if not isinstance(stage, Products) or stage.history or stage.weight not in own:
                 continue
-            wiring, form = stage.weight.space.wiring, self._filters.get(stage)
-            if form and not form.is_direct:
-                found[stage.weight, stage.into] = in_numpy(form.geometry, form.kernel)
-            elif isinstance(wiring, Dense) and self._division.is_team:
-                matrix = wiring.expand(weights_of(stage.weight, self._constants))
-                if matrix.dtype == np.float64:
-                    found[stage.weight, stage.into] = partial(_on_one_thread, matrix, stage.into)
+            space = stage.weight.space
+            is_small = isinstance(space.wiring, Dense) and space.size < FEWEST_TERMS
+            if "all" in stage.targets and not is_small:
+                weights, tile = {stage.weight: self._constants[stage.weight]}, self._division.tile
+                memory = Memory({}, weights, (), tile, 1, False, self._dtype)
+                builder = ProductBuilder(memory, stage, self._prepared, self._filters.get(stage))
+                found[stage.weight, stage.into] = product_function(builder)
         return found
 
     def read(self, slot: Slot) -> np.ndarray:
@@ -244,13 +244,6 @@ class CompiledEngine:
         if history not in self._prepared:
             self._prepared[history] = ring_offsets(wiring, history)
         return self._prepared[history]
-
-
-def _on_one_thread(matrix: np.ndarray, into: ops.Side, values: np.ndarray) -> np.ndarray:
-    """After a matrix product, BLAS's threads would go on spinning on the cores of the team."""
-    if into == "row":
-        return np.vecdot(matrix, values[:, None])
-    return np.einsum("st,bs->bt", matrix, values)
 
 
 def _new_run(chunk: Chunk) -> np.ndarray:
