@@ -25,13 +25,13 @@ SUMMANDS = [
 ]
 
 
-def random_network(seed):
+def random_network(seed, sizes=(3, 7, 12, 41), sparse=0.5):
     """The network, and options for `run`."""
     rng = np.random.default_rng(seed)
     method = ["euler", "heun", "rk4", "exponential_euler"][seed % 4]
     noisy = method in ("euler", "heun") and rng.random() < 0.6
-    populations = [_population(f"P{n}", rng, noisy) for n in range(rng.integers(1, 3))]
-    synapses = [_synapses(f"S{n}", populations, rng) for n in range(rng.integers(1, 4))]
+    populations = [_population(f"P{n}", rng, noisy, sizes) for n in range(rng.integers(1, 3))]
+    synapses = [_synapses(f"S{n}", populations, rng, sparse) for n in range(rng.integers(1, 4))]
     first = synapses[0]
     if rng.random() < 0.5:
         line = f"I_post = {rng.choice(SUMMANDS)} (summed)"
@@ -61,7 +61,7 @@ def _effect(post, line):
     return (1 if line.startswith("I") else -1) if "out = sin(" in cells.equations else None
 
 
-def _population(name, rng, noisy):
+def _population(name, rng, noisy, sizes):
     transfer = rng.choice(TRANSFERS).format(f"I - J + drive + {rng.choice(EXTRAS)}")
     equations = f"""
         dr/dt = (-r + out) / tau {"+ 0.2 * (1 + r) * xi" if noisy else ""}
@@ -72,17 +72,17 @@ def _population(name, rng, noisy):
         J : 1
         drive : 1
     """
-    size = int(rng.choice([3, 7, 12, 41]))
+    size = int(rng.choice(sizes))
     cells = rs.Population(size, equations, name=name, params={"tau": rng.uniform(1, 2, size)})
     cells.r, cells.a, cells.drive = rng.normal(0, 0.5, (3, size))
     return cells
 
 
-def _synapses(name, populations, rng):
+def _synapses(name, populations, rng, sparse):
     pre, post = (populations[n] for n in rng.integers(len(populations), size=2))
-    pre, post = (group[1:] if rng.random() < 0.3 else group for group in (pre, post))
+    pre, post = (g[int(g.size > 1) :] if rng.random() < 0.3 else g for g in (pre, post))
     w = rng.normal(size=(post.size, pre.size)) / np.sqrt(pre.size)
-    if rng.random() < 0.5:
+    if rng.random() < sparse:
         w = scipy.sparse.csr_array(w * (rng.random(w.shape) < 0.5))
     lines = [f"{rng.choice(['I', 'J'])}_post = {rng.choice(SUMMANDS)} (summed)"]
     options = {}

@@ -11,9 +11,12 @@ from ratesim.backends.cpu.runtime import engine, threads
 SEEDS = range(int(os.environ.get("RATESIM_RANDOM_NETWORKS", 12)))
 
 
-@pytest.mark.parametrize("seed", SEEDS)
-def test_random_networks_agree(seed, monkeypatch):
-    network, options = random_network(seed)
+@pytest.mark.parametrize(
+    ("seed", "is_tiny"), [*((seed, False) for seed in SEEDS), *((seed, True) for seed in (3, 7, 9))]
+)
+def test_random_networks_agree(seed, is_tiny, monkeypatch):
+    network, options = random_network(seed, (1, 2, 2), 0) if is_tiny else random_network(seed)
+    assert ("* k + " in network.source(**options)) == is_tiny  # written out unit by unit
     reference = network.run(1.2, backend="numpy", **options)
     assert_trees_close(network.run(1.2, backend="torch", **options), reference, 1e-10)
     compiled = network.run(1.2, backend="numba", **options)

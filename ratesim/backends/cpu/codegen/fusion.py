@@ -7,6 +7,7 @@ from itertools import chain
 from typing import Literal
 
 from ratesim.backends.cpu.codegen.rewrites import BlockSum, rewritten, with_block_sums
+from ratesim.backends.cpu.codegen.unrolling import Unrolled
 from ratesim.description.wiring import Convolution
 from ratesim.equations.expression import Call, nodes
 from ratesim.plan.ordering import needed
@@ -32,9 +33,9 @@ from ratesim.plan.program import (
     SynapseSum,
 )
 
-# How a loop runs: over its space's entries; over a wiring's synapses, row by row; or the same on
-# one thread, because it adds into columns.
-Walk = Literal["flat", "rows", "scatter"]
+# How a loop runs: over its space's entries; over a wiring's synapses, row by row; the same on
+# one thread, because it adds into columns; or over the batch, with every value written out.
+Walk = Literal["flat", "rows", "scatter", "batch"]
 
 _PLAIN = ("add", "sub", "mul", "neg")
 
@@ -288,6 +289,8 @@ def _as_late_as_possible(operations: Operations) -> list[Operation]:
 def _loop_for(operation: Operation) -> tuple[Space, Walk] | None:
     """None for an operation that a ready-made operator runs."""
     match operation:
+        case Unrolled():
+            return SCALAR, "batch"
         case BlockSum(over=space):
             return space, "flat"
         case SynapseSum(over=space, into=into):

@@ -3,6 +3,7 @@
 from ratesim.backends.cpu.codegen.expressions import Names, Printer, comment, literal
 from ratesim.backends.cpu.codegen.fusion import Loop
 from ratesim.backends.cpu.codegen.rewrites import BLOCK
+from ratesim.backends.cpu.codegen.unrolling import Entry, Unrolled
 from ratesim.description.wiring import Dense, Sparse
 from ratesim.equations.expression import Expression, Number
 from ratesim.plan.program import (
@@ -67,7 +68,7 @@ class LoopSource:
             if isinstance(wiring, Sparse)
             else "Convolution"
         )
-        if loop.walk == "flat":
+        if loop.walk in ("flat", "batch"):
             kind = "Blocks" if self.sums else "Flat"
         self.kind, self.walk_arguments = kind, _WALKS[kind][0]
         statements = self._statements()
@@ -100,6 +101,9 @@ class LoopSource:
             assert operation.operand is not None
             if operation.line and operation.line != last_comment:
                 lines.append(comment(last_comment := operation.line))
+            if isinstance(operation, Unrolled):
+                lines += self._unrolled(operation)
+                continue
             value, target = self._printer.source(operation.operand, self._leaf), operation.target
             if isinstance(operation, Accumulate):
                 place = self._leaf(Delayed(operation.history)) if operation.history else None
@@ -113,6 +117,12 @@ class LoopSource:
             else:
                 lines.append(f"{self._array(target)}[k] = {value}")
         return lines
+
+    def _unrolled(self, operation: Unrolled) -> list[str]:
+        values = operation.operand.arguments
+        sources = [self._printer.source(value, self._leaf) for value in values]
+        places = [self._leaf(Entry(operation.target, "row", n)) for n in range(len(values))]
+        return [f"{place} = {source}" for place, source in zip(places, sources, strict=True)]
 
     def _over_synapses(
         self, statements: list[str], row: list[str], synapse: list[str]
@@ -132,6 +142,12 @@ class LoopSource:
         return self.arrays.setdefault(slot, self._names.of(slot, slot.name))
 
     def _leaf(self, leaf: Expression) -> str:
+        if isinstance(leaf, Entry):
+            slot, index = leaf.slot, leaf.index
+            if slot in self.loop.temporary:
+                return self._names.of(leaf, f"{slot.name} {index}")
+            row = "" if leaf.is_shared else f"{slot.space.size} * k + "
+            return f"{self._array(slot)}[{row}{index}]"
         if isinstance(leaf, At):
             return f"{self._array(leaf.slot)}[{leaf.side}]"
         if isinstance(leaf, Delayed):

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ratesim.backends.cpu.codegen.unrolling import is_tiny, unrolled
 from ratesim.equations.expression import Expression, map_leaves
 from ratesim.plan.program import (
     SCALAR,
@@ -42,9 +43,8 @@ class Total(Reduce):
 
 
 def rewritten(plan: Plan) -> Plan:
-    return _changed(
-        _reading_originals(_writing_in_place(_with_occasional_loops(plan))), with_block_sums
-    )
+    plan = _reading_originals(_writing_in_place(_with_occasional_loops(plan)))
+    return _changed(plan, unrolled if is_tiny(plan) else with_block_sums)
 
 
 def with_scalars(

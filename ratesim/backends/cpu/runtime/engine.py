@@ -191,9 +191,10 @@ class CompiledEngine:
         self._division = division = divide(kernel.schedule, *sizes, costs, dealer.unbarred)
         # Where one thread takes the steps, all draw ahead of it.
         self.draws_noise = division.workers > 1 and division.nanoseconds * self._batch > 1000
-        products = [stage for stage in kernel.positions if isinstance(stage, Products)]
+        repeated = {stage.operand for stage in kernel.positions if isinstance(stage, Products)}
+        repeated.update(*(s.arrays for s in kernel.loops.values() if s.loop.walk == "batch"))
         self._memory = memory = Memory(
-            self._lasting, self._constants, {stage.operand for stage in products}, division.tile,
+            self._lasting, self._constants, repeated, division.tile,
             division.workers, division.is_team, self._dtype,
         )  # fmt: skip
         self._table = table = AddressTable(kernel.size, division.workers, self._dtype)
