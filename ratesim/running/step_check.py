@@ -156,7 +156,8 @@ def _moments(signal: Signal, steps: range, most: int) -> dict[int, int]:
                 moments[starts[k] + min(lengths[k] - 1, _INTO_STIMULUS)] = lengths[k]
             if _STEPS_PER_CHECK < lengths[k] < steps.stop - starts[k]:
                 moments[starts[k] + lengths[k] - 1] = lengths[k]
-    if len(brief := np.flatnonzero(lengths < SHORTEST_RUN)) >= SHORTEST_RUN:  # it varies smoothly
+    brief = np.flatnonzero(lengths < SHORTEST_RUN)
+    if len(brief) >= SHORTEST_RUN and np.diff(levels).var() < levels.var():  # it varies smoothly
         for k in brief[[levels[brief].argmin(), levels[brief].argmax()]]:
             near = abs(levels[brief] - levels[k]) <= np.ptp(levels) / 4
             moments[starts[k]] = lengths[brief][near].sum()
