@@ -216,6 +216,43 @@ def test_a_crowded_sparse_wiring_passes_an_infinity_through_its_synapses_alone(t
     np.testing.assert_allclose(excitation, expected, rtol=0, atol=1e-13)
 
 
+@pytest.mark.parametrize("trials", [3, 21])
+def test_a_batch_takes_a_sparse_wiring_together_and_changes_no_bit_of_its_sums(trials, monkeypatch):
+    rng = np.random.default_rng(0)
+    w = rng.normal(size=(150, 301)) * (rng.random((150, 301)) < rng.uniform(0, 0.05, (150, 1)))
+    x = rng.normal(size=(trials, 301))
+    monkeypatch.setenv("NUMBA_NUM_THREADS", "1")
+    total, back, excitation, _ = sums(scipy.sparse.csr_array(w), x, (150,))
+    np.testing.assert_allclose(back, x @ w.T @ w, rtol=0, atol=1e-12)
+    np.testing.assert_allclose(excitation, (w * x[:, None]).clip(0).sum(2), rtol=0, atol=1e-13)
+    np.testing.assert_array_equal(sums(scipy.sparse.csr_array(w), x[:1], (150,))[0], total[:1])
+
+
+@pytest.mark.parametrize(
+    ("rows", "own", "stray"), [(33, -0.3, 0), (45, 0, 0), (45, 2.5, 0), (45, None, 0), (45, 0, 1)]
+)
+def test_one_weight_throughout_makes_one_sum(rows, own, stray, monkeypatch):
+    w, x = np.full((rows, 45), -0.3), np.random.default_rng(0).normal(size=(4, 45))
+    np.fill_diagonal(w, own or 0)
+    w[-1, 3] += stray
+    x[1], x[2, 7], x[3] = 0.1, 1e20, abs(x[3])  # alike, outweighed by one, and of one sign
+    used, choose = [], products.ProductBuilder._uniform
+    monkeypatch.setattr(
+        products.ProductBuilder, "_uniform", lambda *a: used.append(1) or choose(*a)
+    )
+    given = scipy.sparse.csr_array(w) if own is None else w
+    total, back, excitation, _ = sums(given, x, (rows,))
+    assert bool(used) != bool(stray)
+    np.testing.assert_allclose(total, x @ w.T, rtol=1e-13, atol=1e-13)
+    np.testing.assert_allclose(back, total @ w, rtol=1e-12, atol=1e-12)
+    if not stray:
+        np.testing.assert_allclose(excitation, (w * x[:, None]).clip(0).sum(2), 1e-13, 1e-13)
+        assert np.ptp(total[1]) == 0
+        assert (own or 0) > 0 or not excitation[3].any()
+        on_three_threads(monkeypatch, is_team=True)
+        np.testing.assert_array_equal(sums(given, x, (rows,))[0], total)
+
+
 @pytest.mark.parametrize("groups", [3, 24])
 def test_threads_that_each_take_some_groups_of_a_convolution(groups, monkeypatch):
     rng = np.random.default_rng(0)
@@ -283,6 +320,7 @@ def test_vectorised_functions_against_numpy_in_units_of_the_last_place(dtype):
     x, y = np.hstack([wide, whole, np.reshape(np.meshgrid(odd, odd), (2, -1))]).astype(dtype)
     texts = {"a": "log(x)", "b": "log1p(x)", "c": "x**y", "d": "sin(x)", "e": "cos(x)"}
     texts |= {"f": "tan(x)", "g": "erf(x)", "h": "sinh(x)", "k": "cosh(x)", "m": "sigmoid(x)"}
+    texts |= {"n": "arctan(x)", "o": "arcsin(x)", "p": "arccos(x)", "q": "log10(x)"}
     functions = vars(np) | {"erf": scipy.special.erf, "sigmoid": scipy.special.expit}
     cells = rs.Population(len(x), "\n".join(["x \n y", *map(" = ".join, texts.items())]), name="P")
     inputs = {
@@ -299,6 +337,8 @@ def test_vectorised_functions_against_numpy_in_units_of_the_last_place(dtype):
             np.testing.assert_allclose(
                 ours[kept], expected[kept], 3 * info.eps, info.tiny, err_msg=text
             )
+            if name == "q":
+                assert (ours[x == 10] == 1).all()
             if name == "c":
                 is_exact = slice(4000, 4200), whole[1] >= 0
                 assert (ours[is_exact[0]] == expected[is_exact[0]])[is_exact[1]].all()

@@ -32,7 +32,7 @@ def as_convolution(
         return None
     row = cache(partial(_row, wiring, weights))
     tolerance = max(np.finfo(dtype).eps / 4, 4e-15) * np.abs(row(0)).max()
-    # Like weights are left alone, so that like units stay exactly alike.
+    # A transform of like weights would not leave like units exactly alike.
     if np.ptp(row(0)[1:]) == 0 and row(0)[1]:
         return None
     for units, period in _layouts(shape or (wiring.rows,), row, tolerance):

@@ -319,6 +319,39 @@ def _sine(x: Value, quarters: int = 0) -> Value:
     return quarter.pick(">=", 0.5, value * -1.0, value)
 
 
+def _log10(x: Value) -> Value:
+    """A power of ten gives a whole number."""
+    value = _log(x) * (1 / math.log(10))
+    whole, rounding = value.call("llvm.rint"), 2.0 ** (-51 if x.is_double else -22)
+    miss = (value - whole).call("llvm.fabs")
+    return miss.pick("<", value.call("llvm.fabs") * rounding, whole, value)
+
+
+def _angle(rise: Value, run: Value) -> Value:
+    """arctan(rise / run), for neither below 0. It is taken from the nearest eighth of a turn."""
+    tangent = math.tan(math.pi / 8)
+
+    def by_sector(flat: "Value | float", slanted: "Value | float", steep: "Value | float") -> Value:
+        return rise.pick("<=", run * tangent, flat, run.pick("<", rise * tangent, steep, slanted))
+
+    t = by_sector(rise, rise - run, -run) / by_sector(run, rise + run, rise)
+    terms = [(-1) ** k / (2 * k + 1) for k in range(1, 21 if t.is_double else 9)]
+    return (t * t * t).fma(polynomial(t * t, terms), t) + by_sector(0.0, math.pi / 4, math.pi / 2)
+
+
+def _arctan(x: Value) -> Value:
+    return _angle(x.call("llvm.fabs"), x.number(1.0)).call("llvm.copysign", x)
+
+
+def _arcsin(x: Value) -> Value:
+    cosine = ((x + 1.0) * (-x + 1.0)).call("llvm.sqrt")
+    return _angle(x.call("llvm.fabs"), cosine).call("llvm.copysign", x)
+
+
+def _arccos(x: Value) -> Value:
+    return _angle((-x + 1.0).call("llvm.sqrt"), (x + 1.0).call("llvm.sqrt")) * 2.0
+
+
 def _minimum(a: Value, b: Value) -> Value:
     return b.pick("==", b, a.at_most(b), b)
 
@@ -354,7 +387,7 @@ within_turn = _elementwise(1, lambda x: (x * (1 / math.tau)).call("llvm.rint").f
 absolute, sqrt, floor, ceil, trunc, nearest_integer = (
     _library(f"llvm.{name}") for name in ("fabs", "sqrt", "floor", "ceil", "trunc", "rint")
 )
-log10, arcsin, arccos, arctan = (_library(name) for name in ("log10", "asin", "acos", "atan"))
+log10, arcsin, arccos, arctan = (_elementwise(1, f) for f in (_log10, _arcsin, _arccos, _arctan))
 arctan2 = _library("atan2", 2)
 
 

@@ -9,12 +9,13 @@ import numpy as np
 import scipy.sparse
 
 from ratesim.backends.cpu.codegen.fusion import Products
-from ratesim.backends.cpu.operators import copies, delays, dense, matrices, panels
+from ratesim.backends.cpu.operators import copies, delays, dense, matrices, panels, sparse
 from ratesim.backends.cpu.operators.convolution_plans import convolution_call, fourier_geometry
 from ratesim.backends.cpu.operators.fourier_plans import FOURIER_MARGIN, fourier_call
 from ratesim.backends.cpu.operators.geometry import Geometry, turned
 from ratesim.backends.cpu.operators.grids import as_convolution
 from ratesim.backends.cpu.operators.stencils import stencil_call, stencil_cost
+from ratesim.backends.cpu.operators.uniform import Uniform, as_uniform, uniform_product
 from ratesim.backends.cpu.runtime.memory import Memory
 from ratesim.backends.cpu.runtime.primitives import ALWAYS, IF_NEGATIVE, IF_OBSERVED
 from ratesim.backends.cpu.runtime.table import Invocation, Rows
@@ -60,15 +61,19 @@ class Filter(NamedTuple):
         return self.geometry.cost
 
 
-def as_filter(stage: Products, weights: np.ndarray, dtype: np.dtype) -> Filter | None:
-    """For a kernel that is best transformed, or a matrix that is best taken as a kernel."""
+def as_filter(stage: Products, weights: np.ndarray, dtype: np.dtype) -> Filter | Uniform | None:
+    """For a kernel that is best transformed, or a matrix that is best taken as a kernel or sum."""
     wiring = stage.weight.space.wiring
     assert wiring is not None
     if isinstance(wiring, Convolution):
         geometry = fourier_geometry(wiring, stage.into, dtype, False)
         return Filter(geometry, turned(wiring.expand(weights), stage.into)) if geometry else None
+    if stage.history:
+        return None
+    if uniform := remembered(weights, Uniform, partial(as_uniform, wiring, weights)):
+        return uniform
     find = partial(as_convolution, wiring, weights, stage.space.shape, dtype)
-    if stage.history or not (found := remembered(weights, (stage.space.shape, dtype), find)):
+    if not (found := remembered(weights, (stage.space.shape, dtype), find)):
         return None
     geometry = found[0] if stage.into == "row" else found[0].transposed
     direct = Filter(geometry, turned(found[1], stage.into), True)
@@ -85,13 +90,15 @@ class ProductBuilder:
     memory: Memory
     stage: Products
     prepared: dict[Any, Any]
-    filter: Filter | None
+    filter: Filter | Uniform | None
 
     def calls(self) -> list[Invocation]:
         wiring = self.stage.weight.space.wiring
         if history := self.stage.history:
             is_past = self.stage.operand == history.ring
             return [self._delayed(history) if is_past else self._sparse(history.lag == 0)]
+        if isinstance(self.filter, Uniform):
+            return [self._uniform(self.filter)]
         if self.filter:
             return self._by_sign(partial(self._filtered, self.filter))
         if isinstance(wiring, Convolution):
@@ -101,18 +108,22 @@ class ProductBuilder:
             return [Invocation(matrices.banded_product, [*self._leading_arguments(), *bands])]
         if isinstance(wiring, Dense):
             is_sparse = self._keep("mostly zero", self._is_mostly_zero)
-            return [self._sparse()] if is_sparse else self._dense(wiring.size)
+            return self._listed_calls() if is_sparse else self._dense(wiring.size)
         assert wiring is not None
         if _is_quicker_in_full(wiring, self.memory.dtype):
             return [*self._dense(wiring.rows * wiring.columns), self._sparse(mends=True)]
-        return [self._sparse()]
+        return self._listed_calls()
+
+    def _listed_calls(self) -> list[Invocation]:
+        is_batched = self.memory.tile >= _SMALLEST_BATCH
+        return self._batched(self._grouped) if is_batched else [self._sparse()]
 
     def _dense(self, size: int) -> list[Invocation]:
         has_parts = list(self.stage.targets) != ["all"]
         # Here every operator sums in the same order, and looking for silent units would not pay.
         is_small = _TINY < size < panels.FEWEST_FOR_FAINT
         if self.memory.tile >= _SMALLEST_BATCH or (is_small and not has_parts):
-            return self._batched()
+            return self._batched(self._packed)
         return [self._tiny() if size <= _TINY else self._panels(size)]
 
     def _keep(self, form: Any, make: Callable[[], Any]) -> Any:
@@ -181,18 +192,22 @@ class ProductBuilder:
         outputs = [self.memory[targets[p]] if p in targets else spare for p in _PARTS]
         return [self.memory[self.stage.operand], *outputs, rows, "all" in targets, has_parts]
 
-    def _sparse(self, kept: np.ndarray | None = None, mends: bool = False) -> Invocation:
+    def _lists(self, kept: np.ndarray | None, index: type) -> list[np.ndarray]:
         def compress() -> list[np.ndarray]:
             matrix = self._listed(kept)
-            index = np.uint16 if matrix.shape[1] <= 1 << 16 else np.int32
             parts = matrix.indptr, matrix.indices, matrix.data
             kinds = np.int64, index, self.memory.dtype
             return [
                 np.ascontiguousarray(part, kind) for part, kind in zip(parts, kinds, strict=True)
             ]
 
-        arrays = self._keep(("sparse", kept is None), compress)
-        narrow = arrays[1].dtype == np.uint16
+        return self._keep(("sparse", kept is None, index), compress)
+
+    def _sparse(self, kept: np.ndarray | None = None, mends: bool = False) -> Invocation:
+        wiring = self.stage.weight.space.wiring
+        assert wiring is not None
+        narrow = (wiring.columns if self.stage.into == "row" else wiring.rows) <= 1 << 16
+        arrays = self._lists(kept, np.uint16 if narrow else np.int32)
         operator = matrices.narrow_sparse_product if narrow else matrices.sparse_product
         checked = self.stage.operand.space.size * mends
         return Invocation(operator, [*self._leading_arguments(), *arrays, checked])
@@ -209,6 +224,11 @@ class ProductBuilder:
         sizes = history.source.space.size, history.depth, slack
         arguments = [*self._leading_arguments(), series, ahead, *sizes, *lists]
         return Invocation(delays.delayed_product, arguments)
+
+    def _uniform(self, found: Uniform) -> Invocation:
+        columns, dtype = self.stage.operand.space.size, self.memory.dtype
+        weights, terms = np.array(found[:2], dtype), self.memory.private(columns, dtype)
+        return Invocation(uniform_product, [*self._leading_arguments(), columns, weights, terms])
 
     def _tiny(self) -> Invocation:
         weights = self._keep("tiny", lambda: np.array(self._matrix(), self.memory.dtype, order="C"))
@@ -238,22 +258,29 @@ class ProductBuilder:
                 calls.append(call(-sign, below, memory[target], True, IF_NEGATIVE))
         return calls
 
-    def _batched(self) -> list[Invocation]:
+    def _packed(self, source: Rows, target: Rows, is_absolute: bool, when: int) -> Invocation:
+        memory, size, depth = self.memory, self.stage.space.size, self.stage.operand.space.size
+        registers = dense.best_registers(memory.tile, size, memory.dtype)
+
+        def lay_out() -> np.ndarray:
+            packed = dense.packed(self._matrix(), registers, memory.dtype)
+            return np.abs(packed, out=packed) if is_absolute else packed
+
+        weights = self._keep(("packed", registers, is_absolute), lay_out)
+        return Invocation(dense.PRODUCTS[registers], [source, target, size, depth, weights], when)
+
+    def _grouped(self, source: Rows, target: Rows, is_absolute: bool, when: int) -> Invocation:
+        memory, size, depth = self.memory, self.stage.space.size, self.stage.operand.space.size
+        starts, columns, weights = self._lists(None, np.int32)
+        weights = self._keep("sizes", partial(np.abs, weights)) if is_absolute else weights
+        scratch = (memory.private(sparse.GROUP * n, memory.dtype) for n in (depth, 1))
+        arguments = [source, target, depth, size, starts, columns, weights, *scratch]
+        return Invocation(sparse.product, arguments, when)
+
+    def _batched(self, call: Callable[[Rows, Rows, bool, int], Invocation]) -> list[Invocation]:
         """The parts follow from the total and from the same product of the absolute values."""
         memory, targets, source = self.memory, self.stage.targets, self.memory[self.stage.operand]
         size, depth = self.stage.space.size, self.stage.operand.space.size
-        registers = dense.best_registers(memory.tile, size, memory.dtype)
-
-        def call(source: Rows, target: Rows, is_absolute: bool, when: int) -> Invocation:
-            def lay_out() -> np.ndarray:
-                packed = dense.packed(self._matrix(), registers, memory.dtype)
-                return np.abs(packed, out=packed) if is_absolute else packed
-
-            weights = self._keep(("packed", registers, is_absolute), lay_out)
-            return Invocation(
-                dense.PRODUCTS[registers], [source, target, size, depth, weights], when
-            )
-
         if list(targets) == ["all"]:
             return [call(source, memory[targets["all"]], False, ALWAYS)]
         total, positive, negative = (

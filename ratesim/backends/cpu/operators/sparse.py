@@ -47,16 +47,17 @@ def product(a: Any, run: Any, zero: Any) -> None:
         for row in range(first, last):
             p = q = r = s = empty  # four chains, as each addition waits for the last
             k, stop = starts[row], starts[row + 1]
-            while k + 4 <= stop:
+            while k + 4 <= stop and stop - starts[row] >= 8:  # in the order of `matrices._sparse`
                 p = add_scaled(p, load(turned, columns[k] * GROUP, empty), weights[k])
                 q = add_scaled(q, load(turned, columns[k + 1] * GROUP, empty), weights[k + 1])
                 r = add_scaled(r, load(turned, columns[k + 2] * GROUP, empty), weights[k + 2])
                 s = add_scaled(s, load(turned, columns[k + 3] * GROUP, empty), weights[k + 3])
                 k += 4
+            p = add(add(p, q), add(r, s))
             while k < stop:
                 p = add_scaled(p, load(turned, columns[k] * GROUP, empty), weights[k])
                 k += 1
-            store(sums, 0, add(add(p, q), add(r, s)))
+            store(sums, 0, p)
             for n in range(count):
                 target[n * size + row] = sums[n]
 

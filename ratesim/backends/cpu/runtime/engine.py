@@ -13,6 +13,7 @@ from ratesim.backends.cpu.codegen.source import LISTED, Kernel, write_kernel
 from ratesim.backends.cpu.operators import copies, draws
 from ratesim.backends.cpu.operators.delays import ring_offsets
 from ratesim.backends.cpu.operators.products import Filter, ProductBuilder, as_filter
+from ratesim.backends.cpu.operators.uniform import Uniform
 from ratesim.backends.cpu.runtime import primitives
 from ratesim.backends.cpu.runtime.cache import callable_at, compile_source
 from ratesim.backends.cpu.runtime.dealing import Dealer
@@ -47,7 +48,7 @@ class CompiledEngine:
         }
         self.write({slot: values[slot] for slot in plan.carried if slot in values})
         self._prepared: dict[Any, Any] = {}
-        self._filters: dict[Any, Filter] = {
+        self._filters: dict[Any, Filter | Uniform] = {
             stage: found
             for stage in self._kernel.positions
             if isinstance(stage, Products)

@@ -15,7 +15,7 @@ import numpy as np
 from ratesim.backends import available_threads
 from ratesim.backends.cpu.codegen.fusion import Products, Schedule, Stage, Store, scan_schedule
 from ratesim.backends.cpu.codegen.source import LISTED, write_scan
-from ratesim.backends.cpu.operators import draws, scans, series, sparse
+from ratesim.backends.cpu.operators import draws, scans, series
 from ratesim.backends.cpu.operators.convolution_plans import fourier_geometry
 from ratesim.backends.cpu.operators.learned import Total, WeightOperators
 from ratesim.backends.cpu.runtime import openmp, primitives
@@ -78,7 +78,7 @@ class Scan:
                 geometry = fourier_geometry(w, stage.into, self.dtype, True)
                 costs |= {stage: (geometry.cost, False)} if geometry else {}
         sizes = batch, self.dtype.itemsize, min(threads, available_threads())
-        return divide(Schedule(stages, [], [], []), *sizes, costs, (), sparse.GROUP)
+        return divide(Schedule(stages, [], [], []), *sizes, costs, ())
 
 
 class BoundScan:

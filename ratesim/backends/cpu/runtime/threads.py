@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from ratesim.backends.cpu.codegen.fusion import Loop, Products, Schedule, Stage
+from ratesim.backends.cpu.operators.sparse import GROUP
 from ratesim.description.wiring import Convolution, Dense
 
 _BARRIER_NANOSECONDS = 1000  # with the cache lines that change hands at one
@@ -57,7 +58,6 @@ def divide(
     threads: int,
     filters: Mapping[Stage, tuple[float, bool]],
     unbarred: Collection[Stage],
-    sparse_tile: int = 4,
 ) -> Division:
     """`filters` has the multiply-adds of the products that go as one, and whether it is direct.
 
@@ -81,7 +81,7 @@ def divide(
     kept = set(products) - transformed
     matrices = [w.space.size for w in kept if not isinstance(w.space.wiring, Convolution)]
     if sum(matrices) * itemsize > max(_L1_BYTES, element_bytes) // 2:
-        tile = max(tile, min(256 if is_dense else sparse_tile, _TILE_BYTES // element_bytes))
+        tile = max(tile, min(256 if is_dense else GROUP, _TILE_BYTES // element_bytes))
     workers = min(threads, batch)
     tiles = -(-batch // (workers * max(1, tile))) * workers
     return Division(-(-batch // tiles), workers, False, cost)
