@@ -12,6 +12,7 @@ from ratesim.equations.expression import ZERO, Expression, Number, call, factors
 from ratesim.equations.expression import total as add_up
 from ratesim.equations.parser import Equation
 from ratesim.errors import RatesimError
+from ratesim.plan.passes.algebra import signed
 from ratesim.plan.program import Assign, At, DelayedProduct, Part, Product, Slot, SynapseSum
 from ratesim.plan.scope import silenced
 from ratesim.plan.synapse_scope import SynapseScope
@@ -130,20 +131,12 @@ def _parts_of_products(
 
     positive, negative = signed_terms("positive"), signed_terms("negative")
     _name_parts(
-        scope, end, [_signed(factor, positive, negative), _signed(factor, negative, positive)]
+        scope, end, [signed(factor, positive, negative), signed(factor, negative, positive)]
     )
 
 
 def _negated(expression: Expression) -> Expression:
     return Number(-expression.value) if isinstance(expression, Number) else call("neg", expression)
-
-
-def _signed(factor: Expression, same: Expression, opposite: Expression) -> Expression:
-    """A negative factor turns the terms of one sign into those of the other."""
-    if isinstance(factor, Number) and factor.value > 0:
-        return times(factor, same)
-    chosen = call("where", call("lt", factor, ZERO), opposite, same)
-    return call("add", times(factor, chosen), ZERO)  # adding 0 turns -0.0 into 0.0
 
 
 def _loop(scope: SynapseScope, summand: Expression, effect: int | None) -> tuple[Slot, Expression]:
@@ -158,9 +151,9 @@ def _loop(scope: SynapseScope, summand: Expression, effect: int | None) -> tuple
 def _parts_by_loop(scope: SynapseScope, term: Expression, effect: int | None, end: End) -> None:
     if effect is None:
         return
-    signed = term if effect > 0 else _negated(term)
-    positive = _summed(scope, f"positive at {end}", call("maximum", signed, ZERO), end)
-    negative = _summed(scope, f"negative at {end}", call("minimum", signed, ZERO), end)
+    acting = term if effect > 0 else _negated(term)
+    positive = _summed(scope, f"positive at {end}", call("maximum", acting, ZERO), end)
+    negative = _summed(scope, f"negative at {end}", call("minimum", acting, ZERO), end)
     _name_parts(scope, end, [positive, negative])
 
 

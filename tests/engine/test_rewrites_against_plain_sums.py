@@ -9,7 +9,7 @@ import torch
 import xarray as xr
 from engine.test_adjoint_against_autograd import assert_agree, both_ways
 from engine.test_compiled_shortcuts import on_three_threads
-from support import CURRENT, assert_trees_close
+from support import CURRENT, assert_trees_close, sweep
 
 import ratesim as rs
 from ratesim.backends.cpu.operators import fourier_plans, products
@@ -55,6 +55,20 @@ def test_separated_sums_with_lesions_that_differ_across_the_batch(delay, method,
     assert_trees_close(whole, network.run(6.0, backend="numpy", **options), 1e-11)
     rest = network.run(3.7, start=network.run(2.3, **options), **options)
     assert_trees_close(rest["final"], whole["final"])
+
+
+@pytest.mark.parametrize("density", [1, 0.3])
+def test_a_swept_weight_is_a_factor_of_one_product(density):
+    network = coupled(summands=["w * x_pre * (1 - x_post) / 9"], density=density)
+    matrices = xr.DataArray(
+        np.random.default_rng(0).random((3, 9, 9)), dims=("trial", "post", "pre")
+    )
+    for weights in sweep("strength", [-0.5, 0, 0.7]), matrices:
+        if weights.ndim == 1 or density == 1:
+            options = {"inputs": {"S0.w": weights}}
+            assert ("for row in" in network.source(**options)) == (weights.ndim > 1)
+            reference = network.run(2.0, backend="numpy", **options)
+            assert_trees_close(network.run(2.0, **options), reference, 1e-12)
 
 
 def test_no_sine_is_taken_at_a_synapse():

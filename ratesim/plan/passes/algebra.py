@@ -163,3 +163,11 @@ def _product(left: Polynomial, right: Polynomial) -> Polynomial:
             powers |= {atom: powers.get(atom, 0) + power for atom, power in second}
             result[frozenset(pair for pair in powers.items() if pair[1])] += a * b
     return result
+
+
+def signed(factor: Expression, same: Expression, opposite: Expression) -> Expression:
+    """A negative factor turns the terms of one sign into those of the other."""
+    if isinstance(factor, Number) and factor.value > 0:
+        return times(factor, same)
+    chosen = call("where", call("lt", factor, ZERO), opposite, same)
+    return call("add", times(factor, chosen), ZERO)  # adding 0 turns -0.0 into 0.0

@@ -25,7 +25,7 @@ from ratesim.equations.expression import (
     total,
 )
 from ratesim.plan import program as ops
-from ratesim.plan.passes.algebra import negative
+from ratesim.plan.passes.algebra import negative, signed
 from ratesim.plan.passes.separate import Inseparable, Separator, sent_with_lags
 from ratesim.plan.program import Assign, At, Delayed, Operation, Plan, Slot, Space
 
@@ -78,10 +78,16 @@ class _Writer:
         self._whole, summand = whole, whole.operand
         part: ops.Part = "all"
         match summand:
-            case Call("maximum" | "minimum" as limit, (signed, Number(0.0))):
-                summand, part = signed, "positive" if limit == "maximum" else "negative"
+            case Call("maximum" | "minimum" as limit, (limited, Number(0.0))):
+                summand, part = limited, "positive" if limit == "maximum" else "negative"
         terms = Separator(whole.into, self._is_weight).terms(summand)
         self._check(terms, part)
+        if part != "all" and terms[0].received not in (UNITY, Number(-1.0)):
+            weight, sent, received = terms[0]
+            opposite: ops.Part = "negative" if part == "positive" else "positive"
+            factor = self._at_units(received, whole.target.space)
+            value = signed(factor, *(self._product(weight, sent, p) for p in (part, opposite)))
+            return Assign(whole.target, self._where_wired(value), line=whole.line)
         factors = defaultdict(list)
         for weight, sent, received in terms:
             if part != "all" and received != UNITY:
@@ -107,14 +113,18 @@ class _Writer:
             noise = times(share, total(call("abs", size) for size in sizes))
             value = self._named(Assign, space, value)
             value = call("where", call("lt", call("abs", value), noise), ZERO, value)
-        # A unit without synapses gets nothing, even if its own factor is infinite.
-        if isinstance(wiring, Sparse) and not degrees(wiring, whole.into == "row").all():
-            value = call("where", self._product(UNITY, UNITY, "all"), value, ZERO)
-        return Assign(whole.target, value, line=whole.line)
+        return Assign(whole.target, self._where_wired(value), line=whole.line)
+
+    def _where_wired(self, value: Expression) -> Expression:
+        """A unit without synapses gets nothing, even if its own factor is infinite."""
+        wiring = self._whole.over.wiring
+        if isinstance(wiring, Sparse) and not degrees(wiring, self._whole.into == "row").all():
+            return call("where", self._product(UNITY, UNITY, "all"), value, ZERO)
+        return value
 
     def _check(self, terms: list[Any], part: ops.Part) -> None:
         """Before anything is written."""
-        if part != "all" and (len(terms) > 1 or terms[0].received not in (UNITY, Number(-1.0))):
+        if part != "all" and len(terms) > 1:
             raise Inseparable
         for term in terms:
             if any(isinstance(leaf, Delayed) for leaf in leaves(term.sent)):

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ratesim.backends.cpu.codegen.unrolling import is_tiny, unrolled
-from ratesim.equations.expression import Expression, map_leaves
+from ratesim.equations.expression import map_leaves
 from ratesim.plan.program import (
     SCALAR,
     Assign,
@@ -47,26 +47,27 @@ def rewritten(plan: Plan) -> Plan:
     return _changed(plan, unrolled if is_tiny(plan) else with_block_sums)
 
 
-def with_scalars(
-    plan: Plan, constants: Mapping[Slot, np.ndarray]
-) -> tuple[Plan, dict[Slot, np.ndarray]]:
-    """Let long loops read a constant that is the same throughout as one number, not as an array.
+def as_scalars(constants: Mapping[Slot, np.ndarray], swept: bool) -> dict[Slot, Slot]:
+    """A stand-in for each constant that is the same throughout, where reading one number pays.
 
-    Returns the plan, and the values of its new slots.
+    That is so for long loops, and for weights that are `swept`, whose sums then become products.
     """
-    scalars: dict[Expression, Slot] = {
-        slot: Slot(f"{slot.name} (all)", SCALAR, slot.wide)
-        for slot, values in constants.items()
-        if values.shape[1] == 1 and slot.space.size >= SHORTEST_FOR_SCALARS
-    }
+    scalars = {}
+    for slot, values in constants.items():
+        is_swept = slot.space.wiring is not None and len(values) > 1
+        pays = is_swept if swept else slot.space.size >= SHORTEST_FOR_SCALARS
+        if pays and values.shape[1] == 1 < slot.space.size:
+            scalars[slot] = Slot(f"{slot.name} (all)", SCALAR, slot.wide)
+    return scalars
 
+
+def with_scalars(plan: Plan, scalars: Mapping[Any, Slot]) -> Plan:
     def read_once(op: Operation) -> Operation:
         if not isinstance(op, Assign | SynapseSum):
             return op
         return replace(op, operand=map_leaves(op.operand, lambda leaf: scalars.get(leaf, leaf)))
 
-    values = {scalars[slot]: constants[slot] for slot in constants if slot in scalars}
-    return _changed(plan, lambda part: map(read_once, part)) if scalars else plan, values
+    return _changed(plan, lambda part: map(read_once, part)) if scalars else plan
 
 
 def _changed(plan: Plan, change: Any) -> Plan:

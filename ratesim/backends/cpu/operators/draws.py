@@ -93,10 +93,13 @@ def _end_mix(bits: Any) -> Any:
 
 @compiled
 def _counters(counters: Any, row_keys: Any, rows: int, width: int, skipped: Any) -> None:
-    """Rows of two units, as in a decision circuit, are taken several at a time."""
+    """Rows of one or two units, as in a decision circuit, are taken several at a time."""
     arrays_are_distinct()
     first = skipped + _GOLDEN
-    if width == 2:
+    if width == 1:
+        for row in range(rows):
+            counters[row] = _begin_mix(row_keys[row] + first)
+    elif width == 2:
         for row in range(rows):
             counters[2 * row] = _begin_mix(row_keys[row] + first)
             counters[2 * row + 1] = _begin_mix(row_keys[row] + first + _GOLDEN)

@@ -8,7 +8,7 @@ import numpy as np
 from ratesim.backends import available_threads
 from ratesim.backends.buffers import allocate
 from ratesim.backends.cpu.codegen.fusion import Products, Schedule, Stage
-from ratesim.backends.cpu.codegen.rewrites import with_scalars
+from ratesim.backends.cpu.codegen.rewrites import as_scalars, with_scalars
 from ratesim.backends.cpu.codegen.source import LISTED, Kernel, write_kernel
 from ratesim.backends.cpu.operators import copies, draws
 from ratesim.backends.cpu.operators.delays import ring_offsets
@@ -259,18 +259,28 @@ def kernel_and_constants(
     plan: Plan, values: Values, dtype: np.dtype
 ) -> tuple[Kernel[Schedule], dict[Slot, np.ndarray]]:
     """The constants are those among the given values, and those that follow from them."""
-    values = plan.with_twins(values)
-    per_trial = frozenset(s for s, v in values.items() if len(v) > 1 and s not in plan.varying)
-    if (form := (dtype, per_trial)) not in plan.compiled:
-        plan.compiled[form] = with_products(plan, per_trial, float(np.finfo(dtype).eps))
+    arrays, constants = NumpyArrays(dtype), plan.with_twins(values)
+
+    def set_up(operations: ops.Operations) -> None:
+        read = {slot for op in operations for slot in op.reads() if slot in constants}
+        machine = Interpreter(plan, {s: arrays.convert(constants[s], s.wide) for s in read}, arrays)
+        with arrays.simulating():
+            machine.run(operations)
+        constants.update(machine.values)
+
+    def scalars_for(swept: bool) -> dict[Slot, Slot]:
+        scalars = as_scalars({s: v for s, v in constants.items() if s not in plan.varying}, swept)
+        constants.update({scalar: constants[slot] for slot, scalar in scalars.items()})
+        return scalars
+
+    set_up(done := plan.setup)
+    swept = scalars_for(swept=True)
+    per_trial = frozenset(s for s, v in constants.items() if len(v) > 1 and s not in plan.varying)
+    if (form := (dtype, per_trial, *swept)) not in plan.compiled:
+        resolution = float(np.finfo(dtype).eps)
+        plan.compiled[form] = with_products(with_scalars(plan, swept), per_trial, resolution)
     plan = plan.compiled[form]
-    arrays, varying = NumpyArrays(dtype), plan.varying
-    read = {slot for operation in plan.setup for slot in operation.reads() if slot in values}
-    machine = Interpreter(plan, {s: arrays.convert(values[s], s.wide) for s in read}, arrays)
-    with arrays.simulating():
-        machine.run(plan.setup)
-    constants = {s: v for s, v in {**values, **machine.values}.items() if s not in varying}
-    rewritten, scalars = with_scalars(plan, constants)
-    if (key := (dtype, *scalars)) not in plan.compiled:
-        plan.compiled[key] = write_kernel(rewritten, dtype)
-    return plan.compiled[key], constants | scalars
+    set_up(plan.setup[len(done) :])
+    if (key := (dtype, *(scalars := scalars_for(swept=False)))) not in plan.compiled:
+        plan.compiled[key] = write_kernel(with_scalars(plan, scalars), dtype)
+    return plan.compiled[key], {s: v for s, v in constants.items() if s not in plan.varying}
