@@ -71,6 +71,22 @@ def test_a_swept_weight_is_a_factor_of_one_product(density):
             assert_trees_close(network.run(2.0, **options), reference, 1e-12)
 
 
+@pytest.mark.parametrize(("size", "trials", "dtype"), [(67, 1, "float64"), (130, 2, "float32")])
+def test_a_sine_and_a_cosine_share_a_pass_over_the_weights(size, trials, dtype, monkeypatch):
+    rng = np.random.default_rng(0)
+    w, phases = rng.normal(size=(size, size)), rng.normal(size=(trials, size))
+    cells = rs.Population(size, "dx/dt = I \n I", name="P")
+    link = rs.Synapses(cells, cells, "I_post = w * sin(x_pre - x_post) (summed)", w=w)
+    network = rs.Network(cells, link, dt=0.1)
+    options = {"inputs": {"P.x": xr.DataArray(phases, dims=("trial", "unit"))}, "record": ["P.I"]}
+    assert network.source(**options).count("operate(table") == 1
+    alone = network.run(0.2, dtype=dtype, **options)
+    expected = (w * np.sin(phases[:, None] - phases[..., None])).sum(2)
+    np.testing.assert_allclose(alone["P"].I[:, 0], expected, atol=1000 * np.finfo(dtype).eps)
+    on_three_threads(monkeypatch, is_team=True)
+    assert_trees_close(network.run(0.2, dtype=dtype, **options), alone)
+
+
 def test_no_sine_is_taken_at_a_synapse():
     source = coupled(LAGS, summands=SEPARABLE[:4]).source(record=[])
     assert "sin(" in source

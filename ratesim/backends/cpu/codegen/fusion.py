@@ -8,7 +8,7 @@ from typing import Literal
 
 from ratesim.backends.cpu.codegen.rewrites import BlockSum, rewritten, with_block_sums
 from ratesim.backends.cpu.codegen.unrolling import Unrolled
-from ratesim.description.wiring import Convolution
+from ratesim.description.wiring import Convolution, Dense
 from ratesim.equations.expression import Call, nodes
 from ratesim.plan.ordering import needed
 from ratesim.plan.passes.lift import Lifted
@@ -81,6 +81,16 @@ class Products(Stage):
     @property
     def space(self) -> Space:
         return self.operations[0].target.space
+
+
+@dataclass(eq=False)
+class Pair(Products):
+    """Two whole products of one line, such as of a sine and a cosine, with the same matrix."""
+
+    @property
+    def members(self) -> list[Products]:
+        products = (op for op in self.operations if isinstance(op, Product))
+        return [Products([op], op.operand, self.weight, self.into) for op in products]
 
 
 @dataclass(frozen=True)
@@ -195,11 +205,30 @@ def _in_waves(stages: list[Stage], places: dict[Slot, float]) -> list[Stage]:
 
     `places` has for each slot how far into its wave its next reader stands.
     """
-    waves = _waves(stages)
+    waves = [_paired(wave) for wave in _waves(stages)]
     for wave in reversed(waves):
         wave.sort(key=lambda stage: min(places.get(slot, 1) for slot in stage.writes))
         places |= {slot: n / len(wave) for n, stage in enumerate(wave) for slot in stage.reads}
     return list(chain(*waves))
+
+
+def _paired(wave: list[Stage]) -> list[Stage]:
+    stages, waiting = list[Stage](), dict[tuple, int]()
+    for stage in wave:
+        first = stage.operations[0]
+        is_whole = type(first) is Product and first.part == "all" and len(stage.operations) == 1
+        if (
+            is_whole
+            and isinstance(stage, Products)
+            and isinstance(stage.weight.space.wiring, Dense)
+        ):
+            if (key := (stage.weight, stage.into, first.line)) in waiting:
+                both = [first, *stages[place := waiting.pop(key)].operations]
+                stages[place] = Pair(both, stage.operand, stage.weight, stage.into)
+                continue
+            waiting[key] = len(stages)
+        stages.append(stage)
+    return stages
 
 
 def _waves(stages: list[Stage]) -> list[list[Stage]]:

@@ -37,6 +37,7 @@ from ratesim.backends.cpu.runtime.primitives import (
     array,
     arrays_are_distinct,
     compiled,
+    copy_numbers,
     inlined,
     pointer,
     shifted,
@@ -241,6 +242,26 @@ def _product_with(registers: int) -> Callable[..., None]:
 
 PRODUCTS = {registers: _product_with(registers) for registers in range(1, 9)}  # in a panel
 globals().update({product.__name__: product for product in PRODUCTS.values()})  # for the cache
+
+PAIR_REGISTERS = 4
+_multiply_pair = _multiplier(PAIR_REGISTERS, [2])
+
+
+@compiled
+def pair_product(a: Any, run: Any, zero: Any) -> None:
+    """A source and a target, another two, their sizes, panels, and scratch for both sources."""
+    size, depth, width = a[8], a[9], PAIR_REGISTERS * lanes(zero_register(zero))
+    weights, sources = pointer(a[10], zero), pointer(a[11], zero)
+    first, last = share((size + width - 1) // width, run)
+    for b in range(run[ELEMENTS]):
+        copy_numbers(sources, array(a, 0, b, zero), depth)
+        copy_numbers(shifted(sources, depth), array(a, 4, b, zero), depth)
+        apart = (a[6] + b * a[7] - a[2] - b * a[3]) // (REGISTER // lanes(zero_register(zero)))
+        for turn in range(first, last):
+            panel = first + last - 1 - turn if run[STEP] & 1 else turn
+            right, out = shifted(weights, panel * depth * width), array(a, 2, b, zero)
+            valid = size - panel * width
+            _multiply_pair(sources, 2, right, depth, shifted(out, panel * width), apart, valid)
 
 
 @compiled

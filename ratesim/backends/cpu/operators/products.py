@@ -1,14 +1,14 @@
 """Choose how each product is computed from its weights and the batch, and lay the weights out."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse
 
-from ratesim.backends.cpu.codegen.fusion import Products
+from ratesim.backends.cpu.codegen.fusion import Pair, Products
 from ratesim.backends.cpu.operators import copies, delays, dense, matrices, panels, sparse
 from ratesim.backends.cpu.operators.convolution_plans import convolution_call, fourier_geometry
 from ratesim.backends.cpu.operators.fourier_plans import FOURIER_MARGIN, fourier_call
@@ -29,6 +29,7 @@ _SMALLEST_BATCH = 3
 _PARTS: tuple[Part, ...] = ("all", "positive", "negative")
 _TINY = 25  # weights; a panel would be mostly padding
 _FEWEST_FILLED = 256  # synapses, for which a second call pays
+_FEWEST_PAIRED = 1 << 12  # weights
 _SPARSE_BELOW = 0.1  # the share of non-zero weights under which a dense matrix is stored sparse
 
 # Multiplies a source by the weights of one sign (0: all) into a target, or adds to it.
@@ -94,6 +95,8 @@ class ProductBuilder:
 
     def calls(self) -> list[Invocation]:
         wiring = self.stage.weight.space.wiring
+        if isinstance(self.stage, Pair):
+            return self._pair([replace(self, stage=member) for member in self.stage.members])
         if history := self.stage.history:
             is_past = self.stage.operand == history.ring
             return [self._delayed(history) if is_past else self._sparse(history.lag == 0)]
@@ -113,6 +116,19 @@ class ProductBuilder:
         if _is_quicker_in_full(wiring, self.memory.dtype):
             return [*self._dense(wiring.rows * wiring.columns), self._sparse(mends=True)]
         return self._listed_calls()
+
+    def _pair(self, members: list["ProductBuilder"]) -> list[Invocation]:
+        """A matrix beyond the nearest cache is read once for both."""
+        memory, size, depth = self.memory, self.stage.space.size, self.stage.operand.space.size
+        is_apart = self.filter or memory.tile >= _SMALLEST_BATCH or size * depth < _FEWEST_PAIRED
+        if is_apart or self._keep("mostly zero", self._is_mostly_zero):
+            return [call for member in members for call in member.calls()]
+        weights = self._keep(
+            "pair", lambda: dense.packed(self._matrix(), dense.PAIR_REGISTERS, memory.dtype)
+        )
+        ends = [memory[slot] for m in members for slot in (m.stage.operand, m.stage.targets["all"])]
+        sources = memory.private(2 * depth, memory.dtype)
+        return [Invocation(dense.pair_product, [*ends, size, depth, weights, sources])]
 
     def _listed_calls(self) -> list[Invocation]:
         is_batched = self.memory.tile >= _SMALLEST_BATCH

@@ -7,7 +7,7 @@ import numpy as np
 
 from ratesim.backends import available_threads
 from ratesim.backends.buffers import allocate
-from ratesim.backends.cpu.codegen.fusion import Products, Schedule, Stage
+from ratesim.backends.cpu.codegen.fusion import Pair, Products, Schedule, Stage
 from ratesim.backends.cpu.codegen.rewrites import as_scalars, with_scalars
 from ratesim.backends.cpu.codegen.source import LISTED, Kernel, write_kernel
 from ratesim.backends.cpu.operators import copies, draws
@@ -69,9 +69,10 @@ class CompiledEngine:
             space = stage.weight.space
             is_small = isinstance(space.wiring, Dense) and space.size < FEWEST_TERMS
             if "all" in stage.targets and not is_small:
+                alone = stage.members[0] if isinstance(stage, Pair) else stage
                 weights, tile = {stage.weight: self._constants[stage.weight]}, self._division.tile
                 memory = Memory({}, weights, (), tile, 1, False, self._dtype)
-                builder = ProductBuilder(memory, stage, self._prepared, self._filters.get(stage))
+                builder = ProductBuilder(memory, alone, self._prepared, self._filters.get(stage))
                 found[stage.weight, stage.into] = product_function(builder)
         return found
 
@@ -192,7 +193,8 @@ class CompiledEngine:
         self._division = division = divide(kernel.schedule, *sizes, costs, dealer.unbarred)
         # Where one thread takes the steps, all draw ahead of it.
         self.draws_noise = division.workers > 1 and division.nanoseconds * self._batch > 1000
-        repeated = {stage.operand for stage in kernel.positions if isinstance(stage, Products)}
+        operations = (op for stage in kernel.positions for op in stage.operations)
+        repeated = {op.operand for op in operations if isinstance(op, ops.Product)}
         repeated.update(*(s.arrays for s in kernel.loops.values() if s.loop.walk == "batch"))
         self._memory = memory = Memory(
             self._lasting, self._constants, repeated, division.tile,

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from ratesim.backends.cpu.codegen.fusion import Loop, Products, Schedule, Stage
+from ratesim.backends.cpu.codegen.fusion import Loop, Pair, Products, Schedule, Stage
 from ratesim.backends.cpu.operators.sparse import GROUP
 from ratesim.description.wiring import Convolution, Dense
 
@@ -44,7 +44,11 @@ def nanoseconds(stage: Stage) -> float:
             return 0.02 * wiring.rows * wiring.size / wiring.shape[0] + wiring.rows + wiring.columns
         if stage.history:
             return 0.2 * wiring.size if stage.operand == stage.history.ring else wiring.rows
-        return wiring.size * (0.08 if isinstance(wiring, Dense) else 0.4)
+        return (
+            wiring.size
+            * (0.08 if isinstance(wiring, Dense) else 0.4)
+            * (1 + isinstance(stage, Pair))
+        )
     space = stage.space if isinstance(stage, Loop) else stage.operations[0].target.space
     if isinstance(stage, Loop) and isinstance(space.wiring, Convolution):
         return space.wiring.rows * space.size / space.wiring.shape[0]
