@@ -108,7 +108,8 @@ def _lines(space: Space, into: str) -> list[range]:
 def _product(source: Slot, weight: Slot, line: Sequence[int], part: str) -> Expression:
     pairs = [(Entry(weight, "row", k, True), Entry(source, "row", n)) for n, k in enumerate(line)]
     if part == "all":
-        return reduce(lambda before, pair: call("fma", *pair, before), pairs, ZERO)
+        start: Expression = ZERO
+        return reduce(lambda before, pair: call("fma", *pair, before), pairs, start)
     limit = "maximum" if part == "positive" else "minimum"
     return total(call(limit, call("mul", *pair), ZERO) for pair in pairs)
 
