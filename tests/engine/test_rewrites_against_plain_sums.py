@@ -283,6 +283,17 @@ def test_one_weight_throughout_makes_one_sum(rows, own, stray, monkeypatch):
         np.testing.assert_array_equal(sums(given, x, (rows,))[0], total)
 
 
+@pytest.mark.parametrize(("rows", "columns"), [(1, 80), (5, 1003)])
+def test_a_readout_of_many_units(rows, columns):
+    rng = np.random.default_rng(0)
+    w, x = rng.normal(size=(rows, columns)), rng.normal(size=(2, columns))
+    found = sums(w, x, (rows,))
+    terms = w * x[:, None]
+    expected = x @ w.T, x @ w.T @ w, terms.clip(0).sum(2), terms.clip(None, 0).sum(2)
+    for ours, theirs in zip(found, expected, strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=0, atol=1e-12)
+
+
 @pytest.mark.parametrize("groups", [3, 24])
 def test_threads_that_each_take_some_groups_of_a_convolution(groups, monkeypatch):
     rng = np.random.default_rng(0)

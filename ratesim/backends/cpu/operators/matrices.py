@@ -1,4 +1,4 @@
-"""Operators for products with matrices: tiny, sparse and banded.
+"""Operators for products with matrices: tiny, wide, sparse and banded.
 
 All take the same first arguments: source, total, positive,
 negative, rows, and whether the total and the signed parts are wanted. They make the parts in the
@@ -10,7 +10,19 @@ from typing import Any
 from numba import int32, int64, uint16
 
 from ratesim.backends.cpu.operators.maths import fma, relu, where
-from ratesim.backends.cpu.operators.vectors import prefetch
+from ratesim.backends.cpu.operators.vectors import (
+    REGISTER,
+    add,
+    add_lanes,
+    add_products,
+    lanes,
+    load,
+    multiply_lanes,
+    negative_part,
+    positive_part,
+    prefetch,
+    zeros_of,
+)
 from ratesim.backends.cpu.runtime.primitives import (
     ELEMENTS,
     OBSERVED,
@@ -25,6 +37,7 @@ from ratesim.backends.cpu.runtime.primitives import (
 from ratesim.backends.cpu.runtime.team import share
 
 _STRETCH = 256  # rows
+_zero_sums = zeros_of(lambda itemsize: 4 * REGISTER // itemsize)  # each waits for its last term
 
 
 @compiled
@@ -47,6 +60,40 @@ def tiny_product(a: Any, run: Any, zero: Any) -> None:
                     positive, negative = positive + relu(term), negative - relu(-term)
                 array(a, 4, b, zero)[row], array(a, 6, b, zero)[row] = positive, negative
             row += 1
+
+
+@compiled
+def wide_product(a: Any, run: Any, zero: Any) -> None:
+    """The same for a few long rows, as of a readout, whose vectors run along the row."""
+    first, last = share(a[8], run)
+    columns, empty = a[11], _zero_sums(zero)
+    width = lanes(empty)
+    whole = columns - columns % width
+    for b in range(run[ELEMENTS]):
+        source = array(a, 0, b, zero)
+        for row in range(first, last):
+            weights = shifted(pointer(a[12], zero), row * columns)
+            if a[9]:
+                sums = empty
+                for k in range(0, whole, width):
+                    sums = add_products(sums, load(weights, k, empty), load(source, k, empty))
+                total = add_lanes(sums)
+                for k in range(whole, columns):
+                    total = fma(weights[k], source[k], total)
+                array(a, 2, b, zero)[row] = total
+            if a[10] and run[OBSERVED]:
+                above = below = empty
+                for k in range(0, whole, width):
+                    terms = multiply_lanes(load(weights, k, empty), load(source, k, empty))
+                    above, below = (
+                        add(above, positive_part(terms)),
+                        add(below, negative_part(terms)),
+                    )
+                positive, negative = add_lanes(above), add_lanes(below)
+                for k in range(whole, columns):
+                    term = weights[k] * source[k]
+                    positive, negative = positive + relu(term), negative - relu(-term)
+                array(a, 4, b, zero)[row], array(a, 6, b, zero)[row] = positive, negative
 
 
 @inlined

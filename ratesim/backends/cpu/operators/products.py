@@ -16,6 +16,7 @@ from ratesim.backends.cpu.operators.geometry import Geometry, turned
 from ratesim.backends.cpu.operators.grids import as_convolution
 from ratesim.backends.cpu.operators.stencils import stencil_call, stencil_cost
 from ratesim.backends.cpu.operators.uniform import Uniform, as_uniform, uniform_product
+from ratesim.backends.cpu.operators.vectors import PANEL
 from ratesim.backends.cpu.runtime.memory import Memory
 from ratesim.backends.cpu.runtime.primitives import ALWAYS, IF_NEGATIVE, IF_OBSERVED
 from ratesim.backends.cpu.runtime.table import Invocation, Rows
@@ -121,7 +122,7 @@ class ProductBuilder:
         """A matrix beyond the nearest cache is read once for both."""
         memory, size, depth = self.memory, self.stage.space.size, self.stage.operand.space.size
         is_apart = self.filter or memory.tile >= _SMALLEST_BATCH or size * depth < _FEWEST_PAIRED
-        if is_apart or self._keep("mostly zero", self._is_mostly_zero):
+        if is_apart or self._is_wide or self._keep("mostly zero", self._is_mostly_zero):
             return [call for member in members for call in member.calls()]
         weights = self._keep(
             "pair", lambda: dense.packed(self._matrix(), dense.PAIR_REGISTERS, memory.dtype)
@@ -138,9 +139,17 @@ class ProductBuilder:
         has_parts = list(self.stage.targets) != ["all"]
         # Here every operator sums in the same order, and looking for silent units would not pay.
         is_small = _TINY < size < panels.FEWEST_FOR_FAINT
+        if self.memory.tile < _SMALLEST_BATCH and self._is_wide:
+            return [self._by_rows(matrices.wide_product)]
         if self.memory.tile >= _SMALLEST_BATCH or (is_small and not has_parts):
             return self._batched(self._packed)
-        return [self._tiny() if size <= _TINY else self._panels(size)]
+        return [self._by_rows(matrices.tiny_product) if size <= _TINY else self._panels(size)]
+
+    @property
+    def _is_wide(self) -> bool:
+        """Whether the rows fill so few panels that each term would wait for the last."""
+        rows, columns = self.stage.space.size, self.stage.operand.space.size
+        return rows * self.memory.dtype.itemsize < 4 * PANEL and columns >= 64 + 16 * rows
 
     def _keep(self, form: Any, make: Callable[[], Any]) -> Any:
         key = self.stage.weight, self.stage.into, form
@@ -246,10 +255,10 @@ class ProductBuilder:
         weights, terms = np.array(found[:2], dtype), self.memory.private(columns, dtype)
         return Invocation(uniform_product, [*self._leading_arguments(), columns, weights, terms])
 
-    def _tiny(self) -> Invocation:
-        weights = self._keep("tiny", lambda: np.array(self._matrix(), self.memory.dtype, order="C"))
+    def _by_rows(self, operator: Callable[..., None]) -> Invocation:
+        weights = self._keep("rows", lambda: np.array(self._matrix(), self.memory.dtype, order="C"))
         arguments = [*self._leading_arguments(), weights.shape[1], weights]
-        return Invocation(matrices.tiny_product, arguments)
+        return Invocation(operator, arguments)
 
     def _panels(self, size: int) -> Invocation:
         memory = self.memory

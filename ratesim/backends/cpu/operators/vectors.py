@@ -64,12 +64,16 @@ def vector_at(builder: Any, start: Any, offset: Any, kind: Any) -> Any:
 
 
 def emit_add_scaled(builder: Any, total: Any, vector: Any, factor: Any) -> Any:
+    return _emit_add_products(builder, total, vector, splat(builder, total.type, factor))
+
+
+def _emit_add_products(builder: Any, total: Any, vector: Any, factors: Any) -> Any:
     kind = total.type
     name = f"llvm.fmuladd.v{kind.count}{kind.element.intrinsic_name}"
     function = cgutils.get_or_insert_function(
         builder.module, ir.FunctionType(kind, [kind] * 3), name
     )
-    return builder.call(function, [vector, splat(builder, kind, factor), total])
+    return builder.call(function, [vector, factors, total])
 
 
 def emit_prefetch(builder: Any, address: Any, cache_level: int, writes: bool = False) -> None:
@@ -139,6 +143,14 @@ def add_scaled(context: Any, total: Any, vector: Any, factor: Any) -> Any:
         return emit_add_scaled(builder, *values)
 
     return total(total, total, total.element), generate
+
+
+@intrinsic
+def add_products(context: Any, total: Any, left: Any, right: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return _emit_add_products(builder, *values)
+
+    return total(total, total, total), generate
 
 
 def _clamp(test: str) -> Any:
