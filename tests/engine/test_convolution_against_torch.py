@@ -6,7 +6,7 @@ from support import assert_trees_close
 
 import ratesim as rs
 from ratesim.backends.cpu.operators import convolution_plans, gemm_programs
-from ratesim.backends.cpu.runtime import engine, threads
+from ratesim.backends.cpu.runtime import engine, shortcuts, threads
 
 # source maps, kernel, stride, padding
 CASES = [
@@ -139,3 +139,21 @@ def test_a_wrong_target_shape_is_answered_with_the_right_one():
         rs.Synapses(
             low, high, "I_post = w * x_pre (summed)", w=rs.connect.conv2d(np.ones((2, 1, 3, 3)), 2)
         )
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+def test_still_images_pass_through_the_compiled_operators_once(stride, monkeypatch):
+    monkeypatch.setattr(shortcuts, "_FEWEST_CONVOLVED", 0)
+    rng = np.random.default_rng(0)
+    kernel, images = rng.normal(size=(9, 3, 4, 4)), rng.normal(size=(2, 3, 12, 14))
+    expected = torch.nn.functional.conv2d(torch.tensor(images), torch.tensor(kernel), stride=stride)
+    back = torch.nn.functional.conv_transpose2d(expected, torch.tensor(kernel), stride=stride)
+    eye = rs.Population(images.shape[1:], "x \n J", name="eye")
+    cells = rs.Population(tuple(expected.shape[1:]), "I", name="P")
+    wiring = rs.connect.conv2d(kernel, stride=stride)
+    up = rs.Synapses(eye, cells, "I_post = w * x_pre (summed)", w=wiring)
+    down = rs.Synapses(cells, eye, "J_post = w * I_pre (summed)", w=up.T)
+    inputs = {"eye.x": xr.DataArray(images, dims=("trial", "channel", "y", "x"))}
+    rec = rs.Network(eye, cells, up, down, dt=1).run(1, inputs=inputs)
+    np.testing.assert_allclose(rec["final/P"].I, expected, atol=1e-12)
+    np.testing.assert_allclose(rec["final/eye"].J, back, atol=1e-11)

@@ -20,11 +20,10 @@ from ratesim.backends.cpu.runtime.dealing import Dealer
 from ratesim.backends.cpu.runtime.entries import loop_entries, plain_call
 from ratesim.backends.cpu.runtime.memory import Memory, weights_of
 from ratesim.backends.cpu.runtime.primitives import COUNT, ELEMENTS, FIRST, MODE
-from ratesim.backends.cpu.runtime.shortcuts import FEWEST_TERMS, product_function
+from ratesim.backends.cpu.runtime.shortcuts import FEWEST_TERMS, SetupArrays, product_function
 from ratesim.backends.cpu.runtime.table import AddressTable, Invocation, Rows, aligned_zeros
 from ratesim.backends.cpu.runtime.threads import YIELD_ADDRESS, crowding, divide, run_together
 from ratesim.backends.interpreter import Interpreter
-from ratesim.backends.numpy_arrays import NumpyArrays
 from ratesim.backends.protocol import Advance, Chunk, Mode, Shortcuts, Values
 from ratesim.description.wiring import Dense, Wiring
 from ratesim.plan import program as ops
@@ -261,7 +260,7 @@ def kernel_and_constants(
     plan: Plan, values: Values, dtype: np.dtype
 ) -> tuple[Kernel[Schedule], dict[Slot, np.ndarray]]:
     """The constants are those among the given values, and those that follow from them."""
-    arrays, constants = NumpyArrays(dtype), plan.with_twins(values)
+    arrays, constants = SetupArrays(dtype), plan.with_twins(values)
 
     def set_up(operations: ops.Operations) -> None:
         read = {slot for op in operations for slot in op.reads() if slot in constants}
