@@ -5,6 +5,7 @@ from __future__ import annotations
 import gc
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from itertools import islice
 from math import ceil
 from operator import length_hint
@@ -14,10 +15,11 @@ import numpy as np
 import xarray as xr
 
 from ratesim.analyses.labelled import as_names
+from ratesim.analyses.lesions.means import Windows
 from ratesim.analyses.lesions.reading import Reading
 from ratesim.description.lesions import lesion_mask
 from ratesim.errors import RatesimError, suggest
-from ratesim.running.at_once import at_once
+from ratesim.running.at_once import NeedsValues, at_once, is_pure
 from ratesim.running.trees import Nodes, element
 from ratesim.units import magnitude_in, unit_label, unmasked
 
@@ -27,9 +29,11 @@ if TYPE_CHECKING:
 Measure = Callable[[xr.DataTree], xr.DataArray | float]
 # Row-major unit numbers for each lesioned population, and None for each lesioned projection.
 Cut = dict[str, np.ndarray | None]
+Trees = list[weakref.ref[xr.DataTree]]
 
 BATCH_DIM = "lesion_in_batch"
 LARGEST_BATCH = 256
+SHORTEST_WINDOW = 4  # steps, for their mean to be worth recording in their place
 # A run holds working arrays beside its recording.
 MEMORY_PER_RECORDED_BYTE = 3
 
@@ -62,10 +66,12 @@ class LesionRunner:
         self._reading: Reading | None = None
         self._keys: list[str] = []
         self.intact = self._measure_intact(rec)
+        self._windows = self._find_windows(rec)
 
     @property
     def batch_size(self) -> int:
         held = self._read_bytes if self._reading else self._whole_bytes
+        held = self._window_bytes if self._windows else held
         return int(np.clip(self._memory // (MEMORY_PER_RECORDED_BYTE * held), 1, LARGEST_BATCH))
 
     def measure_each(self, cuts: Iterable[Cut]) -> Iterator[xr.DataArray]:
@@ -74,7 +80,7 @@ class LesionRunner:
         if count := length_hint(waiting):  # batches of one size reuse each other's memory
             size = ceil(count / ceil(count / size))
         while batch := list(islice(waiting, size)):
-            trees: list[weakref.ref[xr.DataTree]] = []
+            trees: Trees = []
             measures = self._run(batch, trees)
             # A tree's nodes refer to each other, so only the collector frees a recording.
             for generation in (1, 2):
@@ -101,62 +107,93 @@ class LesionRunner:
         self._read_bytes = _bytes_held(rec.children["final"]) + sampled
         return intact
 
-    def _run(self, batch: list[Cut], trees: list[weakref.ref[xr.DataTree]]) -> list[xr.DataArray]:
-        """Stops short if the measure turns to a variable that was left out."""
-        lesioned, reading = self.net, self._reading
+    def _find_windows(self, rec: xr.DataTree) -> Windows | None:
+        """None unless the measure can do with the means of long windows."""
+        if self.options.get("every") is not None or not is_pure(self.measure):
+            return None
+        with suppress(NeedsValues, Exception):
+            windows = Windows(rec)
+            is_same = self._measured(windows.shown(rec)).equals(self.intact)
+            if is_same and windows.read and windows.length >= SHORTEST_WINDOW:
+                windows.is_fixed = True
+                read = (rec[path] for path, key in windows.keys.items() if key in windows.read)
+                sizes = (a.nbytes // (windows.length if "time" in a.dims else 1) for a in read)
+                self._window_bytes = _bytes_held(rec.children["final"]) + sum(sizes)
+                return windows
+        return None
+
+    def _run(self, batch: list[Cut], trees: Trees) -> list[xr.DataArray]:
+        """Stops short if the measure turns to something that was left out."""
+        lesioned, windows, options = self.net, self._windows, dict[str, Any](self.options)
+        reading = None if windows else self._reading
+        if windows:
+            every = windows.length * self.net.dt
+            options |= {"record": sorted(windows.read), "every": every, "average": True}
+            batch = [{}, *batch]  # a running sum rounds in its own way, so it has its own baseline
+        elif reading:
+            options["record"] = self._keys
         for name in dict.fromkeys(name for cut in batch for name in cut):
             lesioned = lesioned.lesion(name, self._mask(name, batch))
-        options: dict[str, Any] = self.options | ({"record": self._keys} if reading else {})
         rec = lesioned.run(self.duration, **options)
         nodes = reading.completed(rec.to_dict()) if reading else rec.to_dict()
         # A batch may add in another order than the intact run did, and rounding is no effect.
         rounding = 16 * np.finfo(rec.attrs["precision"]).eps * abs(self.intact)
         trees.append(weakref.ref(rec))
         del rec
-        if measures := self._measured_at_once(nodes, rounding, trees):
-            return measures
-        for k in range(len(batch)):
+        if not windows:
+            measures = self._measures(nodes, len(batch), trees, reading)
+            return self._beyond(rounding, self.intact, measures)
+        sampled = (node for path, node in nodes.items() if not path.startswith("/final"))
+        with suppress(NeedsValues, Exception):  # the whole recording gives the better message
+            # xarray's mean would skip a NaN.
+            if all(np.isfinite(a.values).all() for n in sampled for a in n.data_vars.values()):
+                baseline, *measures = self._measures(nodes, len(batch), trees, None, windows.shown)
+                return self._beyond(rounding, baseline, measures)
+        self._windows = None
+        return []
+
+    def _measures(
+        self,
+        nodes: Nodes,
+        count: int,
+        trees: Trees,
+        reading: Reading | None,
+        shown: Callable[[Any], Any] = lambda rec: rec,
+    ) -> list[xr.DataArray]:
+        whole = at_once(self.measure, _noted(element(nodes, {}), trees), [BATCH_DIM], shown)
+        if isinstance(whole, xr.DataArray):
+            first = whole.isel({BATCH_DIM: 0}, drop=True)
+            if _are_alike(first, self.intact):
+                return [first.copy(deep=False, data=row) for row in whole.values.astype(float)]
+        measures = []
+        for k in range(count):
             gc.collect(1)  # while the last tree is young, and so is quickly found
             # The measure sees one lesion at a time, so that no reduction can mix them.
             try:
-                measured = self._measured(_noted(element(nodes, {BATCH_DIM: k}, drop=True), trees))
+                measured = self._measured(
+                    shown(_noted(element(nodes, {BATCH_DIM: k}, drop=True), trees))
+                )
             except Exception:
                 if not (reading and reading.has_missed):
                     raise
             if reading and reading.has_missed:
                 self._reading = None
                 break
-            measures.append(self._beyond(rounding, measured))
+            measures.append(measured)
         return measures
 
-    def _measured_at_once(
-        self, nodes: Nodes, rounding: xr.DataArray, trees: list[weakref.ref[xr.DataTree]]
+    @np.errstate(invalid="ignore")
+    def _beyond(
+        self, rounding: xr.DataArray, baseline: xr.DataArray, measures: list[xr.DataArray]
     ) -> list[xr.DataArray]:
-        """Empty if the measure has to see each lesion by itself."""
-        whole = at_once(self.measure, _noted(element(nodes, {}), trees), [BATCH_DIM])
+        """The measures, with the intact value wherever they are within rounding of the baseline."""
         intact = self.intact
-        if not isinstance(whole, xr.DataArray):
-            return []
-        first = whole.isel({BATCH_DIM: 0}, drop=True)
-        if (first.dims, first.shape) != (intact.dims, intact.shape):
-            return []
-        if not first.coords.equals(intact.coords):
-            return []
-        with np.errstate(invalid="ignore"):
-            is_same = abs(whole.values - intact.values) <= rounding.values
-        rows = np.where(is_same, intact.values, whole.values)
-        return [first.copy(deep=False, data=row) for row in rows]
-
-    def _beyond(self, rounding: xr.DataArray, measured: xr.DataArray) -> xr.DataArray:
-        intact = self.intact
-        is_alike = measured.dims == intact.dims and measured.shape == intact.shape
-        if is_alike and (
-            not (measured.coords or intact.coords) or measured.coords.equals(intact.coords)
-        ):
-            with np.errstate(invalid="ignore"):
-                is_same = abs(measured.values - intact.values) <= rounding.values
-            return measured.copy(deep=False, data=np.where(is_same, intact.values, measured.values))
-        return measured.where(~(abs(measured - intact) <= rounding), intact)
+        if not all(_are_alike(measured, intact) for measured in (baseline, *measures)):
+            return [each.where(~(abs(each - baseline) <= rounding), intact) for each in measures]
+        for each in measures:
+            is_same = abs(each.data - baseline.data) <= rounding.data
+            each.data = np.where(is_same, intact.data, each.data)
+        return measures
 
     def _measured(self, rec: xr.DataTree) -> xr.DataArray:
         value = self.measure(rec)
@@ -186,7 +223,14 @@ class LesionRunner:
         return mask & xr.DataArray([False, True], coords={"time": time})
 
 
-def _noted(tree: xr.DataTree, trees: list[weakref.ref[xr.DataTree]]) -> xr.DataTree:
+def _are_alike(one: xr.DataArray, other: xr.DataArray) -> bool:
+    if (one.dims, one.shape, set(one.coords)) != (other.dims, other.shape, set(other.coords)):
+        return False
+    labels, others = one.coords.variables, other.coords.variables
+    return all(label.equals(others[name]) for name, label in labels.items())
+
+
+def _noted(tree: xr.DataTree, trees: Trees) -> xr.DataTree:
     trees.append(weakref.ref(tree))
     return tree
 

@@ -23,24 +23,29 @@ _OPERATORS = """abs add and eq floordiv ge gt invert le lt mod mul ne neg or pow
     rtruediv sub truediv"""
 _NAN_SPREADS_IN = "max", "mean", "min", "std", "sum", "var"
 _PLAIN = Number, np.generic, str, slice, range, type(None), type(...), xr.DataArray
-_HARMLESS = {"abs", "dict", "range", "slice", "sum", "tuple"}
+_HARMLESS = {"abs", "dict", "float", "range", "slice", "sum", "tuple"}
 _WRITING = {"STORE_GLOBAL", "STORE_DEREF", "STORE_ATTR", "STORE_SUBSCR", "IMPORT_NAME"}
 
 
-class _NeedsValues(BaseException):
+class NeedsValues(BaseException):
     """No `except Exception` in the function may take it for a fault of the data."""
 
 
-def at_once(function: Callable[[Any], Any], tree: xr.DataTree, dims: Collection[str]) -> Any:
+def at_once(
+    function: Callable[[Any], Any],
+    tree: xr.DataTree,
+    dims: Collection[str],
+    shown: Callable[[Any], Any] = lambda stand_in: stand_in,
+) -> Any:
     """A DataArray or a dict of them, with `dims` first. None if each element needs its own call."""
     if not is_pure(function):
         return None
     try:
-        result = function(_Each(tree, tuple(dims)))
+        result = function(shown(_Each(tree, tuple(dims))))
         if isinstance(result, Mapping):
             return {name: _shown(entry) for name, entry in result.items()}
         return _shown(result)
-    except (_NeedsValues, Exception):  # a call for one element gives the better message
+    except (NeedsValues, Exception):  # a call for one element gives the better message
         return None
 
 
@@ -75,7 +80,7 @@ def _writes(code: CodeType) -> bool:
 
 def _shown(result: Any) -> xr.DataArray:
     if not isinstance(result, _Each) or not isinstance(result._whole, xr.DataArray):
-        raise _NeedsValues
+        raise NeedsValues
     return result._whole.transpose(*result._dims, ...)
 
 
@@ -84,12 +89,12 @@ class _Each:
 
     def __init__(self, whole: Any, dims: tuple[str, ...]) -> None:
         if not isinstance(whole, xr.DataTree | xr.DataArray):
-            raise _NeedsValues
+            raise NeedsValues
         self._whole, self._dims = whole, dims
 
     def __getitem__(self, name: Any) -> "_Each":
         if not (isinstance(self._whole, xr.DataTree) and isinstance(name, str)):
-            raise _NeedsValues
+            raise NeedsValues
         return _Each(self._whole[name], self._dims)
 
     def __getattr__(self, name: str) -> Any:
@@ -101,11 +106,11 @@ class _Each:
             return lambda dim, *more, **options: self._call(name, dim + "", *more, **options)
         if name in _LOCAL.split():
             return partial(self._call, name)
-        raise _NeedsValues
+        raise NeedsValues
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any) -> "_Each":
         if method != "__call__" or ufunc.signature:
-            raise _NeedsValues
+            raise NeedsValues
         return _Each(ufunc(*map(self._opened, operands)), self._dims)
 
     def _reduced(self, name: str, dim: Any = None, **options: Any) -> "_Each":
@@ -121,7 +126,7 @@ class _Each:
         # Dropping where a condition fails would give each element its own shape.
         is_ragged = name == "where" and (len(arguments) > 2 or "drop" in options)
         if not isinstance(self._whole, xr.DataArray) or is_ragged or "axis" in options:
-            raise _NeedsValues
+            raise NeedsValues
         opened = self._opened(list(arguments)), self._opened(options)
         return _Each(getattr(self._whole, name)(*opened[0], **opened[1]), self._dims)
 
@@ -136,16 +141,16 @@ class _Each:
         along = self._whole.coords.get(value) if isinstance(value, str) else value
         named = {value} if isinstance(value, str) else set()
         if not isinstance(value, _PLAIN) or {*named, *getattr(along, "dims", ())} & {*self._dims}:
-            raise _NeedsValues
+            raise NeedsValues
         return value
 
     def _operator(self, name: str, *operands: Any) -> "_Each":
         if any(isinstance(operand, list | tuple) for operand in operands):  # it has no dimensions
-            raise _NeedsValues
+            raise NeedsValues
         return self._call(name, *operands)
 
     def _refuse(self, *_: Any, **__: Any) -> Any:
-        raise _NeedsValues
+        raise NeedsValues
 
     __bool__ = __iter__ = __len__ = __repr__ = __array__ = __array_function__ = _refuse
 

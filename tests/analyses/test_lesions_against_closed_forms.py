@@ -205,13 +205,65 @@ def test_recording_only_what_is_read_changes_no_result(measure):
     xr.testing.assert_identical(lean, whole)
 
 
-def test_lesions_record_only_what_the_measure_reads(monkeypatch):
-    recorded, run = [], rs.Network.run
+@pytest.fixture
+def runs(monkeypatch):
+    """The options of each run."""
+    made, run = [], rs.Network.run
 
     def watched(net, duration, **options):
-        recorded.append(options.get("record"))
+        made.append(options)
         return run(net, duration, **options)
 
     monkeypatch.setattr(rs.Network, "run", watched)
+    return made
+
+
+def test_lesions_record_only_what_the_measure_reads(runs):
     analyses.lesion_map(readout(), "P", output, 2, backend="numpy")
-    assert recorded == [None, ["out.I"]]
+    assert [options.get("record") for options in runs] == [None, ["out.I"]]
+
+
+def later_if_weak(rec):
+    y = rec["out"].y
+    return y.mean() if y.mean() > 5 else y.isel(time=slice(3, None)).mean()
+
+
+@pytest.mark.filterwarnings("ignore:invalid value")
+@pytest.mark.parametrize(
+    ("measure", "windows"),
+    [
+        (lambda rec: rec["P"].r.mean(), [24]),
+        (lambda rec: float(rec.out.y.sel(time=slice(4, None)).sum()), [8]),
+        (lambda rec: rec["P/r"].isel(unit=[0, 2], time=slice(6, -6)).sum("unit").mean("time"), [6]),
+        (
+            lambda rec: rec["P_to_out"].exc.mean(["time", "unit"]) ** 2 / rec["final/P"].r.max(),
+            [24],
+        ),
+        (lambda rec: rec["out"].z.mean() + rec["out"].y.mean(), [24, None]),
+        (later_if_weak, [24, None]),
+        (lambda rec: (rec["P"].r ** 2).mean(), [None]),
+        (lambda rec: rec["P"].r.mean("unit"), [None]),
+        (lambda rec: rec["P"].r.isel(time=slice(0, None, 2)).mean(), [None]),
+        (lambda rec: rec["P"].r.isel(time=slice(1, None)).mean(), [None]),
+        (lambda rec: rec["P"]["time"].mean() * rec["P"].r.mean(), [None]),
+    ],
+)
+def test_a_measure_of_means_gets_them_from_the_run(measure, windows, runs):
+    cells = rs.Population(3, "dr/dt = 1 - r + 0.01 * xi", name="P")
+    out = rs.Population(1, "I \n y = I \n z = sqrt(I - 4)", name="out")
+    link = rs.Synapses(cells, out, "I_post = w * r_pre (summed)", w=np.array([[3.0, 0, 4]]))
+    net = rs.Network(cells, out, link, dt=0.5, method="euler")
+    lean = analyses.lesion_map(net, "P", measure, 12, trials=2, backend="numpy")
+    assert [run.get("every") and 2 * run["every"] for run in runs[1:]] == windows
+    whole = analyses.lesion_map(net, "P", measure, 12, trials=2, backend="numpy", every=0.5)
+    xr.testing.assert_allclose(lean, whole, rtol=1e-9, atol=1e-13)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_running_mean_gives_an_idle_unit_no_effect(dtype):
+    net = readout(np.array([0.0, 1]), lines="dr/dt = 0.1 * (0.3 - r)").copy(dt=1, method="euler")
+    start, run = net.run(1000), {"dtype": dtype, "onset": 500}
+    mean = lambda rec: rec["out"].I.mean()  # noqa: E731
+    found = analyses.lesion_map(net, "P", mean, 50_000, start=start, **run)
+    assert found.effect[0] == 0
+    np.testing.assert_allclose(found.effect[1], -0.99 * 0.3, rtol=1e-6)
