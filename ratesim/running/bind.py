@@ -1,6 +1,7 @@
 """The one place where a user's values, labels, units, stimuli and lesions meet a plan's slots."""
 
 import copy
+import json
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -26,7 +27,7 @@ from ratesim.running.noise import NoiseSource, label_numbers
 from ratesim.running.options import Options
 from ratesim.running.programs import Program, Rules, program_for, stored_values
 from ratesim.running.selection import declared_states
-from ratesim.running.start import Start
+from ratesim.running.start import Start, stimulus_marks
 from ratesim.units import Table
 
 
@@ -51,6 +52,7 @@ class Binding:
     ) -> None:
         self.model, self.options, self.dtype = model, options, options.dtype
         self.kernels: Callable[[], str | None] = lambda: None  # which an engine has come to use
+        self.known_stimuli: Callable[[], str] | None = None  # if they are marked elsewhere
         self.at_end, self._more_results = at_end, more_results
         self._changing, self._delays = tuple(changing), delays
         if not isinstance(options.inputs, Mapping | None):
@@ -113,6 +115,20 @@ class Binding:
         labels = (self.origin.selected() if self.origin else {}) | self.batch.coords
         dims = (dim for dim in self.noise_dims if dim != "trial" and dim in labels)
         return {dim: label_numbers(dim, np.atleast_1d(labels[dim].values)) for dim in dims}
+
+    def stimuli(self) -> str:
+        return self.known_stimuli() if self.known_stimuli else self.marked_stimuli()
+
+    def marked_stimuli(self) -> str:
+        """How a later run knows the timed inputs again. It reads all of their values."""
+        batch = self.batch
+        return json.dumps(
+            {
+                key: (s.dims, " ".join(stimulus_marks(s, s.dims, batch.coords, batch)))
+                for key, s in self.given.items()
+                if s.starts is not None
+            }
+        )
 
     def read(self, key: str, value: Any, batch: Batch | None = None) -> tuple[str, Signal]:
         """A value for "object.name", checked and in plain numbers."""

@@ -18,7 +18,6 @@ from ratesim.description.variables import Variable
 from ratesim.plan.program import Slot
 from ratesim.running.bind import Binding
 from ratesim.running.selection import float32_term
-from ratesim.running.start import stimulus_marks
 from ratesim.running.trees import as_dataset, as_tree
 from ratesim.storage.version import FORMAT_VERSION
 from ratesim.units import unit_label
@@ -146,13 +145,8 @@ class Labeller:
     def clock_attrs(self, step: int) -> dict[str, Any]:
         """What a run needs, beside the state, to go on from this one."""
         binding, clock = self.binding, self.binding.model.clock
-        stimuli = {
-            key: (s.dims, " ".join(stimulus_marks(s, s.dims, binding.batch.coords, binding.batch)))
-            for key, s in binding.given.items()
-            if s.starts is not None
-        }
         return {
-            "stimuli": json.dumps(stimuli),
+            "stimuli": binding.stimuli(),
             "noise_dims": json.dumps(binding.noise_dims),
             "shared_noise": json.dumps(binding.shared_noise),
             "step": step,

@@ -1,10 +1,12 @@
 """A simulation that keeps its samples in memory."""
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import xarray as xr
 
+from ratesim.backends import available_threads
 from ratesim.errors import DivergenceError
 from ratesim.plan.program import Slot
 from ratesim.running.bind import Binding
@@ -12,6 +14,8 @@ from ratesim.running.footprint import bytes_per_sample, check_fits, final_bytes
 from ratesim.running.free_memory import note_recording
 from ratesim.running.recording import Labeller
 from ratesim.running.simulation import Simulation
+
+_WORTH_A_THREAD = 1 << 18  # values of input, which take half a millisecond to mark
 
 
 class Tape:
@@ -83,10 +87,14 @@ def run_in_memory(binding: Binding) -> xr.DataTree:
     check_fits(binding, len(binding.steps))
     simulation = Simulation(binding)
     tape = Tape(simulation)
-    try:
-        tape.play(len(binding.steps))
-    except DivergenceError as error:
-        error.recording = tape.recording(simulation.engine.release)
-        error.recording.attrs["complete"] = 0
-        raise
-    return tape.recording(simulation.engine.release)
+    timed = sum(s.data.size for s in binding.given.values() if s.starts is not None)
+    with ThreadPoolExecutor(1) as aside:
+        if timed > _WORTH_A_THREAD and not binding.known_stimuli and available_threads() > 1:
+            binding.known_stimuli = aside.submit(binding.marked_stimuli).result
+        try:
+            tape.play(len(binding.steps))
+        except DivergenceError as error:
+            error.recording = tape.recording(simulation.engine.release)
+            error.recording.attrs["complete"] = 0
+            raise
+        return tape.recording(simulation.engine.release)

@@ -211,3 +211,14 @@ def test_settle_sees_delayed_subgroups_and_weights_that_rest_at_a_bound(backend)
     synapses = rs.Synapses(cells[:2], cells, lines, w=0, bounds=(0, 0.1), delay=1)
     result = rs.Network(cells, synapses, dt=0.5).settle(tol=1e-9, max_steps=999, backend=backend)
     np.testing.assert_allclose(result["P"].r, 1 / 0.8, atol=1e-8)
+
+
+def test_a_stimulus_that_was_marked_beside_the_run_is_known_again(monkeypatch):
+    monkeypatch.setattr(rs.running.tape, "_WORTH_A_THREAD", 0)
+    monkeypatch.setattr(rs.running.tape, "available_threads", lambda: 2)
+    net = rs.Network(rs.Population(1, "dr/dt = drive - r \n drive", name="P"), dt=0.5)
+    pulse = xr.DataArray([0.0, 1, 0], coords={"time": [0.0, 1, 2]})
+    first = net.run(4, inputs={"P.drive": pulse}, backend="numpy")
+    net.run(1, inputs={"P.drive": pulse}, start=first, backend="numpy")
+    with pytest.raises(rs.RatesimError, match="changes only before the start"):
+        net.run(1, inputs={"P.drive": 2 * pulse}, start=first, backend="numpy")
