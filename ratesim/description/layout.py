@@ -99,14 +99,16 @@ class Layout:
         array.attrs = {} if unit is None else {"units": unit_label(unit)}
         for dim, size in zip(self.dims, self.shape, strict=True):
             if dim not in array.dims:
-                array = array.drop_vars(dim, errors="ignore").expand_dims(dim)
+                array = array.drop_vars(dim) if dim in array.coords else array
+                array = array.expand_dims(dim, array.ndim)
             elif array.sizes[dim] != size:
                 raise RatesimError(
                     f"{what} has {array.sizes[dim]} entries along '{dim}', but {size} are needed."
                 )
             elif dim in array.indexes:
                 array = self._by_label(array, dim, what)
-        return array.transpose(..., *self.dims)
+        is_in_order = array.dims[array.ndim - len(self.dims) :] == self.dims
+        return array if is_in_order else array.transpose(..., *self.dims)
 
     def _sparse(self, array: xr.DataArray, what: str) -> Any:
         entries, unit = split_unit(array)

@@ -77,7 +77,7 @@ def read_signal(
     array = variable.layout.arrange(value, what)
     dims = tuple(str(d) for d in array.dims if d != "time" and d not in variable.layout.dims)
     batch.add(array, dims, what)
-    array = array.transpose(*dims, ..., *variable.layout.dims)
+    array = array if array.dims[: len(dims)] == dims else array.transpose(*dims, ...)
     flat = variable.flat(magnitude_in(array, variable.unit, what))
     shape = prod(flat.shape[: len(dims)]), array.sizes.get("time", 1), flat.shape[-1]
     data = flat.reshape(shape)

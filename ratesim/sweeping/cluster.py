@@ -135,9 +135,9 @@ def _local_client(count: int, parts: int) -> Iterator[Client]:
                 worker.join()
 
 
-def _pickled(experiment: Experiment) -> bytes:
+def _pickled(value: Any) -> bytes:
     try:
-        return cloudpickle.dumps(experiment)
+        return cloudpickle.dumps(value)
     except Exception as error:
         raise RatesimError(
             f"The sweep cannot be sent to workers: {error}. Does reduce= use an open file, a lock "
@@ -145,9 +145,9 @@ def _pickled(experiment: Experiment) -> bytes:
         ) from error
 
 
-def as_sent(experiment: Experiment) -> Experiment:
+def as_sent(value: Any) -> Any:
     """The copy that a worker would get, so that a sweep acts the same wherever it runs."""
-    return cloudpickle.loads(_pickled(experiment))
+    return cloudpickle.loads(_pickled(value))
 
 
 def compute(

@@ -2,9 +2,10 @@
 
 import copy
 import json
+import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from math import prod
+from math import inf, prod
 from numbers import Integral
 from pathlib import Path
 from typing import Any
@@ -19,8 +20,8 @@ from ratesim.running.batch import Batch
 from ratesim.running.bind import Binding
 from ratesim.running.footprint import bytes_per_sample
 from ratesim.running.options import Options
-from ratesim.running.recording import Labeller
 from ratesim.running.tape import run_in_memory
+from ratesim.running.trees import as_dataset
 from ratesim.storage.format1 import as_begun, as_released, unended
 from ratesim.sweeping.grid import Grid
 from ratesim.sweeping.points import Block, Reduce
@@ -59,7 +60,6 @@ class Experiment:
     ) -> None:
         self.reduce, self._vectorized, self.backend = reduce, vectorized, options.backend
         self.device = options.device
-        self.reduces_each = reduce is not None and not vectorized  # as far as is known
         labels = None if seeds is None else _seed_labels(seeds)
         self._build = None if isinstance(network, Network) else network
         if not isinstance(network, Network):
@@ -97,8 +97,9 @@ class Experiment:
             strict=False, progress=False,
             depths={name: rows[0].depth for name, rows in binding.lags.items()},
         )  # fmt: skip
-        self._stimuli = Labeller(binding).clock_attrs(0)["stimuli"]
+        self._stimuli = binding.stimuli()
         self.work = binding.plan.work * self._count * batch.size
+        self.point_bytes = self._point_bytes(binding)
         self.lags = [history.depth for history in binding.plan.histories]
         for key in unended("sweep", self.aspects(), *stored) if network.follows_format1 else ():
             self._signals[key] = self._signals[key].unended()
@@ -120,9 +121,8 @@ class Experiment:
             "reduce": self.reduce,
         } | ({} if options.shared_noise is None else {"shared_noise": sorted(options.shared_noise)})
 
-    def bytes_per_point(self) -> int:
+    def _point_bytes(self, binding: Binding) -> int:
         """The size of one point's recording. A constant takes memory only once it is gathered."""
-        binding = self._binding(next(self.grid.blocks(range(1), 1))[1])
         varying, rewired = binding.plan.varying, self._build is not None
         varies = [
             v
@@ -133,24 +133,33 @@ class Experiment:
             binding.batch.size * sum(prod(v.stored_shape) for v in varies) * binding.dtype.itemsize
         )
         samples = self._count // self._interval + 1
-        return final + samples * sum(bytes_per_sample(binding, self.reduce is None).values())
+        sampled = samples * sum(bytes_per_sample(binding, self.reduce is None).values())
+        return (final + sampled) // self.grid.size
 
-    def run(self, points: range) -> Results:
+    def with_functions(self, change: Callable[[Any], Any]) -> "Experiment":
+        """The same, with the user's functions changed together."""
+        twin = copy.copy(self)
+        twin.reduce, twin._build = change((self.reduce, self._build))
+        return twin
+
+    def run(self, points: range, patience: float = inf) -> Results:
+        """It ends early once a reduction of single points has taken `patience` seconds."""
         grid, table = self.grid, ResultTable(self.grid, points)
         for covered, box in grid.blocks(points, self.per_run):
             recording = run_in_memory(self._binding(box))
             sizes = {dim: part.stop - part.start for dim, part in box.items()}
-            nodes = {
-                path: self._relabelled(node, box, sizes)
-                for path, node in recording.to_dict().items()
-            }
+            labels = {name: c.isel(box, missing_dims="ignore") for name, c in grid.coords.items()}
+            nodes = {path: self._relabelled(n, labels) for path, n in recording.to_dict().items()}
             block = Block(grid, covered, sizes, self._described(nodes))
             if self.reduce is None:
                 table.add(block.whole())
-            else:
-                for results in block.reduced(self.reduce, self._vectorized):
-                    table.add(results)
-                    self.reduces_each = len(results.points) == 1
+                continue
+            deadline = time.perf_counter() + patience
+            for results in block.reduced(self.reduce, self._vectorized):
+                table.add(results)
+                if time.perf_counter() > deadline:
+                    return table.results(results.points.stop)
+            patience = deadline - time.perf_counter()
         return table.results()
 
     def _binding(self, box: Mapping[str, slice]) -> Binding:
@@ -183,27 +192,23 @@ class Experiment:
         inputs = {key: cut(value) for key, value in (options.inputs or {}).items()}
         keys = {dim: k[box.get(dim, slice(None))] for dim, k in options.noise_keys.items()}
         changed: dict[str, Any] = {"inputs": inputs, "start": start, "seed": seed, "trials": trials}
-        return Binding(network, self._count, replace(options, **changed, noise_keys=keys))
+        binding = Binding(network, self._count, replace(options, **changed, noise_keys=keys))
+        binding.known_stimuli = lambda: self._stimuli  # of the whole sweep
+        return binding
 
-    def _relabelled(
-        self, node: xr.Dataset, box: Mapping[str, slice], sizes: Mapping[str, int]
-    ) -> xr.Dataset:
+    def _relabelled(self, node: xr.Dataset, labels: dict[str, xr.Variable]) -> xr.Dataset:
         """A run's dataset with the sweep's own labels, and with `seed` as a dimension."""
         if not node.data_vars:
             return node
+        arrays = {name: node.variables[name] for name in node.data_vars}
         if self._has_seeds and "seed" not in node.dims:
             if "seed" in node.variables:
                 raise RatesimError("seeds= adds a dimension 'seed', so rename what has that name.")
-            batched = set(self.grid.coords) & set(node.dims)
-            node = node.assign(
-                {
-                    name: array.variable.set_dims(("seed", *array.dims))
-                    for name, array in node.data_vars.items()
-                    if batched <= set(array.dims)
-                }
-            )
-        labels = self.grid.coords.items()
-        return node.assign_coords({n: c.isel(box, missing_dims="ignore") for n, c in labels})
+            batched = set(labels) & set(node.dims)
+            for name, array in arrays.items():
+                if batched <= set(array.dims):
+                    arrays[name] = array.set_dims(("seed", *array.dims))
+        return as_dataset(arrays, {**node.coords.variables, **labels}, node.attrs)
 
     def _described(self, nodes: dict[str, xr.Dataset]) -> dict[str, xr.Dataset]:
         """Attributes that describe the whole sweep, and not the one value that a part has."""
@@ -216,8 +221,6 @@ class Experiment:
             if "parameters" in node.attrs:
                 own = parameters if path == "/" else parameters[path.rpartition("/")[2]]
                 node.attrs["parameters"] = json.dumps(own)
-            if "stimuli" in node.attrs:
-                node.attrs["stimuli"] = self._stimuli
             for name in {"seed", "network_seed"} & set(node.attrs) if self._has_seeds else ():
                 node.attrs[name] = self.network.seed
         return nodes

@@ -2,8 +2,8 @@
 
 import time
 from collections.abc import Callable, Sequence
+from math import inf
 
-from ratesim.running.at_once import is_pure
 from ratesim.sweeping.experiment import Experiment
 from ratesim.sweeping.grid import parts_left
 from ratesim.sweeping.table import Results
@@ -19,19 +19,20 @@ def run_while_short(
 ) -> list[range]:
     """Run ever larger parts, until they show that the rest is long. Returns all that are done."""
     finished, total = list(done), experiment.grid.size
-    quick = min(max(1, QUICK_WORK * total // experiment.work), experiment.per_run, largest)
-    size = min(3, quick) if is_pure(experiment.reduce) else 1  # enough to be reduced at once
+    size = min(max(1, QUICK_WORK * total // experiment.work), experiment.per_run, largest)
     left = total - sum(map(len, done))
     while left:
         part, started = parts_left(total, finished, size)[0], time.perf_counter()
-        receive(experiment.run(part))
-        seconds, is_first = time.perf_counter() - started, len(finished) == len(done)
+        is_first = len(finished) == len(done)
+        receive(results := experiment.run(part, TELLING_SECONDS if is_first else inf))
+        seconds = time.perf_counter() - started
+        if results.points != part:  # the reduction is slow
+            part, size = results.points, len(results.points)
         finished.append(part)
         left -= len(part)
         # The first part may have compiled the model, so another as small is timed in its place.
-        if seconds > TELLING_SECONDS:
-            if not is_first and seconds * left / len(part) > MOST_SECONDS:
-                break
-        else:
-            size = min(max(GROWTH * size, 1 if experiment.reduces_each else quick), largest)
+        if seconds <= TELLING_SECONDS:
+            size = min(GROWTH * size, largest)
+        elif not is_first and seconds * left / len(part) > MOST_SECONDS:
+            break
     return finished

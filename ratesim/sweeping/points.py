@@ -34,8 +34,12 @@ class Block:
         """For each point, whether what the dynamics carry between steps has ended non-finite."""
         diverged = np.zeros(len(self.points), bool)
         for path, node in self.nodes.items():
-            for array in node.data_vars.values() if path.startswith("/final/") else ():
-                if array.attrs.get("kind", "state") == "state":
+            for name in node.data_vars if path.startswith("/final/") else ():
+                array = node.variables[name]
+                if (
+                    array.attrs.get("kind", "state") == "state"
+                    and not np.isfinite(array.values).all()
+                ):
                     others = [dim for dim in array.dims if dim not in self.sizes]
                     finite = xr.Variable(array.dims, np.isfinite(array.values)).all(others)
                     diverged |= ~finite.set_dims(self.sizes).values.ravel()
@@ -111,7 +115,7 @@ class Block:
         for path, node in nodes.items():
             data = {name: stacked(node.variables[name]) for name in node.data_vars}
             coords = {n: stacked(node.variables[n]) for n in node.coords if n not in labels}
-            flat[path] = xr.Dataset(data, coords, node.attrs)
+            flat[path] = as_dataset(data, coords, node.attrs)
         return Results(self.points, self.diverged, form, flat)
 
 

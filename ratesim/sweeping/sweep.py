@@ -113,7 +113,7 @@ def sweep(
         vectorized=vectorized, stored=() if to is None or overwrite else stored_files(to),
     )  # fmt: skip
     grid, cores = experiment.grid, count_cores(client, workers or count_gpus(options.device))
-    point_bytes = experiment.bytes_per_point()
+    point_bytes = experiment.point_bytes
     store = None
     if to is not None:
         store = SweepStore(to, experiment.aspects(), experiment.lags, overwrite)
@@ -134,11 +134,10 @@ def sweep(
     largest = part_size or max(1, min(most_points, PART_BYTES // max(1, point_bytes)))
     size = part_size or min(even_share, largest)
     if parts := parts_left(grid.size, done, size):
-        if client is None:  # as many workers as there is memory for
-            part_bytes = max(1, point_bytes * max(map(len, parts)))
+        part_bytes = max(1, point_bytes * max(map(len, parts)))
+        if client is None:
             advice = "Lower part_size=, select less with record=[...], or thin it with every=."
             check_memory("One part of the sweep", {"recordings": part_bytes}, advice)
-            cores = max(1, min(cores, available_memory() // part_bytes))
         initial = grid.size - sum(map(len, parts))
         with progress_bar(grid.size, "point", progress, initial=initial) as bar:
 
@@ -151,8 +150,11 @@ def sweep(
 
             with StopSignals(hold=False):  # so that SIGTERM calls the workers off too
                 if client is None and workers is None and experiment.work < SHORT_WORK:
-                    done = run_while_short(as_sent(experiment), done, largest, receive)
+                    local = experiment.with_functions(as_sent)
+                    done = run_while_short(local, done, largest, receive)
                 if parts := parts_left(grid.size, done, size):
+                    if client is None:  # as many workers as there is memory for
+                        cores = max(1, min(cores, available_memory() // part_bytes))
                     compute(experiment, parts, client, cores, receive)
     results = table.results()
     form, tree = results.form or "DataArray", labelled(results, grid, reduce is not None)

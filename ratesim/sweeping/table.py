@@ -11,6 +11,7 @@ import xarray as xr
 from ratesim.errors import RatesimError
 from ratesim.running.free_memory import check_memory
 from ratesim.running.recording import free_name
+from ratesim.running.trees import as_dataset
 from ratesim.sweeping.grid import Grid
 
 POINT = "sweep point"
@@ -55,10 +56,10 @@ class _Column:
         self._rows = self._rows.astype(np.result_type(self._rows, variable.dtype), copy=False)
         self._rows[rows] = variable.values
 
-    def variable(self) -> xr.Variable:
+    def variable(self, rows: slice) -> xr.Variable:
         if self._rows is None:
             return xr.Variable(self._one.dims, self._one.values, self._attrs)
-        return xr.Variable((POINT, *self._one.dims), self._rows, self._attrs)
+        return xr.Variable((POINT, *self._one.dims), self._rows[rows], self._attrs)
 
 
 class ResultTable:
@@ -100,17 +101,20 @@ class ResultTable:
             column.put(rows, variable)
         self._attrs = {p: _shared_attrs(self._attrs[p], nodes[p].attrs) for p in self._attrs}
 
-    def results(self) -> Results:
+    def results(self, stop: int | None = None) -> Results:
+        """Of all points, or of those before `stop`."""
+        rows = slice(None if stop is None else stop - self._points.start)
+        points, diverged = self._points[rows], self._diverged[rows]
         if self._first is None:
-            return Results(self._points, self._diverged)
-        nodes = {}
+            return Results(points, diverged)
+        nodes, columns = {}, self._columns
         for path, first in self._first.nodes.items():
             data, coords = (
-                {n: self._columns[path, n].variable() for n in names if (path, n) in self._columns}
+                {n: columns[path, n].variable(rows) for n in names if (path, n) in columns}
                 for names in (first.data_vars, first.coords)
             )
-            nodes[path] = xr.Dataset(data, coords, self._attrs[path])
-        return Results(self._points, self._diverged, self._first.form, nodes)
+            nodes[path] = as_dataset(data, coords, self._attrs[path])
+        return Results(points, diverged, self._first.form, nodes)
 
 
 def _blanked(values: np.ndarray, where: np.ndarray) -> np.ndarray:
@@ -142,5 +146,5 @@ def labelled(results: Results, grid: Grid, is_reduced: bool) -> xr.DataTree:
             coords |= {name: c for name, c in labels.items() if set(c.dims) <= dims}
             mark = xr.Variable(grid.dims, results.diverged.reshape(grid.shape))
             coords[free_name("diverged", taken)] = mark
-        datasets[path] = xr.Dataset(data, coords, node.attrs)
+        datasets[path] = as_dataset(data, coords, node.attrs)
     return xr.DataTree.from_dict(datasets)

@@ -21,7 +21,7 @@ def computed(monkeypatch):
     """The points that the workers run."""
     points, run = [], Experiment.run
     monkeypatch.setattr(
-        Experiment, "run", lambda self, part: points.extend(part) or run(self, part)
+        Experiment, "run", lambda self, part, *more: points.extend(part) or run(self, part, *more)
     )
     return points
 

@@ -16,6 +16,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 import ratesim as rs
 from ratesim.backends import available_threads
 from ratesim.sweeping import cluster, here
+from ratesim.sweeping.experiment import Experiment
 
 
 @pytest.mark.parametrize(("arrived", "planned"), [(0, 128), (16, 128), (0, 0)])
@@ -60,6 +61,7 @@ def run_script(folder, text, **env):
 
 @pytest.mark.parametrize(("is_long", "left"), [(False, []), (True, list(range(2, 12)))])
 def test_workers_start_only_for_a_long_sweep(is_long, left, client, monkeypatch, tmp_path):
+    monkeypatch.setattr(here, "QUICK_WORK", 1)
     sent, compute = [], cluster.compute
 
     def on_workers(experiment, parts, _, *others):
@@ -74,6 +76,25 @@ def test_workers_start_only_for_a_long_sweep(is_long, left, client, monkeypatch,
         rs.sweep(noisy(), 0.5, to=tmp_path / "a.nc", **options), noisy().run(0.5, **options)
     )
     assert sent == left
+
+
+def test_a_slow_reduction_cuts_the_first_part_short(monkeypatch):
+    parts, run = [], Experiment.run
+
+    def noted(experiment, *arguments):
+        parts.append((results := run(experiment, *arguments)).points)
+        return results
+
+    monkeypatch.setattr(Experiment, "run", noted)
+    monkeypatch.setattr(here, "MOST_SECONDS", np.inf)
+    options = {"inputs": DRIVES, "trials": 2, "backend": "numpy"}
+    expected = noisy().run(0.5, **options)["P"].r.max(["time", "unit"])
+    for seconds, lengths in ((np.inf, [6]), (-1, [1] * 6)):
+        parts.clear()
+        monkeypatch.setattr(here, "TELLING_SECONDS", seconds)
+        found = rs.sweep(noisy(), 0.5, reduce=lambda rec: float(rec["P"].r.max()), **options)
+        np.testing.assert_allclose(found, expected, rtol=1e-12)
+        assert list(map(len, parts)) == lengths
 
 
 def test_dask_is_optional(tmp_path):
