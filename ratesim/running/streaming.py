@@ -2,6 +2,7 @@
 
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
+from math import ceil
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,8 @@ from ratesim.storage.locks import exclusive
 from ratesim.storage.recordings import GrowingFile, open_recording
 from ratesim.storage.store import Store
 
+_BRIEF_SECONDS = 0.2  # for which a run may go without its file, since adding to one takes time
+
 
 def check_target(path: Path, overwrite: bool, resume: bool, checkpoint_seconds: Any) -> None:
     if overwrite and resume:
@@ -40,6 +43,8 @@ def run_to_file(
     if binding.model.follows_format1:
         names = format1.unended("run", _aspects(binding), path)
         binding = binding.changed({name: binding.signals[name].unended() for name in names})
+    marks = binding.stimuli()
+    binding.known_stimuli = lambda: marks
     stream = _Stream(Simulation(binding), path, overwrite)
     try:
         with exclusive(path):
@@ -76,6 +81,10 @@ class _Stream:
         room = max(1, min(len(self._samples), CHUNK_BYTES // (8 + sum(sizes.values()))))
         self._chunk = recordings.samples_per_chunk(max(sizes.values(), default=8), room)
         self._length = room - room % self._chunk
+        self._is_brief = room >= len(self._samples)  # and so may be written all at once
+        if self._is_brief:  # equal chunks leave no padding
+            self._chunk = ceil(room / ceil(room / self._chunk))
+            self._length = room + 1
         self._buffers, self._spare = (simulation.buffers(self._length) for _ in range(2))
         self._writer = ThreadPoolExecutor(1)
         self._writing: Future[None] | None = None
@@ -118,12 +127,14 @@ class _Stream:
                         raise
                     now, complete = time.monotonic(), simulation.now == steps.stop
                     is_stopping = bool(signals.waiting)
-                    is_due = not self._exists or now - saved_at >= checkpoint_seconds
+                    is_due = now - saved_at >= checkpoint_seconds or (
+                        not self._exists and (not self._is_brief or now - started > _BRIEF_SECONDS)
+                    )
                     if complete or is_stopping or is_due:
                         # Waiting for the disk is not worth it for a few seconds of work.
                         self._commit(complete, durable=now - started > 5)
                         saved_at = time.monotonic()
-                    elif self._taken() % self._length == 0:
+                    elif self._exists and self._taken() % self._length == 0:
                         self._append()
                         self._buffers, self._spare = self._spare, self._buffers
                     if is_stopping:
@@ -182,7 +193,9 @@ class _Stream:
             return
         recording = self._recording()
         recording.attrs |= self._store.attrs("recording") | {"complete": int(complete)}
-        recordings.create(recording, self._path, self._overwrite, self._chunk)
+        recordings.create(
+            recording, self._path, self._overwrite, self._chunk, durable or not complete
+        )
         self._written, self._exists = self._taken(), True
 
 

@@ -40,10 +40,12 @@ class Damaged(RatesimError):
 
 
 @collector_paused()
-def write_tree(tree: xr.DataTree, path: PathLike, overwrite: bool, **options: Any) -> None:
+def write_tree(
+    tree: xr.DataTree, path: PathLike, overwrite: bool, durable: bool = True, **options: Any
+) -> None:
     check_writable(file := as_path(path), overwrite)
     try:
-        with atomic(file) as scratch:
+        with atomic(file, durable=durable) as scratch:
             tree.to_netcdf(scratch, engine="netcdf4", **options)
             check_writable(file, overwrite)
             if files.IS_WINDOWS:

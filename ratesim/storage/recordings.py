@@ -99,7 +99,9 @@ def samples_per_chunk(bytes_per_sample: int, most: int) -> int:
     return min(most, max(64, _CHUNK_BYTES // max(1, bytes_per_sample)))
 
 
-def create(recording: xr.DataTree, path: Path, overwrite: bool, samples: int) -> None:
+def create(
+    recording: xr.DataTree, path: Path, overwrite: bool, samples: int, durable: bool
+) -> None:
     """Write a run's first stretch, with room to grow along time."""
     timed = {node.path: node for name, node in recording.children.items() if name != "final"}
     encoding = {
@@ -109,9 +111,8 @@ def create(recording: xr.DataTree, path: Path, overwrite: bool, samples: int) ->
         }
         for group, node in timed.items()
     }
-    write_tree(
-        recording, path, overwrite, encoding=encoding, unlimited_dims={g: ["time"] for g in timed}
-    )
+    unlimited = {group: ["time"] for group in timed}
+    write_tree(recording, path, overwrite, durable, encoding=encoding, unlimited_dims=unlimited)
     journal_path(path).unlink(missing_ok=True)
 
 

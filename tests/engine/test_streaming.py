@@ -1,3 +1,4 @@
+import functools
 import signal
 import subprocess
 import sys
@@ -54,6 +55,18 @@ def test_a_streamed_run_equals_the_one_in_memory(seed, every, backend, tmp_path,
         np.testing.assert_array_equal(plain["P0"].time, expected["P0"].time)
         assert plain.attrs["complete"] == 1
     assert [file.name for file in tmp_path.iterdir()] == [path.name]
+
+
+@pytest.mark.parametrize("options", [{}, {"every": 0.5, "average": True}])
+def test_a_brief_run_is_written_at_once_and_can_still_grow(options, tmp_path, monkeypatch):
+    monkeypatch.setattr(rs.running.simulation, "FIRST_CHUNK_WORK", 1)
+    monkeypatch.setattr(rs.storage.recordings, "_CHUNK_BYTES", 1000)
+    run, path = functools.partial(recurrent().run, backend="numpy", **options), tmp_path / "run.nc"
+    with monkeypatch.context() as patch:
+        patch.setattr(streaming, "_BRIEF_SECONDS", np.inf)
+        patch.delattr(streaming, "GrowingFile")
+        assert_trees_close(run(15.5, to=path, checkpoint_seconds=999), run(15.5))
+    assert_trees_close(run(40, to=path, resume=True), run(40))
 
 
 def test_memory_does_not_grow_with_the_duration(tmp_path, monkeypatch):
