@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import reduce
 from numbers import Integral
 from typing import Any
 
@@ -91,7 +90,7 @@ class Criterion:
             for variable in self._named
         )
         self.rules = _Rules(tuple(variable.key for variable in self._named), factors)
-        self._largest: dict[Slot, np.ndarray] = {}  # each element's size so far
+        self._largest: np.ndarray | None = None  # sizes so far, by variable and active element
 
     def advance(
         self, simulation: Simulation, take: Advance, count: int, active: np.ndarray
@@ -102,41 +101,47 @@ class Criterion:
         before = {slot: engine.read(slot).copy() for slot in watched.limited}
         take(simulation.now, count, Mode.LAST)
         simulation.now += count
-        changes = [(x, engine.read(slot)[:, 0]) for x, slot in watched.changes.items()]
+        found = [(x, engine.read(slot)[:, 0]) for x, slot in watched.changes.items()]
         for x, old in before.items():
             change = np.abs(engine.read(x) - old).max(axis=1, initial=0)
-            changes.append((x, change * watched.limited[x] / count))
+            found.append((x, change * watched.limited[x] / count))
         for history in (
             () if self._named else binding.program.system.histories
         ):  # nothing may be on its way
             ring = engine.read(history.ring).reshape(-1, history.depth, history.source.space.size)
             arrived = np.abs(ring[:, 0] - engine.read(history.source)).max(axis=1)
-            changes.append((history.source, np.maximum(arrived, np.ptp(ring, axis=1).max(axis=1))))
-        sizes = self._largest_sizes(simulation, active)
-        plain, scaled = np.zeros(len(active)), []
-        for x, change in changes:
-            plain, size = np.maximum(plain, change), sizes.get(x, 1)
-            scaled.append((x, change, np.where((size > 0) & (size < _TINY), size, 1)))
-        residual = reduce(np.maximum, (change / scale for _, change, scale in scaled), plain)
+            found.append((history.source, np.maximum(arrived, np.ptp(ring, axis=1).max(axis=1))))
+        changes = _stacked([change for _, change in found], len(active))
+        sizes, plain = self._largest_sizes(simulation, active), changes.max(axis=0, initial=0)
+        if not np.count_nonzero(sizes < _TINY):
+            return plain
+        own = dict(zip(watched.sizes, sizes, strict=True))
+        scales = _stacked([own.get(x, 1) for x, _ in found], len(active))
+        scales[~((scales > 0) & (scales < _TINY))] = 1
+        residual = (changes / scales).max(axis=0, initial=0)
         # A variable that is only the rounding of larger ones is not tiny, and may never settle.
-        floor = 1000 * np.finfo(binding.dtype).eps * reduce(np.maximum, sizes.values(), 0 * plain)
+        floor = 1000 * np.finfo(binding.dtype).eps * sizes.max(axis=0)
         is_waiting = (plain <= self.tol) & (residual > self.tol)
-        if any((is_waiting & (scale < np.minimum(floor, _TINY))).any() for *_, scale in scaled):
-            rounding, residual = self._rounding(simulation, active), plain
-            for x, change, scale in scaled:
-                is_rounding = (scale < floor) & (change <= _ROUNDINGS * rounding[x])
-                residual = np.maximum(residual, np.where(is_rounding, 0, change / scale))
+        if (is_waiting & (scales < np.minimum(floor, _TINY))).any():
+            rounding = self._rounding(simulation, active)
+            errors = _stacked([rounding[x] for x, _ in found], len(active))
+            is_rounding = (scales < floor) & (changes <= _ROUNDINGS * errors)
+            residual = np.maximum(plain, np.where(is_rounding, 0, changes / scales).max(axis=0))
         return residual
 
-    def _largest_sizes(self, simulation: Simulation, active: np.ndarray) -> dict[Slot, np.ndarray]:
-        binding, sizes = simulation.binding, {}
-        for x, slot in binding.program.more.sizes.items():
-            if x not in self._largest:
-                first = np.abs(binding.values.get(x, np.zeros((1, 1)))).max(axis=1)
-                self._largest[x] = np.zeros(binding.batch.size) + first
-            sizes[x] = np.fmax(self._largest[x][active], simulation.engine.read(slot)[:, 0])
-            self._largest[x][active] = sizes[x]
-        return sizes
+    def _largest_sizes(self, simulation: Simulation, active: np.ndarray) -> np.ndarray:
+        binding, read = simulation.binding, simulation.engine.read
+        slots = binding.program.more.sizes
+        if self._largest is None:
+            first = [np.abs(binding.values.get(x, np.zeros((1, 1)))).max(axis=1) for x in slots]
+            self._largest = _stacked(first, len(active))
+        present = _stacked([read(slot)[:, 0] for slot in slots.values()], len(active))
+        return np.fmax(self._largest, present, out=self._largest)
+
+    def keep(self, rows: np.ndarray) -> None:
+        """Go on with these of the active elements only."""
+        assert self._largest is not None
+        self._largest = self._largest[:, rows]
 
     @np.errstate(all="ignore")
     def _rounding(self, simulation: Simulation, active: np.ndarray) -> dict[Slot, np.ndarray]:
@@ -154,6 +159,14 @@ class Criterion:
             x: ratio * np.ptp([values[slot][:, 0] for values in results], axis=0)
             for x, slot in (binding.program.more.sizes | binding.program.more.changes).items()
         }
+
+
+def _stacked(rows: Sequence[Any], length: int) -> np.ndarray:
+    """A row may be one number for all."""
+    table = np.empty((len(rows), length))
+    for number, row in enumerate(rows):
+        table[number] = row
+    return table
 
 
 def settle(
@@ -192,6 +205,7 @@ def settle(
     return note_recording(_label(binding, final, outcome), final_bytes(binding))
 
 
+@np.errstate(invalid="ignore")
 def _iterate(
     simulation: Simulation, criterion: Criterion, check_every: int
 ) -> tuple[dict[Slot, np.ndarray], np.ndarray, np.ndarray]:
@@ -213,35 +227,31 @@ def _iterate(
     ) as bar:
         for first in binding.steps[::check_every]:
             stop = min(first + check_every, binding.steps.stop)
-            with np.errstate(invalid="ignore"):
-                residual = criterion.advance(simulation, take, stop - first, active)
-            done = is_running & (
-                (residual <= criterion.tol) | ~np.isfinite(residual) | (stop == binding.steps.stop)
-            )
+            residual = criterion.advance(simulation, take, stop - first, active)
+            goes_on = (residual > criterion.tol) & (residual < np.inf)
+            done = is_running & ~goes_on if stop < binding.steps.stop else is_running.copy()
+            ended, idle = np.count_nonzero(done), len(active) - np.count_nonzero(is_running)
             if not bar.disable:
                 taken, largest = stop - binding.steps.start, residual[is_running].max()
                 bar.set_postfix_str(f"step={taken}, residual={largest:.3g}", refresh=False)
-            bar.update(int(done.sum()))
-            wasted += int((~is_running).sum()) * check_every * binding.plan.work
-            if not done.any() and wasted < _WORTH_LEAVING:
+                bar.update(ended)
+            wasted += idle * check_every * binding.plan.work
+            if not ended and wasted < _WORTH_LEAVING:
                 continue
-            steps[active[done]], residuals[active[done]] = (
-                stop - binding.steps.start,
-                residual[done],
-            )
+            rows = active[done]
+            steps[rows], residuals[rows] = stop - binding.steps.start, residual[done]
             for slot in varying.intersection(slots):
                 values = engine.read(slot)
-                final[slot][active[done]] = values[done] if len(values) > 1 else values
+                final[slot][rows] = values[done] if len(values) > 1 else values
             for history in binding.plan.histories:  # the result's clock reads 0
                 shift = -(stop % history.depth) * history.source.space.size
-                final[history.ring][active[done]] = np.roll(
-                    final[history.ring][active[done]], shift, 1
-                )
+                final[history.ring][rows] = np.roll(final[history.ring][rows], shift, 1)
             is_running &= ~done
             if not is_running.any():
                 break
-            if wasted + int(done.sum()) * check_every * binding.plan.work >= _WORTH_LEAVING:
+            if wasted + ended * check_every * binding.plan.work >= _WORTH_LEAVING:
                 engine.keep(np.flatnonzero(is_running))
+                criterion.keep(is_running)
                 take = simulation.prepare(binding.steps.stop - stop, {})
                 active, is_running, wasted = active[is_running], is_running[is_running], 0
     # A model's own criterion may overlook a state that has blown up.
