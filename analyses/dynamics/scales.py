@@ -29,9 +29,11 @@ class Scales(NamedTuple):
 
 def find_scales(system: Dynamics) -> Scales:
     """Units are probed one by one in a small network, and else each variable's all at once."""
-    groups = np.eye(system.size, dtype=bool)
-    if system.size > MOST_PROBED_ALONE:
-        groups = np.array([groups[place].any(0) for place in system.variables.values()])
+    places = [slice(k, k + 1) for k in range(system.size)]
+    places = list(system.variables.values()) if system.size > MOST_PROBED_ALONE else places
+    groups = np.zeros((len(places), system.size), bool)
+    for group, place in zip(groups, places, strict=True):
+        group[place] = True
     pattern = np.random.default_rng(0).uniform(0.5, 1, system.size)
     fine, coarse, rest, *_ = _probe(system, system.initial, groups * pattern)
     least = np.maximum(rest, np.abs(groups * system.initial).max(1))
@@ -39,9 +41,11 @@ def find_scales(system: Dynamics) -> Scales:
     if not size.any():  # as with a product of two variables that both start at 0
         size[:] = _probe(system, system.initial, pattern[None])[0]
     # What shows no bend is measured against the others, once they have been displaced.
+    earlier = np.zeros_like(size)
     for _ in range(3):
-        if not (linear.any() and size.any()):
+        if not linear.any() or np.array_equal(size, earlier):  # a probe would find the same again
             break
+        earlier = size.copy()
         base = system.initial + 0.3 * (size @ groups) * pattern
         first, last, rest, nearest, farthest = _probe(system, base, groups[linear] * pattern)
         fine[linear] = np.where(first > 0, first, nearest)
