@@ -26,7 +26,9 @@ class Windows:
             for node in leaves
             for name, array in node.data_vars.items()
         }
-        time = next((node["time"] for node in leaves if "time" in node.dims), xr.DataArray([]))
+        time = next(
+            (node.dataset["time"] for node in leaves if "time" in node.dims), xr.DataArray([])
+        )
         self._steps = time.copy(data=np.arange(len(time)))
         self.length, self.is_fixed = gcd(len(time), rec["final"].attrs["step"]), False
         self.read: set[str] = set()

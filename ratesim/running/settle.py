@@ -235,7 +235,7 @@ def _iterate(
                 taken, largest = stop - binding.steps.start, residual[is_running].max()
                 bar.set_postfix_str(f"step={taken}, residual={largest:.3g}", refresh=False)
                 bar.update(ended)
-            wasted += idle * check_every * binding.plan.work
+            wasted += int(idle) * check_every * binding.plan.work
             if not ended and wasted < _WORTH_LEAVING:
                 continue
             rows = active[done]
