@@ -15,7 +15,7 @@ from ratesim.running.free_memory import note_recording
 from ratesim.running.recording import Labeller
 from ratesim.running.simulation import Simulation
 
-_WORTH_A_THREAD = 1 << 18  # values of input, which take half a millisecond to mark
+_WORTH_A_THREAD = 1 << 20  # values of input, which take two milliseconds to mark
 
 
 class Tape:
