@@ -137,6 +137,11 @@ class _Node(torch.autograd.Function):
 
     @staticmethod
     def backward(context: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
+        with context.call.owner.arrays.without_autocast():
+            return _Node._backward(context, gradients)
+
+    @staticmethod
+    def _backward(context: Any, gradients: Sequence[Tensor | None]) -> tuple[Tensor | None, ...]:
         call, saved = context.call, context.saved_tensors
         slots, plan = call.owner.slots, call.owner.plan
         to_array, to_tensor = call.owner.to_array, call.owner.to_tensor

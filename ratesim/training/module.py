@@ -140,11 +140,29 @@ class NetworkModule(torch.nn.Module):
         every, average
             Return one sample in so many steps, or with `average` their mean, as `Network.run` does.
         """
+        arguments = steps, inputs, record, seed, trials, first_trial, plastic, recompute, state
         if torch.compiler.is_dynamo_compiling():  # planning is not for tracing
-            return torch.compiler.disable(NetworkModule.forward)(
-                self, steps, inputs, record, seed, trials=trials, first_trial=first_trial,
-                plastic=plastic, recompute=recompute, state=state, every=every, average=average,
-            )  # fmt: skip
+            return torch.compiler.disable(NetworkModule._in_dtype)(self, *arguments, every, average)
+        return self._in_dtype(*arguments, every, average)
+
+    def _in_dtype(self, *arguments: Any) -> dict[str, Any]:
+        with self._arrays.without_autocast():
+            return self._simulate(*arguments)
+
+    def _simulate(
+        self,
+        steps: int,
+        inputs: Mapping[str, Any] | None,
+        record: Any,
+        seed: int | None,
+        trials: int | None,
+        first_trial: int,
+        plastic: bool,
+        recompute: int | None,
+        state: State | None,
+        every: int | None,
+        average: bool,
+    ) -> dict[str, Any]:
         counts = {"steps": steps, "trials": trials, "recompute": recompute, "every": every}
         for name, count in counts.items():
             if (count is not None or name == "steps") and not (
@@ -228,7 +246,7 @@ class NetworkModule(torch.nn.Module):
 
     @property
     def _arrays(self) -> TorchArrays:
-        return _arrays_for(self._like.dtype, self._like.device)
+        return _arrays_for((like := self._like).dtype, like.device)
 
     def _variable(self, key: str) -> Variable:
         if key not in self._variables:

@@ -54,6 +54,18 @@ def test_fused_gradients_at_sizes_where_threads_could_race(size, delays):
     assert_agree(found, differentiated(*case, backend="torch"), 1e-4)
 
 
+@pytest.mark.parametrize("compile", [None, False])
+def test_autocast_changes_no_value_or_gradient(compile):
+    network, found = recurrent(1500, trainable=True), []
+    case = network, 20, {"P.drive": np.ones((2, 1500))}, ["P.r"], "float32"
+    for is_on in True, False:
+        with torch.autocast("cuda", enabled=is_on):
+            run = network.run(2, dtype="float32", compile=compile, **ON_GPU)
+            module = differentiated(*case, device="cuda", compile=compile)
+        found.append(module | {"run": torch.tensor(run["P"].r.values)})
+    assert_agree(*found, 1e-6)
+
+
 def test_a_graph_serves_new_weights_and_other_modes():
     module, plain = (
         recurrent(trainable=True).to_torch(device="cuda", **way)

@@ -162,6 +162,23 @@ def test_a_graph_serves_only_the_precision_of_its_capture(accelerated, monkeypat
     assert counts == [1, 1, 2]
 
 
+@pytest.mark.parametrize("way", ["numba", "torch", "scanned"])
+def test_autocast_changes_no_value_or_gradient(way, request):
+    if way == "scanned":
+        request.getfixturevalue("accelerated")
+    network, inputs = rnn(), {"X.r": np.random.default_rng(0).normal(size=(3, 9, 3))}
+    module, found = network.to_torch("float32", backend=way.replace("scanned", "numba")), []
+    for is_on in False, True:
+        with torch.autocast("cpu", enabled=is_on):
+            run = network.run(1, inputs={"X.r": 0.3}, backend="torch", dtype="float32")
+            output = module(9, inputs, ["Y.I"], recompute=5)["Y.I"]
+        # torch's own operations, which the interpreter leaves to autograd, need this to be outside.
+        with torch.autocast("cpu", enabled=is_on and way != "torch"):
+            gradients = torch.autograd.grad(output.square().sum(), [*module.parameters()])
+        found.append([torch.tensor(run["P"].r.values), output, *gradients])
+    torch.testing.assert_close(*found, atol=1e-6, rtol=1e-6)
+
+
 class Launches(TorchDispatchMode):
     """Counts what would be a kernel, and what passes between the host and the device."""
 

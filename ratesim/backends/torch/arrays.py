@@ -3,7 +3,7 @@
 import copy
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache, partial
 from typing import Any
 
@@ -87,6 +87,7 @@ class TorchArrays:
         self.dtype, self.numpy_dtype = getattr(torch, dtype.name), dtype
         self.device = find_device(device)
         self._is_traced = False
+        self._autocasts = torch.amp.is_autocast_available(self.device.type) and self.device.type
         self._mapped_zero: Tensor | None = None
         self._maths = _functions(may_look=self.device.type == "cpu")
         _check_usable(self.dtype, self.device)
@@ -199,8 +200,16 @@ class TorchArrays:
     def guard(self, values: Tensor, used: Tensor) -> Tensor:
         return torch.where(used, values, values.detach()) if values.requires_grad else values
 
-    def simulating(self) -> AbstractContextManager[Any]:
-        return torch.no_grad()
+    @contextmanager
+    def simulating(self) -> Iterator[None]:
+        with torch.no_grad(), self.without_autocast():
+            yield
+
+    def without_autocast(self) -> AbstractContextManager[Any]:
+        """A caller's autocast would round the products below this dtype."""
+        if self._autocasts and torch.is_autocast_enabled(self._autocasts):
+            return torch.autocast(self._autocasts, enabled=False)
+        return nullcontext()
 
     def _writable(self, values: Tensor) -> Tensor:
         """Under `vmap`, an array must be mapped like all that may be written into it."""

@@ -127,8 +127,7 @@ class _Block:
 
 def _modes() -> tuple[Any, ...]:
     """Those of torch that choose kernels, and that a graph would keep from its capture."""
-    autocast = torch.is_autocast_enabled("cuda") and torch.get_autocast_dtype("cuda")
-    return torch.backends.cuda.matmul.fp32_precision, autocast
+    return (torch.backends.cuda.matmul.fp32_precision,)
 
 
 def _values(operation: Operation) -> int:
