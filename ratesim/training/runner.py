@@ -127,7 +127,7 @@ class Runner:
         count = sampling.count(span)
         return [
             sampling.joined(series[slot], span) if slot in series
-            else values[slot][:, None].expand(-1, count, slot.space.size).contiguous()
+            else values[slot][:, None].clone().expand(-1, count, slot.space.size)
             for slot in plan.recorded
         ], {slot: final[slot] for slot in plan.carried if final}  # fmt: skip
 

@@ -8,7 +8,7 @@ import pytest
 import scipy.sparse
 import torch
 from engine.random_networks import random_network
-from support import CURRENT
+from support import CURRENT, recurrent
 
 import ratesim as rs
 
@@ -269,6 +269,16 @@ def test_calls_that_wait_for_their_backward_pass_keep_their_own_values():
             ).backward(retain_graph=keeps)
         results.append({name: p.grad for name, p in module.named_parameters()})
     assert_agree(*results)
+
+
+def test_recorded_weights_that_never_change_are_held_once():
+    module = recurrent(trainable=True).to_torch()
+    w, recorded = module["P_to_P.w"], module(7, record=["P_to_P.w"])["P_to_P.w"]
+    assert recorded.untyped_storage().nbytes() == w.nbytes
+    torch.testing.assert_close(torch.autograd.grad(recorded.square().sum(), w)[0], 14 * w)
+    before = w.detach().clone()
+    w.detach().zero_()
+    assert torch.equal(recorded, before.expand(1, 7, -1, -1))
 
 
 def test_a_module_that_has_run_can_be_copied():
