@@ -29,7 +29,7 @@ class Scanned(Compiled):
         self, plan: Plan, fixed: Mapping[Slot, Any], arrays: TorchArrays, compile: bool | None
     ) -> None:
         super().__init__(with_plain_delays(plan), fixed, (), arrays)
-        self._compile, self._otherwise = compile, Interpreted(plan, arrays, bool(compile))
+        self._compile, self._otherwise = compile, Interpreted(plan, arrays, compile=True)
         self._is_fused = tries_fusing(arrays, compile)
         self.kernels = "triton" if self._is_fused else None
 
@@ -39,7 +39,7 @@ class Scanned(Compiled):
                 return super().__call__(values, stretch)
             except DoesNotFit as refusal:
                 self._give_up_fusing(refusal)
-        if self._compile or self.plan.histories:  # the eager loop takes no delays back
+        if self._compile:
             return self._otherwise(values, stretch)
         return super().__call__(values, stretch)
 

@@ -23,6 +23,7 @@ from ratesim.description.wiring import Convolution
 from ratesim.plan.program import Noise, Slot, Space
 from ratesim.running.noise import NoiseSource
 from ratesim.sweeping.worker import own_gpu
+from ratesim.training.stretch import Interpreted
 
 
 @pytest.fixture
@@ -128,15 +129,26 @@ def test_gradients_agree_with_autograd(seed, accelerated):
     assert_agree(found, differentiated(network, 12, arrays, record, backend="torch"))
 
 
-def test_gradients_of_a_recurrent_convolution(accelerated):
+@pytest.mark.parametrize(("density", "lags"), [(1, 0), (1, (6, 6)), (0.4, (6, 6))])
+def test_delays_are_taken_back_without_autograd(density, lags, accelerated, monkeypatch):
+    rng = np.random.default_rng(1)
+    w = scipy.sparse.random_array((6, 6), density=density, rng=0)
+    delay = rng.integers(0, 8, lags) / 10 if lags else 0.3
+    network = recurrent(6, w=w.toarray() if density == 1 else w, delay=delay, trainable=True)
+    case = network, 23, {"P.r": rng.normal(size=(3, 6))}, ["P.r", "final"]
+    expected = differentiated(*case, backend="torch")
+    monkeypatch.delattr(Interpreted, "__call__")
+    assert_agree(differentiated(*case, recompute=12), expected)
+
+
+@pytest.mark.parametrize("line", [CURRENT, "I_post = sin(w * r_pre - r_post) (summed)"])
+def test_gradients_of_a_recurrent_convolution(line, accelerated):
     rng, cells = (
         np.random.default_rng(0),
         rs.Population((2, 4, 5), "dr/dt = tanh(I) - r \n I", name="P"),
     )
     kernel = rs.connect.conv2d(rng.normal(size=(2, 2, 3, 3)), padding="same")
-    network = rs.Network(
-        cells, rs.Synapses(cells, cells, CURRENT, w=kernel, trainable=True), dt=0.1
-    )
+    network = rs.Network(cells, rs.Synapses(cells, cells, line, w=kernel, trainable=True), dt=0.1)
     case = network, 7, {"P.r": rng.normal(size=(3, 2, 4, 5))}, ["P"]
     assert_agree(differentiated(*case), differentiated(*case, backend="torch"))
 

@@ -11,7 +11,8 @@ from torch import Tensor
 from ratesim.backends.interpreter import Interpreter
 from ratesim.backends.torch.arrays import TorchArrays
 from ratesim.backends.torch.draws import draw
-from ratesim.backends.torch.scan import Loop, Scan, Tensors
+from ratesim.backends.torch.rings import lost, nothing, noting_losses, rewinding
+from ratesim.backends.torch.scan import EagerLoop, Loop, Scan, Tensors
 from ratesim.plan.passes.adjoint import adjoint, gradient, moving_slots, seed
 from ratesim.plan.program import Outer, Plan, Slot
 
@@ -24,7 +25,7 @@ class Taken(NamedTuple):
 
 
 def past(ring: Slot) -> Slot:
-    """Where a loop leaves all that a ring has held, if it can take the steps back."""
+    """Where a fused loop leaves all that a ring has held."""
     return ring.derived("past")
 
 
@@ -43,9 +44,12 @@ class Scans:
         self._arrays, self._loop, self.moving = arrays, loop, moving_slots(plan, wanted)
         seeded = tuple(slot for slot in plan.sampled if slot in self.moving)
         whole = adjoint(plan, self.moving, seeded, arrays.numpy_dtype)
-        self._tape = whole.tape
-        self._pasts = [past(h.ring) for h in plan.histories if h in whole.plan.histories]
+        self._is_eager, self._chosen = issubclass(loop, EagerLoop), whole.tape
+        read = [history for history in plan.histories if history in whole.plan.histories]
+        self._pasts = [h.ring if self._is_eager else past(h.ring) for h in read]
+        self._tape = (*whole.tape, *(lost(h) for h in read if self._is_eager))
         taping = replace(plan, recorded=(*plan.sampled, *self._tape))
+        taping = noting_losses(taping, read) if self._is_eager else taping
         self._forward = Scan(taping, per_trial, loop, arrays)
         self._backward = cache(self._make_backward)
         self._backward(seeded)  # a loop that refuses it must do so before the forward pass
@@ -81,12 +85,14 @@ class Scans:
         series = dict(zip(self._tape, tape, strict=False))
         series |= {seed(slot): tensor for slot, tensor in by_samples.items()}
         given = {slot: tensor for slot, tensor in values.items() if slot not in plan.varying}
-        given |= zip(self._pasts, tape[len(self._tape) :], strict=True)
         shared = {op.target for op in scan.plan.step if isinstance(op, Outer)}
         for slot in (*scan.plan.carried, *totals):
             shape = 1 if slot in shared else batch, slot.space.size
             given[slot] = self._arrays.full(shape, 0.0, slot.wide)
+        given |= zip(self._pasts, tape[len(self._tape) :], strict=True)
         given |= {gradient(slot): tensor for slot, tensor in by_final.items()}
+        for history in scan.plan.histories if self._is_eager else ():
+            given[nothing(history)] = self._arrays.full((1, 1), 0.0)
         machine = Interpreter(scan.plan, given, self._arrays)
         made = scan.run(machine, series, span, batch)
         found = {
@@ -103,6 +109,7 @@ class Scans:
         return found
 
     def _make_backward(self, seeded: Collection[Slot]) -> tuple[Scan, dict[Slot, Slot]]:
-        back = adjoint(self._plan, self.moving, seeded, self._arrays.numpy_dtype, self._tape)
-        scan = Scan(back.plan, self._per_trial, self._loop, self._arrays, backwards=True)
+        back = adjoint(self._plan, self.moving, seeded, self._arrays.numpy_dtype, self._chosen)
+        plan = rewinding(back.plan, self._plan.histories) if self._is_eager else back.plan
+        scan = Scan(plan, self._per_trial, self._loop, self._arrays, backwards=True)
         return scan, back.totals

@@ -17,6 +17,7 @@ from ratesim.backends.torch.scan import EagerLoop, Lean, Tensors, turn_rings
 from ratesim.description.wiring import Sparse
 from ratesim.plan import program as ops
 from ratesim.plan.program import Operation, Plan
+from ratesim.storage.collector import collector_paused
 
 FIRST_STEPS = 32  # that are taken one by one, since fewer do not repay a capture
 LONGEST_BLOCK = 32  # steps
@@ -46,16 +47,16 @@ class GraphedLoop(EagerLoop):
         constants = {slot: machine.values[slot] for slot in self._constants}
         if (
             self._taken <= FIRST_STEPS
-            or torch.are_deterministic_algorithms_enabled()  # some of those wait for the host
             or batch * self._widest > _MOST_VALUES
             or sum(x.numel() for x in constants.values()) > _MOST_CONSTANTS
-            or (stream := self._arrays.stream_for_graphs()) is None
+            or (situation := _situation(self._arrays)) is None
         ):
             return super().run(machine, series, span, batch, every)
-        turn_rings(machine, self._plan, -span.start)
+        first, last = (span.stop, span.start) if self._backwards else (span.start, span.stop)
+        turn_rings(machine, self._plan, -first)
         given = constants | {s: machine.whole(s).expand(batch, -1) for s in self._state}
         series = {slot: series[slot] for slot in self._plan.loaded}
-        form = stream, _modes(), batch, *(x.shape for x in given.values())
+        form = situation, batch, *(x.shape for x in given.values())
         form += tuple(x.shape[::2] for x in series.values())
         count = len(span[-span.start % every :: every])
         made = {
@@ -76,7 +77,7 @@ class GraphedLoop(EagerLoop):
                     samples = block.samples[slot][:, offset : len(part) : every]
                     made[slot][:, row : row + samples.shape[1]] = samples
             machine.values |= {slot: block.values[slot].clone() for slot in self._state}
-        turn_rings(machine, self._plan, span.stop)
+        turn_rings(machine, self._plan, last)
         return made
 
     def _parts(self, span: range) -> list[range]:
@@ -91,6 +92,7 @@ class _Block:
     def __init__(self, loop: GraphedLoop, given: Tensors, series: Tensors, batch: int) -> None:
         self._plan, self._arrays, self._state = loop._plan, loop._arrays, loop._state
         self._eagerly, self._batch = partial(EagerLoop.run, loop), batch
+        self._backwards = loop._backwards
         with torch.inference_mode(False):  # a later call may be outside it
             self.values = {slot: x.new_empty(x.shape) for slot, x in given.items()}
             self._series = {
@@ -116,18 +118,25 @@ class _Block:
     def _steps(self, count: int, records: bool) -> None:
         machine = Lean(self._plan, self.values, self._arrays, self._cache)
         machine.origin = self._origin
+        if self._backwards:  # between blocks, the rings lie as at step 0
+            turn_rings(machine, self._plan, count)
         made = self._eagerly(machine, self._series, range(count), self._batch, int(records))
         for slot, samples in made.items():
             self.samples[slot][:, :count] = samples
-        turn_rings(machine, self._plan, -count)
+        if not self._backwards:
+            turn_rings(machine, self._plan, -count)
         # One may be another's old tensor, so none is overwritten before all are read.
         for slot, values in [(slot, machine.values[slot].clone()) for slot in self._state]:
             self.values[slot].copy_(values)
 
 
-def _modes() -> tuple[Any, ...]:
-    """Those of torch that choose kernels, and that a graph would keep from its capture."""
-    return (torch.backends.cuda.matmul.fp32_precision,)
+def _situation(arrays: TorchArrays) -> tuple[Any, str] | None:
+    """What a graph would keep from its capture. None where there can be no graph."""
+    stream = arrays.stream_for_graphs()
+    # Some deterministic algorithms wait for the host.
+    if stream is None or torch.are_deterministic_algorithms_enabled():
+        return None
+    return stream, torch.backends.cuda.matmul.fp32_precision
 
 
 def _values(operation: Operation) -> int:
@@ -150,7 +159,8 @@ def _called_and_captured(work: Callable[[], None], device: torch.device) -> Call
         return work
     graph, stream = torch.cuda.CUDAGraph(), torch.cuda.current_stream(device)
     _beside(stream).wait_stream(stream)
-    with torch.cuda.stream(_beside(stream)):
+    # To free another graph within a capture would spoil it.
+    with torch.cuda.stream(_beside(stream)), collector_paused():
         work()
         graph.capture_begin(capture_error_mode="thread_local")
         try:

@@ -8,12 +8,14 @@ import operator
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Protocol
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from ratesim.backends.interpreter import Interpreter, Leaf
+from ratesim.backends.synapse_views import sending_units
 from ratesim.backends.torch.arrays import TorchArrays
-from ratesim.description.wiring import Dense
+from ratesim.description.wiring import Convolution, Dense
 from ratesim.equations.expression import Call, Expression
 from ratesim.equations.functions import COMPARISONS
 from ratesim.plan import program as ops
@@ -178,11 +180,41 @@ class Lean(Interpreter):
     def _compute(self, operation: Operation) -> Tensor:
         if not isinstance(operation, ops.Accumulate):
             return super()._compute(operation)
-        if operation.over.wiring is None:
+        total, over, history = self.values[operation.target], operation.over, operation.history
+        if over.wiring is not None:
+            terms = self._at_each_entry(operation.operand, over)
+        elif history is None:
             return self._in_one(Call("add", (operation.target, operation.operand)), self._leaf)
-        (view,) = self._views(operation.over)
-        terms = self._on_synapses(operation.operand, view, operation.over)
-        return self.values[operation.target] + terms.flatten(1)
+        else:
+            terms = self._evaluate(operation.operand, self._leaf)
+        if history is None:
+            return total + terms
+        terms = terms.to(total.dtype).expand(len(total), over.size)
+        return total.index_add_(1, self._places(history, over), terms)
+
+    def _at_each_entry(self, term: Expression, over: ops.Space) -> Tensor:
+        views = self._views(over)
+        each = [self._on_synapses(term, view, over) for view in views]
+        if not isinstance(wiring := over.wiring, Convolution):
+            return each[0].flatten(1)
+        kernel = each[0].new_zeros(len(each[0]), *wiring.shape)
+        for (y, x, *_), terms in zip(wiring.offsets(), each, strict=True):
+            kernel[..., y, x] = terms.sum((3, 4))
+        return kernel.flatten(1)
+
+    def _delayed(self, history: ops.History, space: ops.Space) -> Tensor:
+        return self.values[history.ring].index_select(1, self._places(history, space))
+
+    def _places(self, history: ops.History, space: ops.Space) -> Tensor:
+        """In a ring, of what each entry of the space reads at this step."""
+        width, wiring = history.source.space.size, space.wiring
+
+        def at_step_0() -> Tensor:
+            units = np.arange(width) if wiring is None else sending_units(wiring)
+            return self.arrays.indices(units - history.lag.astype(np.int64) * width)
+
+        first = self._cached((history, space), at_step_0)
+        return (first + self.step % history.depth * width).remainder_(history.ring.space.size)
 
     def _evaluate(self, expression: Expression, leaf: Leaf) -> Tensor:
         if not isinstance(expression, Call) or leaf != self._leaf:
