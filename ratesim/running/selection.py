@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from ratesim.backends.buffers import allocate
 from ratesim.description.layout import Layout
 from ratesim.description.low_rank import MOST_SPLIT_UNASKED, LowRank
 from ratesim.description.model import Model
@@ -20,6 +21,8 @@ from ratesim.equations.parser import Kind
 from ratesim.errors import RatesimError
 from ratesim.plan.program import Plan, Slot
 from ratesim.plan.system import System
+
+_CACHED = 1 << 14  # values that are worked on at once
 
 
 def _lasts(owner: Population | Synapses, name: str) -> bool:
@@ -69,10 +72,14 @@ def twin_variables(variables: Iterable[Variable], plan: Plan) -> dict[Slot, list
 
 
 def float32_term(values: np.ndarray, number: int) -> np.ndarray:
+    flat, term = values.reshape(-1), allocate((values.size,), np.float32)
     with np.errstate(all="ignore"):
-        for _ in range(number):
-            values = values - values.astype(np.float32)
-        return values.astype(np.float32)
+        for first in range(0, values.size, _CACHED):
+            rest = flat[first : first + _CACHED]
+            for _ in range(number):
+                rest = rest - rest.astype(np.float32)
+            term[first : first + _CACHED] = rest
+    return term.reshape(values.shape)
 
 
 def _default_names(owner: Population | Synapses, signs: Signs) -> list[str]:
