@@ -94,10 +94,11 @@ def power(base: tensor, exponent: tensor) -> tensor:
 @triton.jit
 def _exprel_near_zero(x: tensor) -> tensor:
     """For |x| < 1/2, where exp(x) - 1 cancels."""
-    series = 1.0 + x * 0.0
-    for n in tl.static_range(15 if x.dtype == tl.float64 else 8, 1, -1):
-        series = 1.0 + x * (1.0 / n) * series
-    return series
+    series, scale = tl.full(x.shape, 1.0, x.dtype), tl.full((), 1.0, x.dtype)
+    for n in tl.static_range(15 if x.dtype == tl.float64 else 8, 2, -1):
+        scale *= n  # which the compiler works out
+        series = series * x + scale
+    return 1.0 + x * (0.5 / scale) * series
 
 
 @triton.jit
