@@ -15,10 +15,10 @@ import torch
 from engine.random_networks import random_network
 from engine.test_adjoint_against_autograd import KINKED, SMOOTH, assert_agree, random_case
 from engine.test_device_without_a_gpu import differentiated, rnn
-from support import CURRENT, assert_trees_close, recurrent, sweep, system
+from support import CELL, CURRENT, assert_trees_close, recurrent, sweep, system
 
 import ratesim as rs
-from ratesim.backends.torch import blocks
+from ratesim.backends.torch import blocks, graphs
 from ratesim.backends.torch.arrays import TorchArrays
 from ratesim.backends.triton import frames, loop, source
 from ratesim.plan.passes.straighten import straightened
@@ -139,6 +139,26 @@ def test_units_that_read_no_others_are_divided_among_programs():
     initial = {"r": np.linspace(-1, 1, 2500)}
     lines = "dr/dt = g - r**3 + 0.1 * xi \n dg/dt = -g + t (shared)"
     assert_runs_as_numpy(system(lines, size=2500, initial=initial), 0.02, trials=2)
+
+
+@pytest.mark.parametrize("delay", [0, 0.2] if HAS_GPU else [0.2])
+def test_calls_that_are_replayed_keep_their_own_values(delay, monkeypatch):
+    monkeypatch.setattr(graphs, "FIRST_CALLS", 1)
+    if not HAS_GPU:
+        monkeypatch.setattr(TorchArrays, "stream_for_graphs", lambda _: "one")
+    captures, real = [], graphs._called_and_captured
+    monkeypatch.setattr(graphs, "_called_and_captured", lambda *a: captures.append(1) or real(*a))
+    network = recurrent(3, cell=CELL.replace("/ tau", "/ tau + xi"), delay=delay, trainable=True)
+    drives, found = torch.tensor(np.random.default_rng(0).normal(size=(3, 2, 3, 3))), []
+    for module in network.to_torch(**ON), network.to_torch(backend="torch"):
+        w = module["P_to_P.w"]
+        outputs = [  # all wait for their backward pass
+            module(3, {"P.drive": drive, "P_to_P.w": w * (k + 1)}, ["P.r"], seed=k)["P.r"].cpu()
+            for k, drive in enumerate(drives)
+        ]
+        found.append(outputs + [torch.autograd.grad(y.square().sum(), w)[0].cpu() for y in outputs])
+    torch.testing.assert_close(*found, atol=1e-12, rtol=1e-12)
+    assert len(captures) == 2
 
 
 @pytest.mark.parametrize("seed", [8, 26, 41] if HAS_GPU else [26])

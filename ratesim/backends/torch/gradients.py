@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import torch
@@ -11,10 +11,13 @@ from torch import Tensor
 from ratesim.backends.interpreter import Interpreter
 from ratesim.backends.torch.arrays import TorchArrays
 from ratesim.backends.torch.draws import draw
+from ratesim.backends.torch.graphs import Replays
 from ratesim.backends.torch.rings import lost, nothing, noting_losses, rewinding
 from ratesim.backends.torch.scan import EagerLoop, Loop, Scan, Tensors
 from ratesim.plan.passes.adjoint import adjoint, gradient, moving_slots, seed
 from ratesim.plan.program import Outer, Plan, Slot
+
+_MOST_REPLAYED = 1 << 25  # values that go in and out of a call. A graph has its own copy of them.
 
 
 class Taken(NamedTuple):
@@ -50,7 +53,8 @@ class Scans:
         self._tape = (*whole.tape, *(lost(h) for h in read if self._is_eager))
         taping = replace(plan, recorded=(*plan.sampled, *self._tape))
         taping = noting_losses(taping, read) if self._is_eager else taping
-        self._forward = Scan(taping, per_trial, loop, arrays)
+        self._forward, self._replays = Scan(taping, per_trial, loop, arrays), Replays(arrays)
+        self._width = sum(slot.space.size for slot in (*taping.recorded, *plan.loaded))
         self._backward = cache(self._make_backward)
         self._backward(seeded)  # a loop that refuses it must do so before the forward pass
 
@@ -58,18 +62,14 @@ class Scans:
         self, values: Mapping[Slot, Any], span: range, batch: int, threads: int, with_final: bool
     ) -> Taken:
         """`values` holds the constants, the first state, each input over time and noise's keys."""
-        plan, arrays = self._plan, self._arrays
-        series = {slot: values[slot] for slot in plan.loaded}
+        plan, arrays, given = self._plan, self._arrays, dict(values)
         device = arrays.device if arrays.draw else torch.device("cpu")
         for noise in plan.noises:
             drawn = draw(noise, values[noise.slot], span, dtype=arrays.dtype, device=device)
-            series[noise.slot] = arrays.convert(drawn)
-        machine = Interpreter(plan, {s: x for s, x in values.items() if s not in series}, arrays)
-        made = self._forward.run(machine, series, span, batch)
-        samples = [made[s].expand(batch, -1, s.space.size).contiguous() for s in plan.sampled]
-        final = [machine.whole(s).expand(batch, -1).clone() for s in plan.carried if with_final]
-        tape = [*(made[s] for s in self._tape), *(machine.values[s] for s in self._pasts)]
-        return Taken(samples, final, tape, batch)
+            given[noise.slot] = arrays.convert(drawn)
+        made = [*self._call(self._forward, self._advance, given, span, batch, with_final).values()]
+        sampled, taped = len(plan.sampled), len(made) - len(self._tape) - len(self._pasts)
+        return Taken(made[:sampled], made[sampled:taped], made[taped:], batch)
 
     def backward(
         self,
@@ -81,16 +81,42 @@ class Scans:
         by_final: Tensors,
     ) -> Tensors:
         """The gradient by each wanted slot that has one, not yet summed to that slot's shape."""
-        (scan, totals), plan = self._backward(tuple(by_samples)), self._plan
-        series = dict(zip(self._tape, tape, strict=False))
-        series |= {seed(slot): tensor for slot, tensor in by_samples.items()}
-        given = {slot: tensor for slot, tensor in values.items() if slot not in plan.varying}
+        given = {slot: tensor for slot, tensor in values.items() if slot not in self._plan.varying}
+        given |= zip((*self._tape, *self._pasts), tape, strict=True)
+        given |= {seed(slot): tensor for slot, tensor in by_samples.items()}
+        given |= {gradient(slot): tensor for slot, tensor in by_final.items()}
+        scan, _ = self._backward(seeded := tuple(by_samples))
+        return self._call(scan, self._go_back, given, span, batch, seeded)
+
+    def _call(
+        self, scan: Scan, function: Any, given: Tensors, span: range, batch: int, option: Any
+    ) -> dict[Any, Tensor]:
+        """A fused loop can be quicker than launching the few kernels around it."""
+        work = partial(function, span, batch, option)
+        size = batch * len(span) * self._width + sum(map(Tensor.numel, given.values()))
+        if self._is_eager or size > _MOST_REPLAYED or not scan.is_plain_outside:
+            return work(given)
+        return self._replays(work, given, (scan, span, batch, option))
+
+    def _advance(self, span: range, batch: int, with_final: bool, given: Tensors) -> dict:
+        plan = self._plan
+        series = {slot: given[slot] for slot in plan.loaded}
+        values = {slot: tensor for slot, tensor in given.items() if slot not in series}
+        machine = Interpreter(plan, values, self._arrays)
+        made = self._forward.run(machine, series, span, batch)
+        samples = [made[s].expand(batch, -1, s.space.size).contiguous() for s in plan.sampled]
+        final = [machine.whole(s).expand(batch, -1).clone() for s in plan.carried if with_final]
+        tape = [*(made[s] for s in self._tape), *(machine.values[s] for s in self._pasts)]
+        return dict(enumerate((*samples, *final, *tape)))
+
+    def _go_back(self, span: range, batch: int, seeded: tuple, given: Tensors) -> Tensors:
+        (scan, totals), plan, given = self._backward(seeded), self._plan, dict(given)
+        series = {slot: given.pop(slot) for slot in (*self._tape, *map(seed, seeded))}
         shared = {op.target for op in scan.plan.step if isinstance(op, Outer)}
         for slot in (*scan.plan.carried, *totals):
-            shape = 1 if slot in shared else batch, slot.space.size
-            given[slot] = self._arrays.full(shape, 0.0, slot.wide)
-        given |= zip(self._pasts, tape[len(self._tape) :], strict=True)
-        given |= {gradient(slot): tensor for slot, tensor in by_final.items()}
+            if slot not in given and slot not in plan.carried:
+                shape = 1 if slot in shared else batch, slot.space.size
+                given[slot] = self._arrays.full(shape, 0.0, slot.wide)
         for history in scan.plan.histories if self._is_eager else ():
             given[nothing(history)] = self._arrays.full((1, 1), 0.0)
         machine = Interpreter(scan.plan, given, self._arrays)

@@ -10,6 +10,7 @@ from functools import cache, partial
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from ratesim.backends.interpreter import Interpreter
 from ratesim.backends.torch.arrays import TorchArrays
@@ -20,6 +21,7 @@ from ratesim.plan.program import Operation, Plan
 from ratesim.storage.collector import collector_paused
 
 FIRST_STEPS = 32  # that are taken one by one, since fewer do not repay a capture
+FIRST_CALLS = 16  # the same for whole calls
 LONGEST_BLOCK = 32  # steps
 _BLOCK_OPERATIONS = 256  # which a capture takes about 10 ms for
 _MOST_VALUES = 1 << 22  # in one array. A kernel over more hides the launch of the next.
@@ -27,6 +29,8 @@ _MOST_CONSTANTS = 1 << 25
 _KEPT_FORMS = 4
 
 _in_use = threading.RLock()
+
+Function = Callable[[dict[Any, Tensor]], dict[Any, Tensor]]
 
 
 class GraphedLoop(EagerLoop):
@@ -128,6 +132,47 @@ class _Block:
         # One may be another's old tensor, so none is overwritten before all are read.
         for slot, values in [(slot, machine.values[slot].clone()) for slot in self._state]:
             self.values[slot].copy_(values)
+
+
+class Replays:
+    """Whole calls of a function, which are replayed once their form has come up a few times.
+
+    It must launch the same kernels for the same form, and never wait for the device.
+    """
+
+    def __init__(self, arrays: TorchArrays) -> None:
+        self._arrays = arrays
+        self._forms: dict[Any, int | _Replay] = {}  # the calls so far, until there is a graph
+
+    def __call__(
+        self, function: Function, given: dict[Any, Tensor], form: Any
+    ) -> dict[Any, Tensor]:
+        if (situation := _situation(self._arrays)) is None:
+            return function(given)
+        form = form, situation, torch.is_inference_mode_enabled(), *given
+        form += tuple([(x.shape, x.dtype) for x in given.values()])
+        with _in_use:
+            known = self._forms.pop(form, 0)
+            if isinstance(known, int):
+                is_due = known >= FIRST_CALLS
+                known = _Replay(function, given, self._arrays.device) if is_due else known + 1
+            self._forms = dict(list(self._forms.items())[1 - _KEPT_FORMS :]) | {form: known}
+            if isinstance(known, _Replay):
+                return known(given)
+        return function(given)
+
+
+class _Replay:
+    def __init__(self, function: Function, given: dict[Any, Tensor], device: torch.device) -> None:
+        own, made = {key: x.clone() for key, x in given.items()}, dict[Any, Tensor]()
+        self._given, self._made = own, made
+        self._replay = _called_and_captured(lambda: made.update(function(own)), device)
+
+    def __call__(self, given: dict[Any, Tensor]) -> dict[Any, Tensor]:
+        for own, values in zip(self._given.values(), given.values(), strict=True):
+            own.copy_(values)
+        self._replay()
+        return {key: values.clone() for key, values in self._made.items()}
 
 
 def _situation(arrays: TorchArrays) -> tuple[Any, str] | None:

@@ -6,6 +6,7 @@ few launches, or one fused kernel. Nothing here takes part in autograd.
 
 import operator
 from collections.abc import Callable, Collection, Iterable, Mapping
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
@@ -53,6 +54,14 @@ class Scan:
     ) -> None:
         self.plan, self._parts = plan, lifted(plan, per_trial, loop.leaves_out)
         self.loop = loop(self._parts.loop, arrays, backwards)
+
+    @cached_property
+    def is_plain_outside(self) -> bool:
+        """Whether what it does for all steps at once needs no indices from the host."""
+        outside = (*self._parts.before, *self._parts.after)
+        wirings = {slot.space.wiring for op in outside for slot in (op.target, *op.reads())}
+        picks = any(isinstance(operation, ops.Picking) for operation in outside)
+        return not picks and all(type(wiring) is Dense for wiring in wirings - {None})
 
     def longest(self, batch: int, every: int) -> int:
         """The steps that one call should take at most."""
