@@ -127,7 +127,9 @@ def test_training_and_settling_say_what_ran():
 def test_what_does_not_fit_runs_in_graphs(monkeypatch):
     monkeypatch.setattr(blocks, "compile_graph", lambda graph, _: graph)
     monkeypatch.setattr(blocks, "_graphs", {})
-    network = system("dr/dt = 1 - mean(r)", size=2000)
+    cells = rs.Population(2000, "dr/dt = 1 - I \n I", name="P")
+    halves = rs.Synapses(cells[:1000], cells[1000:], CURRENT, w=rs.connect.one_to_one())
+    network = rs.Network(cells, halves, dt=0.01, method="euler")
     found, module = network.run(0.02, backend="torch", **ON), network.to_torch(**ON)
     assert_trees_close(found, network.run(0.02, backend="numpy"), 1e-14)
     np.testing.assert_allclose(module(2, record=["P.r"])["P.r"][0].cpu(), found["P"].r)
@@ -137,8 +139,27 @@ def test_what_does_not_fit_runs_in_graphs(monkeypatch):
 
 def test_units_that_read_no_others_are_divided_among_programs():
     initial = {"r": np.linspace(-1, 1, 2500)}
-    lines = "dr/dt = g - r**3 + 0.1 * xi \n dg/dt = -g + t (shared)"
-    assert_runs_as_numpy(system(lines, size=2500, initial=initial), 0.02, trials=2)
+    lines = "dr/dt = g - a * r**3 + 0.1 * xi \n dg/dt = -g + b * t (shared)"
+    network = system(lines, size=2500, initial=initial, a=1.0, b=2.0)
+    assert_runs_as_numpy(network, 0.02, trials=2)
+    assert_gradients_agree(network, 3, {"P.a": np.array(0.6)}, ["P.r"])
+
+
+# Only a GPU runs several programs at once. There the last case takes its batch in several launches.
+@pytest.mark.parametrize(
+    ("size", "trials"), [(1500, 2), *[(3000, 200), (70_001, 1), (200_000, 7)] * HAS_GPU]
+)
+def test_large_populations_that_feel_their_mean(size, trials):
+    lines = """
+        dr/dt = g * max(r) - r**3 + tanh(mean(r) - a * r) + 0.1 * xi
+        dg/dt = mean(r**2) - b * g (shared)
+    """
+    rng, steps = np.random.default_rng(0), 20 if HAS_GPU else 2
+    initial = {"r": rng.uniform(-2, -1, size), "g": 0.3}
+    network = system(lines, size=size, initial=initial, a=0.7, b=0.5)
+    assert_runs_as_numpy(network, steps / 100, trials=trials, every=0.02)
+    arrays = {"P.r": rng.normal(size=(trials, size)), "P.a": np.array(0.6), "P.b": np.array(0.4)}
+    assert_gradients_agree(network, steps, arrays, ["P.g", "final"])
 
 
 @pytest.mark.parametrize("delay", [0, 0.2] if HAS_GPU else [0.2])
@@ -212,9 +233,11 @@ def test_an_unknown_operation_is_refused():
 def test_binaries_for_an_h100_fit_their_multiprocessor(monkeypatch, tmp_path):
     launches = {}
 
-    def note(text, programs, warps, *arguments):
-        names = {torch.float32: "*fp32", torch.float64: "*fp64", torch.int32: "*i32"}
-        launches[text] = text, warps, [names.get(getattr(x, "dtype", None), x) for x in arguments]
+    def note(source, programs, *arguments):
+        names = {torch.float32: "*fp32", torch.float64: "*fp64"}
+        names |= {torch.int32: "*i32", torch.int64: "*i64"}
+        kinds = [names.get(getattr(x, "dtype", None), x) for x in arguments]
+        launches[source.text] = source.text, source.warps, kinds
 
     monkeypatch.setattr(loop, "launch", note)
     delays = np.random.default_rng(0).integers(1, 4, (80, 80)) / 10
@@ -227,13 +250,15 @@ def test_binaries_for_an_h100_fit_their_multiprocessor(monkeypatch, tmp_path):
     options = {"backend": "torch", "dtype": "float32", "record": [], "strict": False, **ON}
     recurrent(16).run(0.1, inputs={"P.tau": sweep("g", np.linspace(1, 2, 10**4))}, **options)
     every_function(size=2).run(1, **options)
+    monkeypatch.setattr(TorchArrays, "multiprocessors", 132)
+    system("dr/dt = tanh(1 - mean(r)) - r", size=5000).run(0.1, **options)
 
     # Triton compiles nothing in a process that it interprets in.
     env = os.environ | {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path)}
     command = [sys.executable, "-P", Path(__file__).with_name("triton_binaries.py")]
     given = json.dumps(list(launches.values()))
     built = json.loads(subprocess.check_output(command, input=given, env=env, text=True))
-    assert len(built) == 8
+    assert len(built) == 9
     for binary in built:
         assert binary["registers"] <= 65_536
         assert binary["spilled"] <= 128  # bytes for each thread

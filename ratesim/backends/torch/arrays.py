@@ -106,6 +106,13 @@ class TorchArrays:
         return self.device.type == "cuda"
 
     @property
+    def multiprocessors(self) -> int:
+        """As many programs of a kernel can be sure to run at the same time."""
+        if self.device.type != "cuda":
+            return 1
+        return torch.cuda.get_device_properties(self.device).multi_processor_count
+
+    @property
     def draw(self) -> Draw | None:
         if not self.is_accelerated or self.device.type == "mps":  # the quantile needs float64
             return None

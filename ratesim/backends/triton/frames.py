@@ -14,7 +14,10 @@ class DoesNotFit(Exception):
 class Argument(NamedTuple):
     """A (batch, time, size) tensor, which the kernel takes as its address and three strides."""
 
-    role: Literal["value", "series", "sample", "final", "total", "past", "lags", "places", "matrix"]
+    role: Literal[
+        "board", "arrived",  # where programs meet
+        "value", "series", "sample", "final", "total", "past", "lags", "places", "matrix",
+    ]  # fmt: skip
     of: Any  # a slot, or for the last three a history, a wiring, and (weights, side summed into)
     by_column: bool = False  # a matrix's order, so that neighbouring threads read neighbours
 

@@ -2,7 +2,7 @@
 
 import hashlib
 import linecache
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -13,12 +13,13 @@ from ratesim.backends.interpreter import Interpreter
 from ratesim.backends.torch.arrays import TorchArrays
 from ratesim.backends.torch.gradients import past
 from ratesim.backends.torch.scan import Tensors
-from ratesim.backends.triton.frames import Argument, DoesNotFit
-from ratesim.backends.triton.source import Source
+from ratesim.backends.triton.frames import Argument, DoesNotFit, padded
+from ratesim.backends.triton.source import BLOCK, Source
 from ratesim.description.wiring import Sparse
 from ratesim.plan.program import History, Operation, Outer, Plan, Product, Side, Slot
 
 _MOST_READING = 1024  # batch elements, of a model whose weights do not fit in the registers
+WIDEST = 8192  # units of a program that meets others. More would not stay in its registers.
 # One stage, since a load that is moved ahead would miss what the step before it stores.
 OPTIONS = {"num_stages": 1, "enable_fp_fusion": True}
 
@@ -26,7 +27,10 @@ OPTIONS = {"num_stages": 1, "enable_fp_fusion": True}
 class FusedLoop:
     def __init__(self, plan: Plan, arrays: TorchArrays, backwards: bool) -> None:
         self._plan, self._arrays, self._backwards = plan, arrays, backwards
-        self._source = Source(plan, backwards, 8 * arrays.numpy_dtype.itemsize)
+        self._sources = cache(partial(Source, plan, backwards, 8 * arrays.numpy_dtype.itemsize))
+        self._source, self._at_once = self._sources(BLOCK), arrays.multiprocessors
+        if self._source.meetings and self._source.units > (most := self._at_once * WIDEST):
+            raise DoesNotFit(f"it sums over a population, and has one of more than {most:,} units")
         self._tables: dict[Argument, Tensor] = {}
         self._refusal: str | None = None
         for argument in self._source.arguments:
@@ -51,6 +55,9 @@ class FusedLoop:
         # A program works on one batch element, where cuBLAS would use each weight for many.
         if source.read_bytes and batch > _MOST_READING and not self._plan.histories:
             raise DoesNotFit("its weights are too many for so large a batch")
+        if source.meetings:  # as many programs as can run at once, which is at least one each
+            units = -(-source.units // max(1, self._at_once // batch))
+            source = self._sources(min(max(padded(units), BLOCK), WIDEST))
         due = -span.start % every
         # An adjoint is given the forward pass's pasts, and carries only those of gradients.
         given = values if self._backwards else {}
@@ -63,6 +70,9 @@ class FusedLoop:
                 return self._tables[argument].expand(batch, 1, -1)
             if role == "matrix":
                 return self._matrix(values[of[0]], *of).expand(batch, -1, -1)
+            if role in ("board", "arrived"):
+                dtype = torch.float64 if role == "board" else torch.int64
+                return torch.zeros(batch, 2, source.blocks, dtype=dtype, device=arrays.device)
             if role == "past":
                 return values[past(of)]
             if role in ("sample", "final"):
@@ -75,12 +85,15 @@ class FusedLoop:
             )
 
         tensors = {argument: tensor(argument) for argument in source.arguments}
-        flat = [x for own in tensors.values() for x in (own, *own.stride())]
-        programs = -(-batch // source.tile), source.blocks
-        sizes = batch, span.start, len(span), every, due
+        group = self._at_once // source.blocks if source.meetings else batch
         try:
-            with torch.cuda.device_of(flat[0]):
-                launch(source.text, programs, source.warps, *sizes, *flat)
+            for first in range(0, batch, group):
+                count = min(group, batch - first)
+                parts = (own[first:] if first else own for own in tensors.values())
+                flat = [x for own in parts for x in (own, *own.stride())]
+                programs = -(-count // source.tile), source.blocks
+                with torch.cuda.device_of(flat[0]):
+                    launch(source, programs, count, span.start, len(span), every, due, *flat)
         except Exception as error:  # Triton has faults of its own, and needs a C compiler
             if isinstance(error, torch.OutOfMemoryError | torch.AcceleratorError):
                 raise
@@ -116,9 +129,11 @@ class FusedLoop:
         return rows
 
 
-def launch(text: str, programs: tuple[int, int], warps: int, *arguments: Any) -> None:
+def launch(source: Source, programs: tuple[int, int], *arguments: Any) -> None:
+    # CUDA refuses a cooperative grid whose programs could wait for each other for ever.
+    options = {"num_warps": source.warps, "launch_cooperative_grid": bool(source.meetings)}
     with np.errstate(all="ignore"):  # Triton's interpreter computes the padding with NumPy
-        kernel_of(text)[programs](*arguments, num_warps=warps, **OPTIONS)
+        kernel_of(source.text)[programs](*arguments, **options, **OPTIONS)
 
 
 @cache

@@ -41,6 +41,31 @@ def largest(x: tensor, axis: tl.constexpr) -> tensor:
 
 
 @triton.jit
+def meet(
+    own: tensor,
+    neutral: tensor,
+    board: tensor,
+    arrived: tensor,
+    met: tensor,
+    count: tl.constexpr,
+    padded: tl.constexpr,
+) -> tensor:
+    """Wait for the `own` values of `count` programs, which have `met` so many times before.
+
+    The board's two rows take turns, since a quick program writes while a slow one still reads.
+    """
+    row, places = board + met % 2 * count, tl.arange(0, padded)[None, :]
+    tl.store(row + tl.program_id(1), tl.sum(own))
+    tl.debug_barrier()
+    tl.atomic_add(arrived, 1, sem="release")
+    while tl.atomic_add(arrived, 0, sem="acquire") < (met + 1) * count:
+        pass
+    tl.debug_barrier()
+    parts = tl.load(row + places, places < count, 0.0, volatile=True)
+    return tl.where(places < count, parts.to(own.dtype), neutral)
+
+
+@triton.jit
 def clip(x: tensor, low: tensor, high: tensor) -> tensor:
     return minimum(maximum(x, low), high)
 

@@ -23,7 +23,8 @@ HELD = 1 << 12  # values in an array of a program that takes part in any arithme
 HELD_WEIGHT_BYTES = 1 << 17  # of plain products, which is half the registers
 _CACHED_WEIGHT_BYTES = 3 << 16  # more, which the first-level cache keeps. Beyond, cuBLAS is faster.
 _WARP = 32  # threads
-_BLOCK, _MOST_BLOCKS = 1024, 65_535  # the units of one program, and CUDA's limit
+BLOCK, _MOST_BLOCKS = 1024, 65_535  # the units of one program, and CUDA's limit
+WIDE_WARPS = 16
 _NATIVE = ("abs", "ceil", "cos", "erf", "exp", "floor", "log", "sin", "sqrt")
 _FUNCTIONS = """arccos arcsin arctan arctan2 clip cosh expm1 exprel integer_power log10 log1p
     maximum minimum power reciprocal relu remainder sigmoid sign sinh softplus tan tanh trunc where
@@ -35,8 +36,11 @@ _OPERATIONS = (
 SIZES = ("batch", "first", "steps", "every", "due")
 
 
-def _is_local(operation: Operation) -> bool:
-    return type(operation) in (ops.Assign, ops.Load) and operation.target.space.wiring is None
+def _is_divisible(operation: Operation) -> bool:
+    """Whether no unit reads another, except through a sum over all."""
+    is_plain = type(operation) in (ops.Assign, ops.Load, ops.Reduce, ops.Accumulate)
+    has_wiring = any(slot.space.wiring for slot in (operation.target, *operation.reads()))
+    return is_plain and not has_wiring and not getattr(operation, "history", None)
 
 
 class _Printer(Printer):
@@ -60,10 +64,14 @@ class _Printer(Printer):
 
 
 class Source:
-    """`text` defines `kernel`, which takes `SIZES` and then `arguments`."""
+    """`text` defines `kernel`, which takes `SIZES` and then `arguments`.
 
-    def __init__(self, plan: Plan, backwards: bool, bits: int) -> None:
-        self._plan, self._bits = plan, bits
+    A batch element has `blocks` programs of `width` units. If they have `meetings` in each step,
+    they must all run at the same time.
+    """
+
+    def __init__(self, plan: Plan, backwards: bool, bits: int, width: int = BLOCK) -> None:
+        self._plan, self._bits, self._width, self.meetings = plan, bits, width, 0
         self.arguments: dict[Argument, str] = {}
         self._names, self._printer = Names(set()), _Printer(self._number)
         self._start: list[str] = []
@@ -74,12 +82,10 @@ class Source:
         self._weights: dict[Argument, tuple[str, int]] = {}  # the held part, and its width
         self._backwards, self._count, self.held_bytes, self.read_bytes = backwards, 0, 0, 0
         self._rings = {history.ring for history in plan.histories}
-        # Where no unit reads another, programs also divide the units among them.
-        self._is_local = all(_is_local(operation) for operation in plan.step)
-        longest = self._check_sizes()
-        self.blocks, longest = -(-longest // _BLOCK), min(longest, _BLOCK)
+        self.units = self._check_sizes()
+        self.blocks, longest = -(-self.units // width), min(padded(self.units), width)
         self.tile = max(1, _WARP // longest)
-        self._threads = self.tile * longest
+        self._threads, self._wide_warps = self.tile * longest, min(WIDE_WARPS, longest // 128)
 
         states = [slot for slot in plan.carried if slot not in self._rings]
         for slot in states:
@@ -106,6 +112,7 @@ class Source:
         if self.read_bytes > _CACHED_WEIGHT_BYTES and not plan.histories:
             raise DoesNotFit("its weights are too many for one multiprocessor")
         self.warps = min(8, padded(max(self._threads, self.held_bytes // 256) // _WARP))
+        self.warps = max(self.warps, self._wide_warps)
 
         parameters = (f"{a}, {a}_b, {a}_t, {a}_u" for a in self.arguments.values())
         body = [
@@ -117,7 +124,7 @@ class Source:
             *self._ends,
         ]
         free = (*SIZES, *(f"{a}_{axis}" for a in self.arguments.values() for axis in "btu"))
-        imported = sorted({*self._printer.functions, "float64", "largest"})
+        imported = sorted({*self._printer.functions, "float64", "largest", "meet"})
         self.text = "\n".join([
             "import triton",
             "import triton.language as tl",
@@ -134,15 +141,16 @@ class Source:
         slots = {slot for op in self._plan.step for slot in (op.target, *op.reads())}
         spaces = {slot.space for slot in slots - self._rings}
         spaces |= {op.over for op in self._plan.step if isinstance(op, ops.SynapseSum)}
+        most = _MOST_BLOCKS * BLOCK if all(map(_is_divisible, self._plan.step)) else MOST_UNITS
         longest, pairs = 1, 0
         for space in sorted(spaces, key=lambda space: space.name):
             sizes = extent(space)
             if not space.size:
                 raise DoesNotFit(f"'{space.name}' is empty")
-            if max(sizes) > (_MOST_BLOCKS * _BLOCK if self._is_local else MOST_UNITS):
+            if max(sizes) > most:
                 raise DoesNotFit(f"'{space.name}' spans more than {MOST_UNITS:,} units")
             pairs += padded(sizes[0]) * padded(sizes[1]) if space.wiring else 0
-            longest = max(longest, *(n if n > _BLOCK else padded(n) for n in sizes))
+            longest = max(longest, *sizes)
         if pairs > MOST_PAIRS:
             raise DoesNotFit(f"its matrices have more than {MOST_PAIRS:,} entries when padded")
         return longest
@@ -247,8 +255,22 @@ class Source:
         neutral = self._number(-float("inf") if function == "max" else 0.0)
         value = f"tl.broadcast_to({self._value(source, frame)}, {frame.shape})"
         value = f"tl.where({frame.exists}, {value}, {neutral})"
+        reduce = "largest" if function == "max" else "tl.sum"
         for _ in frame.units:
-            value = f"{'largest' if function == 'max' else 'tl.sum'}({value}, 1)"
+            value = f"{reduce}({value}, 1)"
+        if self.blocks > 1 and source.space.size > 1:
+            if not self.meetings:
+                self._start.append("met = tl.zeros((), tl.int64)")
+            self.meetings, parts = self.meetings + 1, self._fresh("parts")
+            names = (self._argument(Argument(role, None)) for role in ("board", "arrived"))
+            places = ", ".join(f"{name} + tl.program_id(0) * {name}_b" for name in names)
+            # Triton would repeat a load that has fewer entries than threads, in several layouts.
+            sizes = f"{self.blocks}, {max(padded(self.blocks), _WARP * self._wide_warps)}"
+            self._step += [
+                f"{parts} = meet({value}, {neutral}, {places}, met, {sizes})",
+                "met += 1",
+            ]
+            value = f"{reduce}({parts}, 1)"
         divisor = f" / {self._number(source.space.size)}" if function == "mean" else ""
         self._set(target, f"{value}[:, None]{divisor}")
 
@@ -294,14 +316,14 @@ class Source:
 
     def _new_frame(self, space: Space, lines: list[str], strip: int | None = None) -> Frame:
         sizes = extent(space)
-        shape = [self.tile, *(min(padded(size), _BLOCK) for size in sizes)]
+        shape = [self.tile, *(min(padded(size), self._width) for size in sizes)]
         if strip:
             shape[strip] = min(shape[strip], HELD // shape[3 - strip])
         frame = Frame(space, tuple(shape), lines, f"b[:{', None' * len(sizes)}]", strip=strip)
         for axis in range(1, len(shape)):
             spread = ", ".join(":" if n == axis else "None" for n in range(len(shape)))
             units = f"{'corner + ' * (axis == strip)}tl.arange(0, {shape[axis]})[{spread}]"
-            units += f" + tl.program_id(1) * {_BLOCK}" * (self.blocks > 1 and space.size > 1)
+            units += f" + tl.program_id(1) * {self._width}" * (self.blocks > 1 and space.size > 1)
             frame.units.append(self._let(frame, "unit", units))
         inside = " & ".join(f"({u} < {n})" for u, n in zip(frame.units, sizes, strict=True))
         frame.exists = self._let(frame, "exists", inside)
@@ -393,7 +415,10 @@ class Source:
     ) -> str:
         frame = frame or self._frame(argument.of.space)
         address = self._address(argument, frame, time)
-        return f"tl.store({address}, {value}, {self._mask(frame)})"
+        # All programs have a lone value, and one that starts late must not add to a stored total.
+        is_lone = self.blocks > 1 and frame.space.size == 1
+        first = f" & ({frame.place} + tl.program_id(1) == 0)" * is_lone
+        return f"tl.store({address}, {value}, {self._mask(frame)}{first})"
 
     def _argument(self, argument: Argument) -> str:
         return self.arguments.setdefault(argument, f"{argument.role}{len(self.arguments)}")
