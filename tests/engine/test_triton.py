@@ -20,7 +20,7 @@ from support import CELL, CURRENT, assert_trees_close, recurrent, sweep, system
 import ratesim as rs
 from ratesim.backends.torch import blocks, graphs
 from ratesim.backends.torch.arrays import TorchArrays
-from ratesim.backends.triton import frames, loop, source
+from ratesim.backends.triton import frames, loop, source, stages
 from ratesim.plan.passes.straighten import straightened
 from ratesim.plan.program import Assign
 from ratesim.running.bind import Binding
@@ -193,6 +193,23 @@ def test_stages_of_a_model_that_is_no_one_kernel(seed, monkeypatch):
     case = network, 2, arrays | {"P0.drive": arrays["P0.drive"][:, :2]}, record
     assert_agree(differentiated(*case, device=ON["device"]), differentiated(*case, backend="torch"))
     assert launches
+
+
+@pytest.mark.parametrize("size", [1501, 2064] if HAS_GPU else [5])
+@pytest.mark.parametrize("trials", [1, 2])
+def test_long_products_of_a_model_that_is_no_one_kernel(size, trials, monkeypatch):
+    from ratesim.backends.triton import matvec
+
+    monkeypatch.setattr(source, "MOST_PAIRS", 0)
+    monkeypatch.setattr(stages, "LONG_ROW", 5)
+    monkeypatch.setattr(TorchArrays, "fuses_by_default", True)
+    sums, real = [], matvec.product
+    monkeypatch.setattr(matvec, "product", lambda *given: sums.append(real(*given)) or sums[-1])
+    network, duration = recurrent(size), 10 if HAS_GPU else 0.8
+    options = {"inputs": {"P.r": sweep("level", [0.5, 1][:trials])}, "record": ["P.r"]}
+    found = network.run(duration, backend="torch", device=ON["device"], **options)
+    assert_trees_close(found, network.run(duration, backend="numpy", **options), 1e-12)
+    assert bool(sums) == (trials == 1)
 
 
 @pytest.mark.parametrize("failing", [0, 1])  # the forward kernel, or only the backward one

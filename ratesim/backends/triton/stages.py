@@ -1,18 +1,22 @@
 """For a loop that is no one kernel: each stage of equations between its sums becomes one."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from itertools import cycle
 
 from ratesim.backends.interpreter import Interpreter
 from ratesim.backends.torch.arrays import TorchArrays
 from ratesim.backends.torch.graphs import GraphedLoop
 from ratesim.backends.triton.frames import DoesNotFit
 from ratesim.backends.triton.loop import FusedLoop
+from ratesim.description.wiring import Dense
 from ratesim.equations.expression import Call
-from ratesim.plan.program import Assign, Exact, Operation, Operations, Plan, Slot, Time
+from ratesim.plan.program import Assign, Exact, Operation, Operations, Plan, Product, Slot, Time
 
 MOST_STAGES = 24  # since each takes up to a second to compile
+LONG_ROW = 1024  # weights
 
 
 class StagedLoop(GraphedLoop):
@@ -25,6 +29,31 @@ class StagedLoop(GraphedLoop):
             with suppress(DoesNotFit):
                 kernel = _Stage(plan, stage, arrays)
                 self.joined |= {op.target: None for op in stage} | {stage[0].target: kernel}
+        turns: dict[Slot, Iterator[bool]] = defaultdict(lambda: cycle((False, True)))
+        for op in plan.step:
+            wiring = op.weight.space.wiring if type(op) is Product and op.into == "row" else None
+            if isinstance(op, Product) and type(wiring) is Dense and min(wiring.shape) >= LONG_ROW:
+                self.joined[op.target] = _LongProduct(op, turns[op.weight])
+
+
+class _LongProduct:
+    """For a batch of one. It goes up and down the matrix in turns, and so finds a part cached."""
+
+    def __init__(self, operation: Product, turns: Iterator[bool]) -> None:
+        self._operation, self._turns, self._works = operation, turns, True
+
+    def __call__(self, machine: Interpreter) -> None:
+        operation = self._operation
+        weights, values = machine.whole(operation.weight), machine.whole(operation.operand)
+        if self._works and len(values) == 1 and weights.is_contiguous():
+            try:
+                from ratesim.backends.triton.matvec import product
+
+                sums = product(weights, values.contiguous(), next(self._turns))
+                return machine.values.update({operation.target: sums})
+            except Exception:  # Triton needs a C compiler. torch raises any other fault again.
+                self._works = False
+        return Interpreter.run(machine, [operation])
 
 
 class _Stage:
