@@ -75,6 +75,17 @@ def test_every_function(dtype, tolerance):
     assert_runs_as_numpy(every_function(), 1, tolerance, dtype=dtype, record=[], strict=False)
 
 
+def test_tanh_has_all_its_digits():
+    sizes = np.concatenate([np.geomspace(1e-300, 1e300, 200), np.linspace(0, 21, 300), [np.inf]])
+    x = np.concatenate([sizes, -sizes, [np.nan]])
+    network = system("df/dt = tanh(x) \n dx/dt = 0", dt=1, size=len(x))
+    module = network.to_torch(**ON)
+    found = module(1, {"P.x": torch.tensor(x)}, ["final"])["final"]["P.f"][0].cpu()
+    assert module.kernels == "triton"
+    np.testing.assert_allclose(found, np.tanh(x), rtol=1e-15)
+    assert not (found.abs() > 1).any()
+
+
 @pytest.mark.parametrize("size", [6, 70, 150])  # in a tile, in the registers, partly in strips
 def test_training_an_rnn(size):
     inputs = {"X.r": np.random.default_rng(0).normal(size=(3 if size < 10 else 1, 3, 3))}

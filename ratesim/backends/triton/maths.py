@@ -160,9 +160,27 @@ def softplus(x: tensor) -> tensor:
 
 
 @triton.jit
+def _wide_tanh(size: tensor) -> tensor:
+    """In float64, Triton's exp and division branch, which makes a thread with many units spill."""
+    y = -2.0 * tl.where(size > 20, 20.0, size)
+    shifted = y * 1.4426950408889634 + 1.5 * 2.0**52  # its last bits are the nearest power of 2
+    scale = ((shifted.to(tl.int64, bitcast=True) + 1023) << 52).to(tl.float64, bitcast=True)
+    y -= (shifted - 1.5 * 2.0**52) * 0.6931471805599453
+    less = scale * y * _exprel_near_zero(y) + (scale - 1.0)
+    inverse = (8.0 - 8.0 * less) * (1 / 17)  # of 2 + less, by Newton's method
+    for _ in tl.static_range(4):
+        inverse += inverse * (1.0 - (2.0 + less) * inverse)
+    return tl.abs(less) * inverse
+
+
+@triton.jit
 def tanh(x: tensor) -> tensor:
-    less = expm1(-2.0 * tl.abs(x))
-    return tl.where(x < 0, less, -less) / (2.0 + less)
+    if x.dtype == tl.float64:
+        size = _wide_tanh(tl.abs(x))
+    else:
+        less = expm1(-2.0 * tl.abs(x))
+        size = -less / (2.0 + less)
+    return tl.where(x < 0, -size, size)
 
 
 @triton.jit

@@ -24,7 +24,7 @@ HELD_WEIGHT_BYTES = 1 << 17  # of plain products, which is half the registers
 _CACHED_WEIGHT_BYTES = 3 << 16  # more, which the first-level cache keeps. Beyond, cuBLAS is faster.
 _WARP = 32  # threads
 BLOCK, _MOST_BLOCKS = 1024, 65_535  # the units of one program, and CUDA's limit
-WIDE_WARPS = 16
+WIDE_WARPS = 16  # at most, for a program of more units. With 32, a thread has too few registers.
 _NATIVE = ("abs", "ceil", "cos", "erf", "exp", "floor", "log", "sin", "sqrt")
 _FUNCTIONS = """arccos arcsin arctan arctan2 clip cosh expm1 exprel integer_power log10 log1p
     maximum minimum power reciprocal relu remainder sigmoid sign sinh softplus tan tanh trunc where
