@@ -7,6 +7,7 @@ import sys
 from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -171,6 +172,25 @@ def test_large_populations_that_feel_their_mean(size, trials):
     assert_runs_as_numpy(network, steps / 100, trials=trials, every=0.02)
     arrays = {"P.r": rng.normal(size=(trials, size)), "P.a": np.array(0.6), "P.b": np.array(0.4)}
     assert_gradients_agree(network, steps, arrays, ["P.g", "final"])
+
+
+@pytest.mark.parametrize(("size", "expected"), [(4000, [4096, 2048]), (9000, [8192, 4096])])
+def test_programs_that_spill_are_narrowed_or_refused(size, expected, monkeypatch):
+    widths = []
+
+    def launch(source, programs, batch, first, steps, *arguments):
+        if not steps:
+            widths.append(source.width)
+        return SimpleNamespace(n_spills=1000 * (source.width > 2048))
+
+    monkeypatch.setattr(loop, "launch", launch)
+    monkeypatch.setattr(TorchArrays, "multiprocessors", 4)
+    inputs = {"P.r": sweep("level", [1.0, 2, 3, 4])}
+    found = system("dr/dt = -mean(r)", size=size).run(
+        0.02, inputs=inputs, record=[], strict=False, backend="torch", **ON
+    )
+    assert widths == expected
+    assert ("more registers" in found.attrs["kernels"]) == (size > 4 * 2048)
 
 
 @pytest.mark.parametrize("delay", [0, 0.2] if HAS_GPU else [0.2])

@@ -20,6 +20,7 @@ from ratesim.plan.program import History, Operation, Outer, Plan, Product, Side,
 
 _MOST_READING = 1024  # batch elements, of a model whose weights do not fit in the registers
 WIDEST = 8192  # units of a program that meets others. More would not stay in its registers.
+_MOST_SPILLED = 640  # bytes a thread of such a program. Beyond, a kernel for each stage is faster.
 # One stage, since a load that is moved ahead would miss what the step before it stores.
 OPTIONS = {"num_stages": 1, "enable_fp_fusion": True}
 
@@ -31,6 +32,7 @@ class FusedLoop:
         self._source, self._at_once = self._sources(BLOCK), arrays.multiprocessors
         if self._source.meetings and self._source.units > (most := self._at_once * WIDEST):
             raise DoesNotFit(f"it sums over a population, and has one of more than {most:,} units")
+        self._widest, self._tried = WIDEST, {self._source}
         self._tables: dict[Argument, Tensor] = {}
         self._refusal: str | None = None
         for argument in self._source.arguments:
@@ -57,7 +59,7 @@ class FusedLoop:
             raise DoesNotFit("its weights are too many for so large a batch")
         if source.meetings:  # as many programs as can run at once, which is at least one each
             units = -(-source.units // max(1, self._at_once // batch))
-            source = self._sources(min(max(padded(units), BLOCK), WIDEST))
+            source = self._sources(min(max(padded(units), BLOCK), self._widest))
         due = -span.start % every
         # An adjoint is given the forward pass's pasts, and carries only those of gradients.
         given = values if self._backwards else {}
@@ -86,20 +88,21 @@ class FusedLoop:
 
         tensors = {argument: tensor(argument) for argument in source.arguments}
         group = self._at_once // source.blocks if source.meetings else batch
-        try:
-            for first in range(0, batch, group):
-                count = min(group, batch - first)
-                parts = (own[first:] if first else own for own in tensors.values())
-                flat = [x for own in parts for x in (own, *own.stride())]
-                programs = -(-count // source.tile), source.blocks
-                with torch.cuda.device_of(flat[0]):
-                    launch(source, programs, count, span.start, len(span), every, due, *flat)
-        except Exception as error:  # Triton has faults of its own, and needs a C compiler
-            if isinstance(error, torch.OutOfMemoryError | torch.AcceleratorError):
-                raise
-            reason = str(error).strip().rpartition("\n")[2][:200]
-            self._refusal = f"Triton could not build its kernel ({reason})"
-            raise DoesNotFit(self._refusal) from error
+
+        def take(first: int, steps: int) -> Any:
+            parts = (own[first:] if first else own for own in tensors.values())
+            flat = [x for own in parts for x in (own, *own.stride())]
+            return self._launch(
+                source, min(group, batch - first), (span.start, steps, every, due), flat
+            )
+
+        if source not in self._tried:  # a launch with no steps shows what the binary needs
+            self._tried.add(source)
+            if 4 * getattr(take(0, 0), "n_spills", 0) > _MOST_SPILLED:
+                self._narrow(source)
+                return self.run(machine, series, span, batch, every)
+        for first in range(0, batch, group):
+            take(first, len(span))
 
         for (role, of, by_column), own in tensors.items():
             if role in ("final", "total"):
@@ -109,6 +112,25 @@ class FusedLoop:
             rows = values[past(history.ring)][:, step - span.start :][:, : history.depth]
             values[history.ring] = rows.roll(step % history.depth, 1).flatten(1)
         return {of: own for (role, of, _), own in tensors.items() if role == "sample"}
+
+    def _launch(self, source: Source, batch: int, steps: tuple[int, ...], flat: list[Any]) -> Any:
+        try:
+            with torch.cuda.device_of(flat[0]):
+                programs = -(-batch // source.tile), source.blocks
+                return launch(source, programs, batch, *steps, *flat)
+        except Exception as error:  # Triton has faults of its own, and needs a C compiler
+            if isinstance(error, torch.OutOfMemoryError | torch.AcceleratorError):
+                raise
+            reason = str(error).strip().rpartition("\n")[2][:200]
+            self._refusal = f"Triton could not build its kernel ({reason})"
+            raise DoesNotFit(self._refusal) from error
+
+    def _narrow(self, source: Source) -> None:
+        """An adjoint is never refused for this, since autograd would have to take over."""
+        if source.units <= self._at_once * source.width // 2:
+            self._widest = source.width // 2
+        elif not self._backwards:
+            self._refusal = "its units need more registers than the GPU has"
 
     def _matrix(self, weights: Tensor, slot: Slot, into: Side) -> Tensor:
         """Dense, with a row for each source."""
@@ -129,11 +151,11 @@ class FusedLoop:
         return rows
 
 
-def launch(source: Source, programs: tuple[int, int], *arguments: Any) -> None:
+def launch(source: Source, programs: tuple[int, int], *arguments: Any) -> Any:
     # CUDA refuses a cooperative grid whose programs could wait for each other for ever.
     options = {"num_warps": source.warps, "launch_cooperative_grid": bool(source.meetings)}
     with np.errstate(all="ignore"):  # Triton's interpreter computes the padding with NumPy
-        kernel_of(source.text)[programs](*arguments, **options, **OPTIONS)
+        return kernel_of(source.text)[programs](*arguments, **options, **OPTIONS)
 
 
 @cache

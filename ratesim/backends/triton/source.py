@@ -71,7 +71,7 @@ class Source:
     """
 
     def __init__(self, plan: Plan, backwards: bool, bits: int, width: int = BLOCK) -> None:
-        self._plan, self._bits, self._width, self.meetings = plan, bits, width, 0
+        self._plan, self._bits, self.width, self.meetings = plan, bits, width, 0
         self.arguments: dict[Argument, str] = {}
         self._names, self._printer = Names(set()), _Printer(self._number)
         self._start: list[str] = []
@@ -316,14 +316,14 @@ class Source:
 
     def _new_frame(self, space: Space, lines: list[str], strip: int | None = None) -> Frame:
         sizes = extent(space)
-        shape = [self.tile, *(min(padded(size), self._width) for size in sizes)]
+        shape = [self.tile, *(min(padded(size), self.width) for size in sizes)]
         if strip:
             shape[strip] = min(shape[strip], HELD // shape[3 - strip])
         frame = Frame(space, tuple(shape), lines, f"b[:{', None' * len(sizes)}]", strip=strip)
         for axis in range(1, len(shape)):
             spread = ", ".join(":" if n == axis else "None" for n in range(len(shape)))
             units = f"{'corner + ' * (axis == strip)}tl.arange(0, {shape[axis]})[{spread}]"
-            units += f" + tl.program_id(1) * {self._width}" * (self.blocks > 1 and space.size > 1)
+            units += f" + tl.program_id(1) * {self.width}" * (self.blocks > 1 and space.size > 1)
             frame.units.append(self._let(frame, "unit", units))
         inside = " & ".join(f"({u} < {n})" for u, n in zip(frame.units, sizes, strict=True))
         frame.exists = self._let(frame, "exists", inside)
