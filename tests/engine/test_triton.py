@@ -7,6 +7,7 @@ import sys
 from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -15,12 +16,12 @@ import torch
 from engine.random_networks import random_network
 from engine.test_adjoint_against_autograd import KINKED, SMOOTH, assert_agree, random_case
 from engine.test_device_without_a_gpu import differentiated, rnn
-from support import CURRENT, assert_trees_close, recurrent, sweep, system
+from support import CELL, CURRENT, assert_trees_close, recurrent, sweep, system
 
 import ratesim as rs
-from ratesim.backends.torch import blocks
+from ratesim.backends.torch import blocks, graphs
 from ratesim.backends.torch.arrays import TorchArrays
-from ratesim.backends.triton import frames, loop, source
+from ratesim.backends.triton import frames, loop, source, stages
 from ratesim.plan.passes.straighten import straightened
 from ratesim.plan.program import Assign
 from ratesim.running.bind import Binding
@@ -75,6 +76,17 @@ def test_every_function(dtype, tolerance):
     assert_runs_as_numpy(every_function(), 1, tolerance, dtype=dtype, record=[], strict=False)
 
 
+def test_tanh_has_all_its_digits():
+    sizes = np.concatenate([np.geomspace(1e-300, 1e300, 200), np.linspace(0, 21, 300), [np.inf]])
+    x = np.concatenate([sizes, -sizes, [np.nan]])
+    network = system("df/dt = tanh(x) \n dx/dt = 0", dt=1, size=len(x))
+    module = network.to_torch(**ON)
+    found = module(1, {"P.x": torch.tensor(x)}, ["final"])["final"]["P.f"][0].cpu()
+    assert module.kernels == "triton"
+    np.testing.assert_allclose(found, np.tanh(x), rtol=1e-15)
+    assert not (found.abs() > 1).any()
+
+
 @pytest.mark.parametrize("size", [6, 70, 150])  # in a tile, in the registers, partly in strips
 def test_training_an_rnn(size):
     inputs = {"X.r": np.random.default_rng(0).normal(size=(3 if size < 10 else 1, 3, 3))}
@@ -127,7 +139,9 @@ def test_training_and_settling_say_what_ran():
 def test_what_does_not_fit_runs_in_graphs(monkeypatch):
     monkeypatch.setattr(blocks, "compile_graph", lambda graph, _: graph)
     monkeypatch.setattr(blocks, "_graphs", {})
-    network = system("dr/dt = 1 - mean(r)", size=2000)
+    cells = rs.Population(2000, "dr/dt = 1 - I \n I", name="P")
+    halves = rs.Synapses(cells[:1000], cells[1000:], CURRENT, w=rs.connect.one_to_one())
+    network = rs.Network(cells, halves, dt=0.01, method="euler")
     found, module = network.run(0.02, backend="torch", **ON), network.to_torch(**ON)
     assert_trees_close(found, network.run(0.02, backend="numpy"), 1e-14)
     np.testing.assert_allclose(module(2, record=["P.r"])["P.r"][0].cpu(), found["P"].r)
@@ -137,8 +151,66 @@ def test_what_does_not_fit_runs_in_graphs(monkeypatch):
 
 def test_units_that_read_no_others_are_divided_among_programs():
     initial = {"r": np.linspace(-1, 1, 2500)}
-    lines = "dr/dt = g - r**3 + 0.1 * xi \n dg/dt = -g + t (shared)"
-    assert_runs_as_numpy(system(lines, size=2500, initial=initial), 0.02, trials=2)
+    lines = "dr/dt = g - a * r**3 + 0.1 * xi \n dg/dt = -g + b * t (shared)"
+    network = system(lines, size=2500, initial=initial, a=1.0, b=2.0)
+    assert_runs_as_numpy(network, 0.02, trials=2)
+    assert_gradients_agree(network, 3, {"P.a": np.array(0.6)}, ["P.r"])
+
+
+# Only a GPU runs several programs at once. There the last case takes its batch in several launches.
+@pytest.mark.parametrize(
+    ("size", "trials"), [(1500, 2), *[(3000, 200), (70_001, 1), (200_000, 7)] * HAS_GPU]
+)
+def test_large_populations_that_feel_their_mean(size, trials):
+    lines = """
+        dr/dt = g * max(r) - r**3 + tanh(mean(r) - a * r) + 0.1 * xi
+        dg/dt = mean(r**2) - b * g (shared)
+    """
+    rng, steps = np.random.default_rng(0), 20 if HAS_GPU else 2
+    initial = {"r": rng.uniform(-2, -1, size), "g": 0.3}
+    network = system(lines, size=size, initial=initial, a=0.7, b=0.5)
+    assert_runs_as_numpy(network, steps / 100, trials=trials, every=0.02)
+    arrays = {"P.r": rng.normal(size=(trials, size)), "P.a": np.array(0.6), "P.b": np.array(0.4)}
+    assert_gradients_agree(network, steps, arrays, ["P.g", "final"])
+
+
+@pytest.mark.parametrize(("size", "expected"), [(4000, [4096, 2048]), (9000, [8192, 4096])])
+def test_programs_that_spill_are_narrowed_or_refused(size, expected, monkeypatch):
+    widths = []
+
+    def launch(source, programs, batch, first, steps, *arguments):
+        if not steps:
+            widths.append(source.width)
+        return SimpleNamespace(n_spills=1000 * (source.width > 2048))
+
+    monkeypatch.setattr(loop, "launch", launch)
+    monkeypatch.setattr(TorchArrays, "multiprocessors", 4)
+    inputs = {"P.r": sweep("level", [1.0, 2, 3, 4])}
+    found = system("dr/dt = -mean(r)", size=size).run(
+        0.02, inputs=inputs, record=[], strict=False, backend="torch", **ON
+    )
+    assert widths == expected
+    assert ("more registers" in found.attrs["kernels"]) == (size > 4 * 2048)
+
+
+@pytest.mark.parametrize("delay", [0, 0.2] if HAS_GPU else [0.2])
+def test_calls_that_are_replayed_keep_their_own_values(delay, monkeypatch):
+    monkeypatch.setattr(graphs, "FIRST_CALLS", 1)
+    if not HAS_GPU:
+        monkeypatch.setattr(TorchArrays, "stream_for_graphs", lambda _: "one")
+    captures, real = [], graphs._called_and_captured
+    monkeypatch.setattr(graphs, "_called_and_captured", lambda *a: captures.append(1) or real(*a))
+    network = recurrent(3, cell=CELL.replace("/ tau", "/ tau + xi"), delay=delay, trainable=True)
+    drives, found = torch.tensor(np.random.default_rng(0).normal(size=(3, 2, 3, 3))), []
+    for module in network.to_torch(**ON), network.to_torch(backend="torch"):
+        w = module["P_to_P.w"]
+        outputs = [  # all wait for their backward pass
+            module(3, {"P.drive": drive, "P_to_P.w": w * (k + 1)}, ["P.r"], seed=k)["P.r"].cpu()
+            for k, drive in enumerate(drives)
+        ]
+        found.append(outputs + [torch.autograd.grad(y.square().sum(), w)[0].cpu() for y in outputs])
+    torch.testing.assert_close(*found, atol=1e-12, rtol=1e-12)
+    assert len(captures) == 2
 
 
 @pytest.mark.parametrize("seed", [8, 26, 41] if HAS_GPU else [26])
@@ -152,6 +224,23 @@ def test_stages_of_a_model_that_is_no_one_kernel(seed, monkeypatch):
     case = network, 2, arrays | {"P0.drive": arrays["P0.drive"][:, :2]}, record
     assert_agree(differentiated(*case, device=ON["device"]), differentiated(*case, backend="torch"))
     assert launches
+
+
+@pytest.mark.parametrize("size", [1501, 2064] if HAS_GPU else [5])
+@pytest.mark.parametrize("trials", [1, 2])
+def test_long_products_of_a_model_that_is_no_one_kernel(size, trials, monkeypatch):
+    from ratesim.backends.triton import matvec
+
+    monkeypatch.setattr(source, "MOST_PAIRS", 0)
+    monkeypatch.setattr(stages, "LONG_ROW", 5)
+    monkeypatch.setattr(TorchArrays, "fuses_by_default", True)
+    sums, real = [], matvec.product
+    monkeypatch.setattr(matvec, "product", lambda *given: sums.append(real(*given)) or sums[-1])
+    network, duration = recurrent(size), 10 if HAS_GPU else 0.8
+    options = {"inputs": {"P.r": sweep("level", [0.5, 1][:trials])}, "record": ["P.r"]}
+    found = network.run(duration, backend="torch", device=ON["device"], **options)
+    assert_trees_close(found, network.run(duration, backend="numpy", **options), 1e-12)
+    assert bool(sums) == (trials == 1)
 
 
 @pytest.mark.parametrize("failing", [0, 1])  # the forward kernel, or only the backward one
@@ -192,9 +281,11 @@ def test_an_unknown_operation_is_refused():
 def test_binaries_for_an_h100_fit_their_multiprocessor(monkeypatch, tmp_path):
     launches = {}
 
-    def note(text, programs, warps, *arguments):
-        names = {torch.float32: "*fp32", torch.float64: "*fp64", torch.int32: "*i32"}
-        launches[text] = text, warps, [names.get(getattr(x, "dtype", None), x) for x in arguments]
+    def note(source, programs, *arguments):
+        names = {torch.float32: "*fp32", torch.float64: "*fp64"}
+        names |= {torch.int32: "*i32", torch.int64: "*i64"}
+        kinds = [names.get(getattr(x, "dtype", None), x) for x in arguments]
+        launches[source.text] = source.text, source.warps, kinds
 
     monkeypatch.setattr(loop, "launch", note)
     delays = np.random.default_rng(0).integers(1, 4, (80, 80)) / 10
@@ -207,13 +298,15 @@ def test_binaries_for_an_h100_fit_their_multiprocessor(monkeypatch, tmp_path):
     options = {"backend": "torch", "dtype": "float32", "record": [], "strict": False, **ON}
     recurrent(16).run(0.1, inputs={"P.tau": sweep("g", np.linspace(1, 2, 10**4))}, **options)
     every_function(size=2).run(1, **options)
+    monkeypatch.setattr(TorchArrays, "multiprocessors", 132)
+    system("dr/dt = tanh(1 - mean(r)) - r", size=5000).run(0.1, **options)
 
     # Triton compiles nothing in a process that it interprets in.
     env = os.environ | {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path)}
     command = [sys.executable, "-P", Path(__file__).with_name("triton_binaries.py")]
     given = json.dumps(list(launches.values()))
     built = json.loads(subprocess.check_output(command, input=given, env=env, text=True))
-    assert len(built) == 8
+    assert len(built) == 9
     for binary in built:
         assert binary["registers"] <= 65_536
         assert binary["spilled"] <= 128  # bytes for each thread

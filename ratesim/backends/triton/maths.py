@@ -41,6 +41,31 @@ def largest(x: tensor, axis: tl.constexpr) -> tensor:
 
 
 @triton.jit
+def meet(
+    own: tensor,
+    neutral: tensor,
+    board: tensor,
+    arrived: tensor,
+    met: tensor,
+    count: tl.constexpr,
+    padded: tl.constexpr,
+) -> tensor:
+    """Wait for the `own` values of `count` programs, which have `met` so many times before.
+
+    The board's two rows take turns, since a quick program writes while a slow one still reads.
+    """
+    row, places = board + met % 2 * count, tl.arange(0, padded)[None, :]
+    tl.store(row + tl.program_id(1), tl.sum(own))
+    tl.debug_barrier()
+    tl.atomic_add(arrived, 1, sem="release")
+    while tl.atomic_add(arrived, 0, sem="acquire") < (met + 1) * count:
+        pass
+    tl.debug_barrier()
+    parts = tl.load(row + places, places < count, 0.0, volatile=True)
+    return tl.where(places < count, parts.to(own.dtype), neutral)
+
+
+@triton.jit
 def clip(x: tensor, low: tensor, high: tensor) -> tensor:
     return minimum(maximum(x, low), high)
 
@@ -94,10 +119,11 @@ def power(base: tensor, exponent: tensor) -> tensor:
 @triton.jit
 def _exprel_near_zero(x: tensor) -> tensor:
     """For |x| < 1/2, where exp(x) - 1 cancels."""
-    series = 1.0 + x * 0.0
-    for n in tl.static_range(15 if x.dtype == tl.float64 else 8, 1, -1):
-        series = 1.0 + x * (1.0 / n) * series
-    return series
+    series, scale = tl.full(x.shape, 1.0, x.dtype), tl.full((), 1.0, x.dtype)
+    for n in tl.static_range(15 if x.dtype == tl.float64 else 8, 2, -1):
+        scale *= n  # which the compiler works out
+        series = series * x + scale
+    return 1.0 + x * (0.5 / scale) * series
 
 
 @triton.jit
@@ -134,9 +160,27 @@ def softplus(x: tensor) -> tensor:
 
 
 @triton.jit
+def _wide_tanh(size: tensor) -> tensor:
+    """In float64, Triton's exp and division branch, which makes a thread with many units spill."""
+    y = -2.0 * tl.where(size > 20, 20.0, size)
+    shifted = y * 1.4426950408889634 + 1.5 * 2.0**52  # its last bits are the nearest power of 2
+    scale = ((shifted.to(tl.int64, bitcast=True) + 1023) << 52).to(tl.float64, bitcast=True)
+    y -= (shifted - 1.5 * 2.0**52) * 0.6931471805599453
+    less = scale * y * _exprel_near_zero(y) + (scale - 1.0)
+    inverse = (8.0 - 8.0 * less) * (1 / 17)  # of 2 + less, by Newton's method
+    for _ in tl.static_range(4):
+        inverse += inverse * (1.0 - (2.0 + less) * inverse)
+    return tl.abs(less) * inverse
+
+
+@triton.jit
 def tanh(x: tensor) -> tensor:
-    less = expm1(-2.0 * tl.abs(x))
-    return tl.where(x < 0, less, -less) / (2.0 + less)
+    if x.dtype == tl.float64:
+        size = _wide_tanh(tl.abs(x))
+    else:
+        less = expm1(-2.0 * tl.abs(x))
+        size = -less / (2.0 + less)
+    return tl.where(x < 0, -size, size)
 
 
 @triton.jit
