@@ -97,17 +97,20 @@ def panel_product(a: Any, run: Any, zero: Any) -> None:
         # Going back and forth finds the last call's last panels still in the cache.
         is_turned, length = not pointer(a[17], int32)[0], (columns + 2) * width
         pointer(a[17], int32)[0] = is_turned
-        fours = 0 if wants_parts or faint or not a[9] else (min(last, rows // width) - first) // 4
+        fours = 0 if wants_parts or not a[9] else (min(last, rows // width) - first) // 4
         for turn in range(fours):
             panel = first + 4 * (fours - 1 - turn if is_turned else turn)
             weights, target = shifted(pointer(a[12], zero), panel * length), array(a, 2, b, zero)
             _four_panels(shifted(target, panel * width), weights, length, source, listed, strong)
         rest = first + 4 * max(0, fours)
-        for turn in range(rest, last):
-            panel = rest + last - 1 - turn if is_turned else turn
+        left = first if faint else rest
+        for turn in range(left, last):
+            panel = left + last - 1 - turn if is_turned else turn
             weights = shifted(pointer(a[12], zero), panel * length)
             total = positive = negative = empty
             start, stop = 0, strong
+            if panel < rest:  # it lacks only its faint terms
+                total, stop = load(array(a, 2, b, zero), panel * width, empty), 0
             while True:
                 if not wants_parts:
                     for n in range(start, stop):
