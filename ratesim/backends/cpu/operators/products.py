@@ -217,7 +217,7 @@ class ProductBuilder:
         outputs = [self.memory[targets[p]] if p in targets else spare for p in _PARTS]
         return [self.memory[self.stage.operand], *outputs, rows, "all" in targets, has_parts]
 
-    def _lists(self, kept: np.ndarray | None, index: type[np.integer]) -> list[np.ndarray]:
+    def _lists(self, kept: np.ndarray | None, index: Any) -> list[np.ndarray]:
         def compress() -> list[np.ndarray]:
             matrix = self._listed(kept)
             parts = matrix.indptr, matrix.indices, matrix.data
