@@ -217,11 +217,11 @@ class ProductBuilder:
         outputs = [self.memory[targets[p]] if p in targets else spare for p in _PARTS]
         return [self.memory[self.stage.operand], *outputs, rows, "all" in targets, has_parts]
 
-    def _lists(self, kept: np.ndarray | None, index: Any) -> list[np.ndarray]:
+    def _lists(self, kept: np.ndarray | None, index: type) -> list[np.ndarray]:
         def compress() -> list[np.ndarray]:
             matrix = self._listed(kept)
             parts = matrix.indptr, matrix.indices, matrix.data
-            kinds = np.int64, index, self.memory.dtype
+            kinds = np.dtype(np.int64), np.dtype(index), self.memory.dtype
             return [
                 np.ascontiguousarray(part, kind) for part, kind in zip(parts, kinds, strict=True)
             ]
